@@ -1,0 +1,1 @@
+"""What each way of running a job is worth."""

@@ -1,0 +1,79 @@
+"""Every way that a job could run, as flat arrays for an objective to value."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from rubick_opt.problem.instance import Instance, Plan
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Offers:
+    """One entry per job and plan, in the job's order of plans, then one if the job is running a plan that it has.
+
+    Jobs with equal lists of plans share a *menu*, and `plans` holds each menu once.
+    """
+
+    instance: Instance
+    plans: Sequence[Plan]
+    plan_gpus: Floats
+    menu_start: Ints  # per menu, and one past the end: where it begins in `plans`
+    menu: Ints  # per job
+    start: Ints  # per job, and one past the end: where its offers begin
+    job: Ints
+    plan: Ints  # into `plans`
+    kept: Flags
+    throughput: Floats
+
+    def per_job(self, field: str) -> Floats:
+        """A numeric field of every job, with NaN where it is not given."""
+        return np.array(list(map(attrgetter(field), self.instance.jobs)), dtype=float)
+
+
+def ranges(starts: Ints, lengths: Ints) -> Ints:
+    """The ranges that begin at `starts`, one after another."""
+    ends = lengths.cumsum()
+    return np.arange(ends[-1] if len(ends) else 0) + (starts - ends + lengths).repeat(lengths)
+
+
+def list_offers(instance: Instance) -> Offers:
+    encode = msgspec.msgpack.Encoder(enc_hook=id).encode
+    menus: dict[str | bytes, int] = {}
+    plans: list[Plan] = []
+    by_name: list[dict[str, int]] = []
+    menu_of_job, running_plan = [], []
+    for job in instance.jobs:
+        key = job.profile if job.profile is not None else encode((job.plans, job.workers))
+        index = menus.get(key)
+        if index is None:
+            index = menus[key] = len(menus)
+            listed = instance.plans_of(job)
+            by_name.append({plan.name: i for i, plan in enumerate(listed, len(plans))})
+            plans += listed
+        menu_of_job.append(index)
+        running_plan.append(by_name[index].get(job.running.plan, -1) if job.running else -1)
+
+    menu, running = np.array(menu_of_job, dtype=np.intp), np.array(running_plan, dtype=np.intp)
+    menu_start = np.cumsum([0, *map(len, by_name)])
+    lengths = np.diff(menu_start)[menu] + (running >= 0)
+    start = np.concatenate(([0], lengths.cumsum()))
+    plan = ranges(menu_start[menu], lengths)
+    stays = start[1:][running >= 0] - 1
+    plan[stays] = running[running >= 0]
+    kept = np.zeros(len(plan), dtype=bool)
+    kept[stays] = True
+
+    groups = [group for each in plans for group in each.workers]
+    owner = np.arange(len(plans)).repeat([len(each.workers) for each in plans])
+    gpus = np.bincount(owner, [group.count * group.resources.get("gpu", 0) for group in groups], len(plans))
+    throughput = np.array([each.throughput for each in plans], dtype=float)[plan]
+    job_of = np.arange(len(menu)).repeat(lengths)
+    return Offers(instance, plans, gpus.astype(float), menu_start, menu, start, job_of, plan, kept, throughput)

@@ -1,0 +1,1 @@
+"""From valued offers to a placement with a proven bound."""
