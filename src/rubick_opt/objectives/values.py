@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rubick_opt.objectives.offers import Floats, Offers
+from rubick_opt.problem.errors import did_you_mean
 
 Objective = Callable[[Offers], Floats]
 
@@ -48,3 +49,9 @@ def _fastest_of_smallest(offers: Offers) -> Floats:
 
 
 OBJECTIVES: dict[str, Objective] = {"jct": jct, "throughput": throughput}
+
+
+def objective_named(name: str) -> Objective:
+    if name not in OBJECTIVES:
+        raise ValueError(f"objective: expected {' or '.join(OBJECTIVES)}, got {name!r}{did_you_mean(name, OBJECTIVES)}")
+    return OBJECTIVES[name]

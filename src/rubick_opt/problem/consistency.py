@@ -1,0 +1,110 @@
+"""The checks that span fields: unique names, references, whole GPUs and overall size."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from rubick_opt.problem import limits
+from rubick_opt.problem.errors import InstanceError, did_you_mean
+from rubick_opt.problem.records import step
+
+if TYPE_CHECKING:
+    from rubick_opt.problem.instance import Instance, Job, Node, Plan, Tenant, WorkerGroup
+
+# Paths are built on the way out of an error, so that valid instances do not pay for them.
+
+
+def check_consistency(instance: Instance) -> None:
+    _check_nodes(instance.nodes)
+    _check_unique("tenants", instance.tenants)
+    _check_unique("jobs", instance.jobs)
+    for name, plans in instance.profiles.items():
+        _check_plans(step("profiles", name), plans)
+    tenants = {tenant.name for tenant in instance.tenants}
+    pairs = 0
+    for i, job in enumerate(instance.jobs):
+        try:
+            pairs += _check_job(job, instance, tenants)
+        except InstanceError as error:
+            raise InstanceError(f"{step('jobs', i, job)}{error}") from None
+        if pairs > limits.JOB_PLAN_PAIRS:
+            raise InstanceError(f"jobs: their plans number more than the limit of {limits.JOB_PLAN_PAIRS:,} in all")
+
+
+def _check_nodes(nodes: Sequence[Node]) -> None:
+    first: dict[str, int] = {}
+    resources: set[str] = set()
+    for i, node in enumerate(nodes):
+        for name in (node.name,) if node.count is None else (f"{node.name}-{k}" for k in range(node.count)):
+            if first.setdefault(name, i) != i:
+                raise InstanceError(f"{step('nodes', i, node)}.name: duplicate name {name!r}, as in nodes[{first[name]}]")
+        gpus = node.resources.get("gpu", 0.0)
+        if gpus % 1 or gpus > limits.GPUS_PER_NODE:
+            raise InstanceError(
+                f"{step('nodes', i, node)}.resources.gpu: expected a whole number of devices "
+                f"up to the limit of {limits.GPUS_PER_NODE:,}, got {gpus!r}"
+            )
+        if not resources.issuperset(node.resources):
+            resources.update(node.resources)
+            _check_resource_names(f"{step('nodes', i, node)}.resources", resources)
+
+
+def _check_resource_names(path: str, names: Collection[str]) -> None:
+    if len(names) > limits.RESOURCE_NAMES:
+        raise InstanceError(f"{path}: {len(names):,} kinds of resource, above the limit of {limits.RESOURCE_NAMES}")
+    for name in names:
+        # As an ordinary resource it would escape tenants' limits unnoticed.
+        if name != "gpu" and name.casefold() == "gpu":
+            raise InstanceError(f"{path}.{name}: devices are counted in lower case (did you mean 'gpu'?)")
+
+
+def _check_job(job: Job, instance: Instance, tenants: Collection[str]) -> int:
+    """Return how many plans the job has."""
+    if (job.plans is None) + (job.profile is None) + (job.workers is None) != 2:
+        given = [field for field in ("plans", "profile", "workers") if getattr(job, field) is not None]
+        raise InstanceError(f": needs exactly one of plans, profile and workers, got {' and '.join(given) or 'none'}")
+    if job.profile is not None:
+        if job.profile not in instance.profiles:
+            raise _dangling("profile", job.profile, "profiles", instance.profiles)
+    elif job.plans is not None:
+        _check_plans(".plans", job.plans)
+    elif job.workers is not None:
+        _check_workers(job.workers)
+    if job.tenant is not None and job.tenant not in tenants:
+        raise _dangling("tenant", job.tenant, "tenants", tenants)
+    plans = instance.plans_of(job)
+    if job.requested_plan is not None and all(plan.name != job.requested_plan for plan in plans):
+        raise _dangling("requested_plan", job.requested_plan, "the job's plans", [plan.name for plan in plans])
+    return len(plans)
+
+
+def _check_plans(path: str, plans: Sequence[Plan]) -> None:
+    _check_unique(path, plans)
+    for i, plan in enumerate(plans):
+        try:
+            _check_workers(plan.workers)
+        except InstanceError as error:
+            raise InstanceError(f"{step(path, i, plan)}{error}") from None
+
+
+def _check_workers(groups: Sequence[WorkerGroup]) -> None:
+    for group in groups:
+        if group.resources.get("gpu", 0.0) % 1:
+            gpus = group.resources["gpu"]
+            cause = "shares of a GPU are not supported yet" if gpus < 1 else "expected a whole number of devices"
+            raise InstanceError(f".workers[{groups.index(group)}].resources.gpu: {cause}, got {gpus!r}")
+
+
+def _check_unique(path: str, items: Sequence[Tenant | Job | Plan]) -> None:
+    if len({item.name for item in items}) == len(items):
+        return
+    first: dict[str, int] = {}
+    for i, item in enumerate(items):
+        if first.setdefault(item.name, i) != i:
+            twin = f"{path.lstrip('.')}[{first[item.name]}]"
+            raise InstanceError(f"{step(path, i, item)}.name: duplicate name {item.name!r}, as in {twin}")
+
+
+def _dangling(field: str, name: str, where: str, known: Iterable[str]) -> InstanceError:
+    return InstanceError(f".{field}: {name!r} is not among {where}{did_you_mean(name, sorted(known))}")

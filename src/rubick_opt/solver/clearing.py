@@ -1,0 +1,149 @@
+"""Make room for a job by evicting the residents that cost least to lose."""
+
+import heapq
+import math
+from collections.abc import Callable, Collection, Hashable, Iterable
+from functools import partial
+
+from rubick_opt.solver.packing import Packing
+from rubick_opt.solver.problem import Hosts
+
+Evicted = tuple[int, int, int, Hosts]  # a job, then what seats it again
+
+
+class Clearing:
+    """Evicts among the jobs in `prices`, to which callers may only do harm: costs rise as the packing fills.
+
+    So nodes and racks wait in heaps under their last known cost, and are costed again only when they reach the top.
+    """
+
+    def __init__(self, packing: Packing, prices: dict[int, float]) -> None:
+        self.packing, self.prices = packing, prices
+        problem = packing.problem
+        self._cluster, self._layouts, self._shapes = problem.cluster, problem.layouts, problem.layouts.shapes
+        self._heaps: dict[Hashable, list[tuple[float, int]]] = {}
+        self._hopeless: set[Hashable] = set()
+        self._evicted: list[Evicted] = []
+
+    def make_room(self, layout: int, budget: float) -> tuple[Hosts, list[Evicted]] | None:
+        """Nodes for the layout, and the jobs evicted from them for less than `budget`. On None, nothing changed."""
+        packing = self.packing
+        groups, in_rack, distinct = self._layouts.all[layout]
+        self._evicted = evicted = []
+        if in_rack:
+            shape, workers = groups[self._layouts.order(layout)[0]]
+            cost = partial(self._rack_cost, shape, workers, distinct)
+            rack = self._cheapest(shape, (workers, distinct), cost, self._racks_of)
+            hosts = None if rack is None else packing.gather(layout, partial(self._pick_in, self._cluster.racks[rack]))
+        else:
+            hosts = packing.gather(layout, self._pick)
+        if hosts is None or sum([self.prices[job] for job, *_ in evicted]) >= budget:
+            for each in evicted:
+                packing.seat(*each)
+            if len(groups) > 1 or groups[0].workers > 1:
+                self._forget(layout)
+            return None
+        for job, *_ in evicted:
+            del self.prices[job]
+        return hosts, evicted
+
+    def _forget(self, layout: int) -> None:
+        """What was learnt while a gang held room that it then gave back no longer holds."""
+        for shape, _ in self._layouts.all[layout].groups:
+            self._hopeless.discard((shape, None))
+            self._heaps.pop((self._shapes.pool[shape], self._shapes.gpus[shape], None), None)
+
+    def _pick(self, shape: int, avoid: Collection[int]) -> int | None:
+        node = self.packing.best_node(shape, avoid)
+        if node is None:
+            cost = partial(self._node_cost, shape)
+            node = self._cheapest(shape, None, cost, self._nodes_of, avoid)
+            self._evict_from(node, shape)
+        return node
+
+    def _pick_in(self, nodes: Collection[int], shape: int, avoid: Collection[int]) -> int | None:
+        node = self.packing.fullest_of(nodes, shape, avoid)
+        if node is None:
+            cost, node = min([(self._node_cost(shape, each), each) for each in nodes if each not in avoid] or [(math.inf, 0)])
+            node = None if cost == math.inf else node
+            self._evict_from(node, shape)
+        return node
+
+    def _evict_from(self, node: int | None, shape: int) -> None:
+        if node is not None:
+            self._evicted += [(job, *self.packing.release(job)) for job in self._victims(node, self._shapes.packed[shape])[1]]
+
+    def _cheapest(
+        self,
+        shape: int,
+        gang: Hashable,
+        cost_of: Callable[[int], float],
+        places_of: Callable[[int], Iterable[int]],
+        avoid: Collection[int] = (),
+    ) -> int | None:
+        if (shape, gang) in self._hopeless:
+            return None
+        # Shapes with the same GPUs rank the places nearly alike, so they share a heap until it runs dry.
+        pool = self._shapes.pool[shape]
+        heap = self._heaps.setdefault((pool, self._shapes.gpus[shape], gang), [])
+        for is_fresh in (False, True):
+            if is_fresh:
+                heap += [(cost, place) for place in places_of(pool) if (cost := cost_of(place)) < math.inf]
+                heapq.heapify(heap)
+            while heap:
+                known, place = heap[0]
+                cost = math.inf if place in avoid else cost_of(place)
+                if cost <= known:
+                    return place
+                heapq.heapreplace(heap, (cost, place)) if cost < math.inf else heapq.heappop(heap)
+        if not avoid:
+            self._hopeless.add((shape, gang))
+        return None
+
+    def _nodes_of(self, pool: int) -> Iterable[int]:
+        hosts, types, node_type = self.packing.hosts, self._shapes.pool_types[pool], self.packing.type
+        return {node for job in self.prices for node in hosts[job] if node_type[node] in types}
+
+    def _racks_of(self, pool: int) -> Iterable[int]:
+        return {self.packing.rack[node] for node in self._nodes_of(pool)}
+
+    def _rack_cost(self, shape: int, workers: int, distinct: bool, rack: int) -> float:
+        need, costs = self._shapes.packed[shape], []
+        types, node_type = self._shapes.pool_types[self._shapes.pool[shape]], self.packing.type
+        per_node = 1 if distinct else min(workers, max(1, int(1 / max(self._shapes.bulk[shape], 1e-3))))
+        for node in self._cluster.racks[rack]:
+            paid = 0.0
+            for count in range(1, per_node + 1) if node_type[node] in types else ():
+                cost = self._victims(node, need * count)[0]
+                if cost == math.inf:
+                    break
+                costs.append(cost - paid)
+                paid = cost
+        return sum(sorted(costs)[:workers]) if len(costs) >= workers else math.inf
+
+    def _node_cost(self, shape: int, node: int) -> float:
+        shapes = self._shapes
+        if self.packing.type[node] not in shapes.pool_types[shapes.pool[shape]]:
+            return math.inf
+        return self._victims(node, shapes.packed[shape])[0]
+
+    def _victims(self, node: int, need: int) -> tuple[float, list[int]]:
+        """Evict everyone who may go, then let back in whoever still fits, the dearest first."""
+        prices, guards = self.prices, self._cluster.guards
+        room = self.packing.free[node] - need
+        suspects = []
+        for job, load in self.packing.residents[node].items():
+            if job in prices:
+                room += load
+                suspects.append((prices[job], job, load))
+        if room & guards != guards:
+            return math.inf, []
+        suspects.sort(reverse=True)
+        cost, victims = 0.0, []
+        for price, job, load in suspects:
+            if (room - load) & guards == guards:
+                room -= load
+            else:
+                cost += price
+                victims.append(job)
+        return cost, victims

@@ -1,0 +1,140 @@
+"""The nodes as arrays, with amounts in whole units so that fitting is exact and ignores the user's units."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.problem.instance import Node
+
+# Units in the smallest node's amount. Highly divisible, so that everyday fractions of a node come out whole.
+_UNITS = 2**12 * 3**3 * 5**4 * 7 * 11 * 13 * 17
+_SLACK = 5e-10  # half of what verification allows
+_MAX_KINDS = 48
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Resource 0 is `gpu`, counted in devices.
+
+    A *packed* amount holds all resources in one Python integer, a field each. Room carries a guard bit above each
+    field, so a need fits exactly when `(room - need) & guards == guards`.
+
+    Nodes of a *kind* have the same GPU type and at most the kind's capacity: exactly that, unless very many differ.
+    """
+
+    resources: Sequence[str]
+    unit: Floats  # per resource, in the user's own units
+    full: Floats  # per resource, the size that counts as 1 in a program's row
+    shifts: Sequence[int]
+    guards: int
+    gpu_mask: int
+    types: Sequence[str | None]
+    capacity: Floats  # node by resource
+    room: Sequence[int]  # per node: its packed capacity
+    type: Ints
+    rack: Ints
+    racks: Sequence[Sequence[int]]
+    kind: Ints
+    kind_capacity: Floats
+    kind_type: Ints
+
+    def in_units(self, amounts: Floats) -> Floats:
+        """Needs, rounded up past float noise, and capped just above the largest node."""
+        units = np.maximum(np.ceil(amounts / self.unit - 1e-3), amounts > 0)
+        capped: Floats = np.minimum(units, 2 * self.capacity.max(axis=0, initial=1))
+        return capped
+
+    def in_user_units(self, room: Floats, nodes: Ints, resource: int) -> Floats:
+        """Room on these nodes, without the slack that was added to their capacity."""
+        slack = np.floor(self.capacity[nodes, resource] * _SLACK)
+        amounts: Floats = np.where(room > 2 * slack, room - slack, 0) * self.unit[resource]
+        return amounts
+
+    def pack(self, units: Floats) -> list[int]:
+        return _pack(units, self.shifts)
+
+    def unpack(self, packed: Iterable[int]) -> Floats:
+        fields = [(low, (1 << (high - low - 1)) - 1) for low, high in zip(self.shifts, self.shifts[1:])]
+        rows = list(packed)
+        return np.array([[each >> low & mask for each in rows] for low, mask in fields], dtype=float).T
+
+
+def compile_cluster(nodes: Sequence[Node]) -> Cluster:
+    resources = ["gpu", *sorted({name for node in nodes for name, amount in node.resources.items() if amount} - {"gpu"})]
+    amounts = np.array([[node.resources.get(name, 0.0) for node in nodes] for name in resources]).T
+    unit = np.maximum(np.min(amounts, axis=0, where=amounts > 0, initial=np.inf) / _UNITS, 1e-250)
+    unit[0] = 1
+    exact = np.rint(amounts / unit)
+    capacity = exact + np.floor(exact * _SLACK)
+    full = exact.max(axis=0, initial=1)
+    full[0] = 1
+    # A field holds twice the largest node, which is the largest need, under its guard bit.
+    shifts = np.cumsum([0] + [int(most).bit_length() + 2 for most in capacity.max(axis=0, initial=1)]).tolist()
+    guards = sum(1 << (shift - 1) for shift in shifts[1:])
+    types, node_type = _number([node.gpu_type for node in nodes])
+    rack_names, rack = _number([node.rack or "" for node in nodes])
+    racks: list[list[int]] = [[] for _ in rack_names]
+    for node, index in enumerate(rack.tolist()):
+        racks[index].append(node)
+
+    first, alike = unique_rows(np.column_stack((node_type, capacity)))
+    packed = _pack(capacity[first], shifts)
+    room = [packed[i] | guards for i in alike.tolist()]
+    kind, kind_capacity, kind_type = group_nodes(node_type, capacity, _MAX_KINDS, np.maximum)
+    gpu_mask = (1 << (shifts[1] - 1)) - 1
+    return Cluster(
+        resources, unit, full, shifts, guards, gpu_mask, types, capacity, room, node_type, rack, racks,
+        kind, kind_capacity, kind_type,
+    )  # fmt: skip
+
+
+def group_nodes(node_type: Ints, capacity: Floats, most: int, extreme: np.ufunc) -> tuple[Ints, Floats, Ints]:
+    """Group like nodes, ever more coarsely until at most `most` groups remain or only types and GPUs tell them apart.
+
+    Returns each node's group, and each group's `extreme` capacity and type.
+    """
+    first, group = unique_rows(np.column_stack((node_type, capacity)))
+    if len(first) <= most:
+        return group, capacity[first], node_type[first]
+    share = capacity[:, 1:] / capacity[:, 1:].max(axis=0, initial=1)
+    for bins in (64, 32, 16, 8, 4, 2, 0):
+        first, group = unique_rows(np.column_stack((node_type, capacity[:, 0], np.rint(share * bins))))
+        if len(first) <= most:
+            break
+    envelope = capacity[first]
+    extreme.at(envelope, group, capacity)
+    return group, envelope, node_type[first]
+
+
+def unique_rows(table: Floats) -> tuple[Ints, Ints]:
+    """The first index of each distinct row, and each row's number among those. Far faster than np.unique(axis=0)."""
+    order = np.lexsort(table.T)
+    ordered = table[order]
+    is_new = np.ones(len(table), dtype=bool)
+    is_new[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
+    number = np.empty(len(table), dtype=np.intp)
+    number[order] = is_new.cumsum() - 1
+    return order[is_new], number
+
+
+def slots(need: Floats, room: Floats) -> Floats:
+    """How many of each need (rows) each room (columns) holds, taken alone."""
+    most = np.full((len(need), len(room)), 1e9)
+    for wanted, held in zip(need.T, room.T):
+        asks = wanted > 0
+        most[asks] = np.minimum(most[asks], np.floor(held / wanted[asks, None]))
+    return most
+
+
+def _pack(units: Floats, shifts: Sequence[int]) -> list[int]:
+    packed = [0] * len(units)
+    for column, shift in zip(units.T.tolist(), shifts):
+        packed = [before | int(amount) << shift for before, amount in zip(packed, column)]
+    return packed
+
+
+def _number(labels: Sequence[str | None]) -> tuple[list[str | None], Ints]:
+    numbers = {label: i for i, label in enumerate(dict.fromkeys(labels))}
+    return list(numbers), np.array([numbers[label] for label in labels], dtype=np.intp)

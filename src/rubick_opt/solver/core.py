@@ -1,0 +1,57 @@
+"""The *core*: the few options still worth deciding, with every other job held at its choice."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.solver.highs import Entries, joined
+from rubick_opt.solver.relaxation import Quote, Relaxation
+
+
+@dataclass(frozen=True)
+class Core:
+    relaxation: Relaxation
+    base: Ints  # the choice that jobs outside the core keep
+    jobs: Ints  # those inside, ordered by cohort
+    options: Ints  # ascending, and so ordered by cohort too
+    outside_bound: float = np.inf  # on every choice that the core cannot express
+
+    def rows(self) -> tuple[Floats, Floats, Entries]:
+        """Limits and coefficients: the relaxation's rows less what outsiders use, then a row per cohort."""
+        relaxation, problem = self.relaxation, self.relaxation.problem
+        left = relaxation.capacity - relaxation.usage(np.delete(self.base, self.jobs))
+        cohorts, sizes = np.unique(problem.cohort[self.jobs], return_counts=True)
+        count = len(self.options)
+        own_row = len(left) + np.searchsorted(cohorts, problem.owner[self.options])
+        entries = joined(relaxation.entries(self.options), Entries(np.arange(count), own_row, np.ones(count)))
+        return np.r_[np.full(len(left), -np.inf), sizes], np.r_[left, sizes], entries
+
+    def outside_value(self) -> float:
+        return float(self.relaxation.goal.value[np.delete(self.base, self.jobs)].sum())
+
+    def choice(self, counts: Ints) -> Ints:
+        """The base, with the core's jobs spread over its options in these numbers."""
+        choice = self.base.copy()
+        choice[self.jobs] = self.options.repeat(counts)
+        return choice
+
+
+def select_core(relaxation: Relaxation, quote: Quote, base: Ints, most: int, max_regret: float = np.inf) -> Core:
+    """Open the `most` options of least regret, none above `max_regret`."""
+    problem, regret = relaxation.problem, quote.regret
+    taken = np.bincount(base, minlength=len(regret))
+    candidates = np.flatnonzero((taken < problem.size[problem.owner]) & (regret < np.inf))
+    opened = candidates[regret[candidates] <= max_regret]
+    if len(opened) > most:
+        # Among ties, a scattered sample serves better than the first few jobs.
+        jitter = opened * 0.7548776662466927 % 1 * 1e-9
+        opened = opened[np.argpartition(regret[opened] + jitter, most)[:most]]
+    is_open = np.zeros(len(problem.size), dtype=bool)
+    is_open[problem.owner[opened]] = True
+    jobs = np.flatnonzero(is_open[problem.cohort])
+    jobs = jobs[np.argsort(problem.cohort[jobs], kind="stable")]
+    inside = np.zeros(len(regret), dtype=bool)
+    inside[opened] = inside[base[jobs]] = True
+    least_left_out = regret[candidates[~inside[candidates]]].min(initial=np.inf)
+    return Core(relaxation, base, jobs, np.flatnonzero(inside), quote.bound - least_left_out)

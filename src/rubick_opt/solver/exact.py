@@ -1,0 +1,65 @@
+"""Re-decide a core's jobs and place them on some nodes, exactly."""
+
+import numpy as np
+
+from rubick_opt.objectives.offers import Ints, ranges
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.core import Core
+from rubick_opt.solver.highs import Entries, Program, joined
+from rubick_opt.solver.hosting import Hosting, Request
+from rubick_opt.solver.packing import Packing
+
+
+class ExactModel:
+    """The core's base must be the packing's own choice, and its jobs must lie within `nodes`."""
+
+    def __init__(self, packing: Packing, core: Core, nodes: Ints) -> None:
+        self._packing, self._core = packing, core
+        problem = packing.problem
+        self._jobs: list[int] = core.jobs.tolist()
+        inside = set(self._jobs)
+        room = [
+            packing.free[node] + sum([load for job, load in packing.residents[node].items() if job in inside])
+            for node in nodes.tolist()
+        ]
+        owner = problem.owner[core.options]
+        most = np.bincount(problem.cohort[core.jobs], minlength=len(problem.size))[owner]
+        columns = problem.layout[core.options], most, problem.member[owner], problem.kept[core.options]
+        requests = [
+            Request(layout, count, problem.home[job] if kept else None)
+            for layout, count, job, kept in zip(*(column.tolist() for column in columns))
+        ]
+        self._hosting = Hosting(problem, requests, nodes, problem.cluster.unpack(room))
+        self.width = self._hosting.width
+
+    def solve(self, clock: Clock, *, scale: float, gap: float, branches: int | None) -> float:
+        """Move the packing to the best solution found, and return a bound on all that the model can express.
+
+        `scale` is about the size of the optimum, and `gap` is absolute.
+        """
+        packing, core, hosting = self._packing, self._core, self._hosting
+        problem, value, factor = packing.problem, core.relaxation.goal.value, 1e3 / scale
+        lower, upper, by_option = core.rows()
+        by_node = hosting.finish()
+        request = np.array(hosting.request, dtype=np.intp)
+        order = np.argsort(by_option.column, kind="stable")
+        starts = np.searchsorted(by_option.column[order], np.arange(len(core.options) + 1))
+        lengths = np.diff(starts)[request]
+        at = order[ranges(starts[request], lengths)]
+        picks = Entries(np.arange(len(request)).repeat(lengths), by_option.row[at], by_option.coefficient[at])
+        program = Program(np.r_[lower, hosting.row_lower], np.r_[upper, hosting.row_upper])
+        values = np.zeros(len(hosting.upper))
+        values[: len(request)] = value[core.options[request]] * factor
+        program.add_columns(values, np.array(hosting.upper), joined(picks, by_node._replace(row=by_node.row + len(upper))))
+
+        present = np.searchsorted(core.options, core.base[core.jobs]).tolist()
+        start = hosting.encode([(index, packing.hosts[job]) for index, job in zip(present, self._jobs)])
+        outcome = program.solve_mip(clock, gap=gap * factor, nodes=branches, start=start)
+        if outcome.columns is not None and values @ outcome.columns > values @ start + 1e-9:
+            for job in self._jobs:
+                packing.release(job)
+            for job, (index, hosts) in zip(self._jobs, hosting.decode(outcome.columns)):
+                option = int(core.options[index])
+                packing.seat(job, option, int(problem.layout[option]), hosts)
+        # The start is a solution, so a claim that there is none proves nothing.
+        return np.inf if outcome.columns is None else outcome.bound / factor + core.outside_value()

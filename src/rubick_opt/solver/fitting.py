@@ -1,0 +1,61 @@
+"""Decide for certain whether one layout fits in what is free."""
+
+import math
+
+import numpy as np
+
+from rubick_opt.objectives.offers import Ints
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.cluster import slots, unique_rows
+from rubick_opt.solver.highs import Program
+from rubick_opt.solver.hosting import Hosting, Request
+from rubick_opt.solver.packing import Packing
+from rubick_opt.solver.problem import Hosts
+
+_MAX_BRANCHES = 1000  # fitting is bin packing, so a contrived plan could take for ever
+
+
+def find_surely(packing: Packing, layout: int) -> Hosts | None:
+    """Best fit, and where groups of workers could have got in each other's way, an exact search."""
+    problem = packing.problem
+    hosts = packing.find(layout)
+    groups, in_rack, distinct = problem.layouts.all[layout]
+    if hosts is not None or len(groups) == 1:
+        return hosts
+    if any(packing.best_node(shape) is None for shape, _ in groups):
+        return None
+    cluster, shapes = problem.cluster, problem.layouts.shapes
+    shape, workers = np.array(groups).T
+    free = cluster.unpack(packing.free)
+    need = shapes.need[shape]
+    fit = slots(need, free) * shapes.accepts[np.array(shapes.pool)[shape]][:, cluster.type]
+    domain = cluster.rack * in_rack
+    roomy = np.ones(domain.max() + 1, dtype=bool)
+    for own in fit > 0:
+        # The groups that fit nowhere else must all find room on this group's nodes.
+        confined = ~(fit > 0)[:, ~own].any(axis=1)
+        for wanted, held in zip(workers[confined] @ need[confined], free.T):
+            roomy &= np.bincount(domain, held * own) * (1 + 1e-12) >= wanted
+        if distinct:
+            roomy &= np.bincount(domain, own) >= workers[confined].sum()
+    for count, own in zip(workers, fit):
+        roomy &= np.bincount(domain, own) >= count
+    nodes = np.flatnonzero(fit.any(axis=0) & roomy[domain])
+    if not len(nodes):
+        return None
+    nodes = nodes[_first_few(unique_rows(np.column_stack((domain, cluster.type, free))[nodes])[1], workers.sum())]
+    hosting = Hosting(problem, [Request(layout, 1)], nodes, free[nodes])
+    picks = len(hosting.request)
+    if not picks:
+        return None
+    entries = hosting.finish()
+    program = Program(hosting.row_lower, hosting.row_upper)
+    program.add_columns(np.arange(len(hosting.upper)) < picks, np.array(hosting.upper), entries)
+    columns = program.solve_mip(Clock(math.inf), gap=0.5, nodes=_MAX_BRANCHES).columns
+    return None if columns is None else next((hosts for _, hosts in hosting.decode(columns)), None)
+
+
+def _first_few(labels: Ints, most: int) -> Ints:
+    """The positions of the first `most` of each label, ascending."""
+    order = np.argsort(labels, kind="stable")
+    return np.sort(order[np.arange(len(labels)) - np.searchsorted(labels[order], labels[order]) < most])

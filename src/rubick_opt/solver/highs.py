@@ -1,0 +1,128 @@
+"""The only module that talks to HiGHS. Every program maximises over columns of at least 0."""
+
+from dataclasses import dataclass
+from threading import TIMEOUT_MAX, Thread
+from typing import Any, NamedTuple
+
+import highspy
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.solver.clock import Clock
+
+_Status = highspy.HighsModelStatus
+_GRACE_SECONDS = 0.1
+
+
+class Entries(NamedTuple):
+    """Coefficients in any order, with each position at most once."""
+
+    column: Ints
+    row: Ints
+    coefficient: Floats
+
+
+def joined(*parts: Entries) -> Entries:
+    return Entries(*map(np.concatenate, zip(*parts)))
+
+
+@dataclass(frozen=True)
+class Vertex:
+    objective: float
+    columns: Floats
+    duals: Floats
+
+
+@dataclass(frozen=True)
+class Outcome:
+    columns: Ints | None  # the best solution found
+    bound: float  # inf if nothing was proven
+
+
+class Program:
+    def __init__(self, row_lower: ArrayLike, row_upper: ArrayLike) -> None:
+        self._highs: Any = highspy.Highs()
+        # Presolve costs more than it saves on small, warm LPs.
+        self._set(output_flag=False, threads=1, presolve="off")
+        _check(self._highs.changeObjectiveSense(highspy.ObjSense.kMaximize))
+        lower, upper = (np.array(limits, dtype=float) for limits in np.broadcast_arrays(row_lower, row_upper))
+        none = np.zeros(0, dtype=np.int32)
+        _check(self._highs.addRows(len(upper), lower, upper, 0, np.zeros(len(upper), dtype=np.int32), none, np.zeros(0)))
+        self.width = 0
+        self.pivots = 0
+
+    def add_columns(self, values: Floats, upper: Floats | float, entries: Entries) -> None:
+        """`entries` numbers the new columns from 0."""
+        count = len(values)
+        order = np.argsort(entries.column, kind="stable")
+        starts = np.searchsorted(entries.column[order], np.arange(count)).astype(np.int32)
+        rows, coefficients = entries.row[order].astype(np.int32), entries.coefficient[order]
+        limits = np.zeros(count), np.full(count, upper, dtype=float)
+        _check(self._highs.addCols(count, values, *limits, len(order), starts, rows, coefficients))
+        self.width += count
+
+    def set_bounds(self, columns: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> None:
+        indices = np.asarray(columns, dtype=np.int32)
+        limits = np.asarray(lower, dtype=float), np.asarray(upper, dtype=float)
+        _check(self._highs.changeColsBounds(len(indices), indices, *limits))
+
+    def solve_lp(self, *, primal: bool = False) -> Vertex | None:
+        """Re-solve from the last basis; `primal` suits one that new columns left feasible. None if not solved."""
+        highs = self._highs
+        self._set(simplex_strategy=4 if primal else 1)
+        highs.run()
+        self.pivots += highs.getInfoValue("simplex_iteration_count")[1]
+        if highs.getModelStatus() != _Status.kOptimal:
+            return None
+        solution = highs.getSolution()
+        return Vertex(highs.getObjectiveValue(), np.array(solution.col_value), np.array(solution.row_dual))
+
+    def is_infeasible(self) -> bool:
+        return bool(self._highs.getModelStatus() == _Status.kInfeasible)
+
+    def solve_mip(self, clock: Clock, *, gap: float, nodes: int | None = None, start: Floats | None = None) -> Outcome:
+        """Solve with every column an integer, to an absolute `gap`, in at most `nodes` branches."""
+        highs = self._highs
+        everything = np.arange(self.width, dtype=np.int32)
+        _check(highs.changeColsIntegrality(self.width, everything, np.ones(self.width, dtype=np.uint8)))
+        self._set(presolve="on", mip_rel_gap=0.0, mip_abs_gap=gap, mip_heuristic_run_feasibility_jump=False)
+        self._set(**TUNE)
+        if nodes is not None:
+            self._set(mip_max_nodes=nodes)
+        if start is not None:
+            _check(highs.setSolution(self.width, everything, start))
+        highs.cbMipInterrupt.subscribe(lambda event: event.interrupt(clock.is_up()))
+        if not self._run_in_time(clock):
+            return Outcome(None, np.inf)
+        if self.is_infeasible():
+            # Presolve has been known to call feasible models infeasible.
+            self._set(presolve="off")
+            if not self._run_in_time(clock):
+                return Outcome(None, np.inf)
+        info = highs.getInfo()
+        found = info.primal_solution_status == highspy.kSolutionStatusFeasible
+        columns = np.rint(highs.getSolution().col_value).astype(np.intp) if found else None
+        ended = (_Status.kOptimal, _Status.kSolutionLimit, _Status.kTimeLimit, _Status.kInterrupt)
+        proven = highs.getModelStatus() in ended and np.isfinite(info.mip_dual_bound)
+        return Outcome(columns, info.mip_dual_bound if proven else np.inf)
+
+    def _run_in_time(self, clock: Clock) -> bool:
+        """HiGHS overruns its own limit and cannot be killed, so a late run is left to end by itself."""
+        self._set(time_limit=clock.seconds_left())
+        runner = Thread(target=self._highs.run, name="HiGHS")
+        runner.start()
+        runner.join(min(clock.seconds_left(), TIMEOUT_MAX / 2) + _GRACE_SECONDS)
+        return not runner.is_alive()
+
+    def _set(self, **options: Any) -> None:
+        for name, setting in options.items():
+            _check(self._highs.setOptionValue(name, setting))
+
+
+TUNE: dict[str, Any] = {}
+
+
+def _check(status: object) -> None:
+    if status == highspy.HighsStatus.kError:
+        raise RuntimeError("HiGHS refused a model or an option")
