@@ -68,7 +68,12 @@ class Decision(msgspec.Struct, frozen=True):
 
     def to_dict(self) -> dict[str, Any]:
         """The decision as plain data, as a decision file holds it."""
-        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        # The way through JSON turns tuples into lists. Metadata may be any object, so it is put back as it was.
+        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self, enc_hook=repr))
+        for entry, written in zip((*self.assignments, *self.waiting), plain["assignments"] + plain["waiting"]):
+            for field in ("metadata", "plan_metadata"):
+                if field in written:
+                    written[field] = getattr(entry, field)
         return plain
 
 

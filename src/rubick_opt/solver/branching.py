@@ -4,99 +4,112 @@ HiGHS's own MIP solver spends longer setting up than this takes to finish, and c
 """
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
 
 from rubick_opt.objectives.offers import Floats, Ints
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.core import Core
-from rubick_opt.solver.highs import Entries, Program, Vertex
+from rubick_opt.solver.highs import Program, Vertex
+from rubick_opt.solver.problem import Problem
 
 Limits = dict[int, tuple[float, float]]  # the columns that a branch has narrowed
 
+_SMALL_SHARE = 2e-3  # of all GPUs: a job this small is simply rounded, and placement absorbs the error
+_MAX_PLUNGE = 30
+
+
+def rounded(amounts: Floats) -> Ints:
+    """Whole numbers whose running total follows that of `amounts`, so that every cohort keeps its size."""
+    return np.diff(np.floor(np.maximum(amounts, 0).cumsum() + 0.5), prepend=0).astype(np.intp)
+
+
+@dataclass(frozen=True)
+class Branchable:
+    """A program whose objective is `factor` times a choice's value less `offset`, and its columns that count jobs."""
+
+    program: Program
+    factor: float
+    offset: float
+    columns: Ints
+    options: Ints  # per such column
+    choice_at: Callable[[Floats], Ints]  # rounds the values of all columns
+
 
 class Tree:
-    def __init__(self, core: Core, scale: float) -> None:
-        """`scale` is about the size of the optimum."""
-        self._core = core
-        relaxation, options = core.relaxation, core.options
-        problem, rows = relaxation.problem, len(relaxation.capacity)
-        self._factor, self._outside = 1e3 / scale, core.outside_value()
-        self._upper = problem.size[problem.owner[options]].astype(float)
-        self._weight = problem.layouts.gpus[problem.layout[options]] + 0.1
-        lower, upper, entries = core.rows()
-        self._program = Program(lower, upper)
-        self._program.add_columns(relaxation.goal.value[options] * self._factor, self._upper, entries)
-        # Outsiders may already overfill a row. Overfilling at a steep price keeps the program feasible.
-        every = np.arange(rows)
-        self._program.add_columns(np.full(rows, -1e5), np.inf, Entries(every, every, np.full(rows, -1.0)))
+    def __init__(self, problem: Problem, model: Branchable, to_beat: float = -np.inf) -> None:
+        self._model, self._program = model, model.program
+        self._upper = problem.size[problem.owner[model.options]].astype(float)
+        self._gpus = np.maximum(problem.layouts.gpus[problem.layout[model.options]], 0.5)
+        self._small = _SMALL_SHARE * problem.cluster.capacity[:, 0].sum()
         self._applied: Limits = {}
         self._ticket = count()
         self._open: list[tuple[float, int, Limits]] = [(-np.inf, next(self._ticket), {})]
         self._closed_bound = -np.inf
-        self.prices: Floats | None = None  # at the root
-        self.best_value = -np.inf
+        self.root_duals: Floats | None = None
+        self.best_value = to_beat
         self.nodes = 0
 
     @property
     def bound(self) -> float:
-        """On every choice, inside the core or not."""
-        return max(self._core.outside_bound, self.inner_bound)
-
-    @property
-    def inner_bound(self) -> float:
+        """On every choice that the program can express."""
         return max(self._closed_bound, -self._open[0][0] if self._open else -np.inf)
 
     def grow(self, tolerance: float, nodes: int, clock: Clock) -> Ints | None:
-        """Explore until the best choice is within `tolerance` of the core's bound, or `nodes` are spent.
+        """Explore until no branch could beat the best choice by `tolerance`, or about `nodes` are spent.
 
-        Returns that choice if it is new.
+        Returns the best choice if it is new.
         """
         found, stop = None, self.nodes + nodes
         while self._open and self.nodes < stop and -self._open[0][0] > self.best_value + tolerance:
             negated, _, limits = heapq.heappop(self._open)
-            for counts in self._plunge(limits, -negated, tolerance):
-                found = self._core.choice(counts)
+            columns = self._plunge(limits, -negated, tolerance, clock)
+            found = found if columns is None else columns
             if clock.is_up():
                 break
-        return found
+        return None if found is None else self._model.choice_at(found)
 
-    def _plunge(self, limits: Limits, bound: float, tolerance: float) -> Iterator[Ints]:
+    def _plunge(self, limits: Limits, bound: float, tolerance: float, clock: Clock) -> Floats | None:
         """Follow the likelier branch down to whole numbers, and leave the others open."""
-        while (vertex := self._solve(limits)) is not None:
-            bound = vertex.objective / self._factor + self._outside
-            columns = vertex.columns[: len(self._upper)]
-            nearest = np.rint(columns)
-            doubt = np.abs(columns - nearest)
-            if doubt.max(initial=0) < 1e-6:
-                self._closed_bound = max(self._closed_bound, bound)
-                if bound > self.best_value:
-                    self.best_value = bound
-                    yield nearest.astype(np.intp)
-                return
+        for depth in count():
+            vertex = self._solve(limits)
+            if vertex is None:
+                if not self._program.is_infeasible():
+                    self._closed_bound = max(self._closed_bound, bound)
+                break
+            bound = vertex.objective / self._model.factor + self._model.offset
             if bound <= self.best_value + tolerance:
-                heapq.heappush(self._open, (-bound, next(self._ticket), limits))
-                return
-            column = int(np.argmax((doubt >= 1e-6) * self._weight * (doubt + 0.25)))
+                self._leave_open(limits, bound)
+                break
+            amounts = vertex.columns[self._model.columns]
+            nearest = np.rint(amounts)
+            doubt = np.abs(amounts - nearest)
+            stakes = (doubt > 1e-6) * self._gpus
+            if stakes.max(initial=0) <= self._small or depth == _MAX_PLUNGE or clock.is_up():
+                self._closed_bound, self.best_value = max(self._closed_bound, bound), bound
+                return vertex.columns
+            column = int(np.argmax(stakes * (doubt + 0.25)))
             low, high = limits.get(column, (0, self._upper[column]))
-            below = np.floor(columns[column])
+            below = np.floor(amounts[column])
             down, up = limits | {column: (low, below)}, limits | {column: (below + 1, high)}
             limits, later = (up, down) if nearest[column] > below else (down, up)
-            heapq.heappush(self._open, (-bound, next(self._ticket), later))
-        if not self._program.is_infeasible():
-            self._closed_bound = max(self._closed_bound, bound)
+            self._leave_open(later, bound)
+        return None
+
+    def _leave_open(self, limits: Limits, bound: float) -> None:
+        heapq.heappush(self._open, (-bound, next(self._ticket), limits))
 
     def _solve(self, limits: Limits) -> Vertex | None:
         changes = {column: (0.0, self._upper[column]) for column in self._applied if column not in limits}
         changes |= {column: span for column, span in limits.items() if self._applied.get(column) != span}
         if changes:
             columns = sorted(changes)
-            self._program.set_bounds(columns, *zip(*map(changes.__getitem__, columns)))
+            self._program.set_bounds(self._model.columns[columns], *zip(*map(changes.__getitem__, columns)))
         self._applied = limits
         self.nodes += 1
         vertex = self._program.solve_lp()
-        if vertex is not None and self.prices is None:
-            self.prices = vertex.duals[: len(self._core.relaxation.capacity)] / self._factor
+        if vertex is not None and self.root_duals is None:
+            self.root_duals = vertex.duals / self._model.factor
         return vertex

@@ -50,8 +50,9 @@ class Clearing:
     def _forget(self, layout: int) -> None:
         """What was learnt while a gang held room that it then gave back no longer holds."""
         for shape, _ in self._layouts.all[layout].groups:
-            self._hopeless.discard((shape, None))
-            self._heaps.pop((self._shapes.pool[shape], self._shapes.gpus[shape], None), None)
+            types = self.packing.open_types[self._shapes.pool[shape]]
+            self._hopeless.discard((types, shape, None))
+            self._heaps.pop((types, self._shapes.gpus[shape], None), None)
 
     def _pick(self, shape: int, avoid: Collection[int]) -> int | None:
         node = self.packing.best_node(shape, avoid)
@@ -81,11 +82,12 @@ class Clearing:
         places_of: Callable[[int], Iterable[int]],
         avoid: Collection[int] = (),
     ) -> int | None:
-        if (shape, gang) in self._hopeless:
+        pool = self._shapes.pool[shape]
+        types = self.packing.open_types[pool]
+        if (types, shape, gang) in self._hopeless:
             return None
         # Shapes with the same GPUs rank the places nearly alike, so they share a heap until it runs dry.
-        pool = self._shapes.pool[shape]
-        heap = self._heaps.setdefault((pool, self._shapes.gpus[shape], gang), [])
+        heap = self._heaps.setdefault((types, self._shapes.gpus[shape], gang), [])
         for is_fresh in (False, True):
             if is_fresh:
                 heap += [(cost, place) for place in places_of(pool) if (cost := cost_of(place)) < math.inf]
@@ -97,11 +99,11 @@ class Clearing:
                     return place
                 heapq.heapreplace(heap, (cost, place)) if cost < math.inf else heapq.heappop(heap)
         if not avoid:
-            self._hopeless.add((shape, gang))
+            self._hopeless.add((types, shape, gang))
         return None
 
     def _nodes_of(self, pool: int) -> Iterable[int]:
-        hosts, types, node_type = self.packing.hosts, self._shapes.pool_types[pool], self.packing.type
+        hosts, types, node_type = self.packing.hosts, self.packing.open_types[pool], self.packing.type
         return {node for job in self.prices for node in hosts[job] if node_type[node] in types}
 
     def _racks_of(self, pool: int) -> Iterable[int]:
@@ -109,7 +111,7 @@ class Clearing:
 
     def _rack_cost(self, shape: int, workers: int, distinct: bool, rack: int) -> float:
         need, costs = self._shapes.packed[shape], []
-        types, node_type = self._shapes.pool_types[self._shapes.pool[shape]], self.packing.type
+        types, node_type = self.packing.open_types[self._shapes.pool[shape]], self.packing.type
         per_node = 1 if distinct else min(workers, max(1, int(1 / max(self._shapes.bulk[shape], 1e-3))))
         for node in self._cluster.racks[rack]:
             paid = 0.0
@@ -123,7 +125,7 @@ class Clearing:
 
     def _node_cost(self, shape: int, node: int) -> float:
         shapes = self._shapes
-        if self.packing.type[node] not in shapes.pool_types[shapes.pool[shape]]:
+        if self.packing.type[node] not in self.packing.open_types[shapes.pool[shape]]:
             return math.inf
         return self._victims(node, shapes.packed[shape])[0]
 

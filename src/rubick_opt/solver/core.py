@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rubick_opt.objectives.offers import Floats, Ints
-from rubick_opt.solver.highs import Entries, joined
+from rubick_opt.solver.branching import Branchable, rounded
+from rubick_opt.solver.highs import Entries, Program, joined
 from rubick_opt.solver.relaxation import Quote, Relaxation
 
 
@@ -30,28 +31,45 @@ class Core:
     def outside_value(self) -> float:
         return float(self.relaxation.goal.value[np.delete(self.base, self.jobs)].sum())
 
-    def choice(self, counts: Ints) -> Ints:
-        """The base, with the core's jobs spread over its options in these numbers."""
+    def choice(self, amounts: Floats) -> Ints:
+        """The base, with the core's jobs spread over its options in about these amounts."""
         choice = self.base.copy()
-        choice[self.jobs] = self.options.repeat(counts)
+        choice[self.jobs] = self.options.repeat(rounded(amounts))
         return choice
 
+    def pooled(self, scale: float) -> Branchable:
+        """The relaxation's program on the core. `scale` is about the size of its optimum."""
+        problem, factor = self.relaxation.problem, 1e3 / scale
+        lower, upper, entries = self.rows()
+        program = Program(lower, upper)
+        sizes = problem.size[problem.owner[self.options]].astype(float)
+        program.add_columns(self.relaxation.goal.value[self.options] * factor, sizes, entries)
+        return Branchable(program, factor, self.outside_value(), np.arange(len(sizes)), self.options, self.choice)
 
-def select_core(relaxation: Relaxation, quote: Quote, base: Ints, most: int, max_regret: float = np.inf) -> Core:
+
+def select_core(relaxation: Relaxation, quote: Quote, base: Ints, most: int, max_regret: float = np.inf, rivals: Ints | None = None) -> Core:
     """Open the `most` options of least regret, none above `max_regret`."""
     problem, regret = relaxation.problem, quote.regret
     taken = np.bincount(base, minlength=len(regret))
     candidates = np.flatnonzero((taken < problem.size[problem.owner]) & (regret < np.inf))
     opened = candidates[regret[candidates] <= max_regret]
     if len(opened) > most:
+        # Large jobs have large regrets, and rounding one of them needs the others' help.
+        gpus, held = problem.layouts.gpus, np.zeros(len(problem.size))
+        held[problem.cohort] = gpus[problem.layout[base]]
+        stake = np.abs(gpus[problem.layout[opened]] - held[problem.owner[opened]])
         # Among ties, a scattered sample serves better than the first few jobs.
         jitter = opened * 0.7548776662466927 % 1 * 1e-9
-        opened = opened[np.argpartition(regret[opened] + jitter, most)[:most]]
+        opened = opened[np.argpartition(regret[opened] / (1 + stake) + jitter, most)[:most]]
+    if rivals is not None:
+        opened = np.r_[opened, rivals]
     is_open = np.zeros(len(problem.size), dtype=bool)
     is_open[problem.owner[opened]] = True
     jobs = np.flatnonzero(is_open[problem.cohort])
     jobs = jobs[np.argsort(problem.cohort[jobs], kind="stable")]
     inside = np.zeros(len(regret), dtype=bool)
     inside[opened] = inside[base[jobs]] = True
+    waits = problem.start[:-1][is_open]  # so that rounding can always shed a job
+    inside[waits] = regret[waits] < np.inf
     least_left_out = regret[candidates[~inside[candidates]]].min(initial=np.inf)
     return Core(relaxation, base, jobs, np.flatnonzero(inside), quote.bound - least_left_out)

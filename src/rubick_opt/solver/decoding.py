@@ -29,7 +29,7 @@ def decode(offers: Offers, values: Floats, problem: Problem, result: Result, obj
     waiting = [hold(instance.jobs[job], *reason) for job, reason in zip(waits.tolist(), reasons)]
 
     objective = math.fsum(values[offer].tolist())
-    bound = result.bound * problem.scale
+    bound = float(result.bound) * problem.scale
     if bound <= objective * (1 + 4 * _ROUNDING):
         bound = objective
     return conclude(

@@ -1,5 +1,7 @@
 """Re-decide a core's jobs and place them on some nodes, exactly."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rubick_opt.objectives.offers import Ints, ranges
@@ -8,6 +10,12 @@ from rubick_opt.solver.core import Core
 from rubick_opt.solver.highs import Entries, Program, joined
 from rubick_opt.solver.hosting import Hosting, Request
 from rubick_opt.solver.packing import Packing
+
+
+class Verdict(NamedTuple):
+    bound: float  # on all that the model can express
+    improved: bool
+    finished: bool
 
 
 class ExactModel:
@@ -32,8 +40,8 @@ class ExactModel:
         self._hosting = Hosting(problem, requests, nodes, problem.cluster.unpack(room))
         self.width = self._hosting.width
 
-    def solve(self, clock: Clock, *, scale: float, gap: float, branches: int | None) -> float:
-        """Move the packing to the best solution found, and return a bound on all that the model can express.
+    def solve(self, clock: Clock, *, scale: float, gap: float, polls: float) -> Verdict:
+        """Move the packing to the best solution found.
 
         `scale` is about the size of the optimum, and `gap` is absolute.
         """
@@ -54,12 +62,14 @@ class ExactModel:
 
         present = np.searchsorted(core.options, core.base[core.jobs]).tolist()
         start = hosting.encode([(index, packing.hosts[job]) for index, job in zip(present, self._jobs)])
-        outcome = program.solve_mip(clock, gap=gap * factor, nodes=branches, start=start)
-        if outcome.columns is not None and values @ outcome.columns > values @ start + 1e-9:
+        outcome = program.solve_mip(clock, gap=gap * factor, polls=polls, start=start)
+        if outcome.columns is None:  # the start is a solution, so this proves nothing
+            return Verdict(np.inf, False, False)
+        improved = bool(values @ outcome.columns > values @ start + 1e-7)
+        if improved:
             for job in self._jobs:
                 packing.release(job)
             for job, (index, hosts) in zip(self._jobs, hosting.decode(outcome.columns)):
                 option = int(core.options[index])
                 packing.seat(job, option, int(problem.layout[option]), hosts)
-        # The start is a solution, so a claim that there is none proves nothing.
-        return np.inf if outcome.columns is None else outcome.bound / factor + core.outside_value()
+        return Verdict(outcome.bound / factor + core.outside_value(), improved, outcome.finished)

@@ -12,7 +12,7 @@ from rubick_opt.solver.hosting import Hosting, Request
 from rubick_opt.solver.packing import Packing
 from rubick_opt.solver.problem import Hosts
 
-_MAX_BRANCHES = 1000  # fitting is bin packing, so a contrived plan could take for ever
+_MAX_POLLS = 2000  # fitting is bin packing, so a contrived plan could take for ever
 
 
 def find_surely(packing: Packing, layout: int) -> Hosts | None:
@@ -51,7 +51,7 @@ def find_surely(packing: Packing, layout: int) -> Hosts | None:
     entries = hosting.finish()
     program = Program(hosting.row_lower, hosting.row_upper)
     program.add_columns(np.arange(len(hosting.upper)) < picks, np.array(hosting.upper), entries)
-    columns = program.solve_mip(Clock(math.inf), gap=0.5, nodes=_MAX_BRANCHES).columns
+    columns = program.solve_mip(Clock(math.inf), gap=0.5, polls=_MAX_POLLS).columns
     return None if columns is None else next((hosts for _, hosts in hosting.decode(columns)), None)
 
 

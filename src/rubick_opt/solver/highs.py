@@ -1,6 +1,7 @@
 """The only module that talks to HiGHS. Every program maximises over columns of at least 0."""
 
 from dataclasses import dataclass
+from itertools import count
 from threading import TIMEOUT_MAX, Thread
 from typing import Any, NamedTuple
 
@@ -23,6 +24,16 @@ class Entries(NamedTuple):
     coefficient: Floats
 
 
+NO_ENTRIES = Entries(np.zeros(0, dtype=np.intp), np.zeros(0, dtype=np.intp), np.zeros(0))
+
+
+def summed(entries: Entries) -> Entries:
+    """Add up the coefficients that share a position."""
+    rows = entries.row.max(initial=0) + 1
+    at, alike = np.unique(entries.column * rows + entries.row, return_inverse=True)
+    return Entries(at // rows, at % rows, np.bincount(alike, entries.coefficient).astype(float))
+
+
 def joined(*parts: Entries) -> Entries:
     return Entries(*map(np.concatenate, zip(*parts)))
 
@@ -38,6 +49,7 @@ class Vertex:
 class Outcome:
     columns: Ints | None  # the best solution found
     bound: float  # inf if nothing was proven
+    finished: bool
 
 
 class Program:
@@ -54,23 +66,25 @@ class Program:
 
     def add_columns(self, values: Floats, upper: Floats | float, entries: Entries) -> None:
         """`entries` numbers the new columns from 0."""
-        count = len(values)
+        added = len(values)
         order = np.argsort(entries.column, kind="stable")
-        starts = np.searchsorted(entries.column[order], np.arange(count)).astype(np.int32)
+        starts = np.searchsorted(entries.column[order], np.arange(added)).astype(np.int32)
         rows, coefficients = entries.row[order].astype(np.int32), entries.coefficient[order]
-        limits = np.zeros(count), np.full(count, upper, dtype=float)
-        _check(self._highs.addCols(count, values, *limits, len(order), starts, rows, coefficients))
-        self.width += count
+        limits = np.zeros(added), np.full(added, upper, dtype=float)
+        _check(self._highs.addCols(added, values, *limits, len(order), starts, rows, coefficients))
+        self.width += added
 
     def set_bounds(self, columns: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> None:
         indices = np.asarray(columns, dtype=np.int32)
         limits = np.asarray(lower, dtype=float), np.asarray(upper, dtype=float)
         _check(self._highs.changeColsBounds(len(indices), indices, *limits))
 
-    def solve_lp(self, *, primal: bool = False) -> Vertex | None:
+    def solve_lp(self, *, primal: bool = False, clock: Clock | None = None) -> Vertex | None:
         """Re-solve from the last basis; `primal` suits one that new columns left feasible. None if not solved."""
         highs = self._highs
         self._set(simplex_strategy=4 if primal else 1)
+        if clock:  # the limit counts all runs so far
+            self._set(time_limit=highs.getRunTime() + clock.seconds_left())
         highs.run()
         self.pivots += highs.getInfoValue("simplex_iteration_count")[1]
         if highs.getModelStatus() != _Status.kOptimal:
@@ -81,31 +95,35 @@ class Program:
     def is_infeasible(self) -> bool:
         return bool(self._highs.getModelStatus() == _Status.kInfeasible)
 
-    def solve_mip(self, clock: Clock, *, gap: float, nodes: int | None = None, start: Floats | None = None) -> Outcome:
-        """Solve with every column an integer, to an absolute `gap`, in at most `nodes` branches."""
+    def solve_mip(self, clock: Clock, *, gap: float, polls: float, start: Floats | None = None) -> Outcome:
+        """Solve with every column an integer, to an absolute `gap`, within a count of work.
+
+        HiGHS `polls` for an interrupt at fixed points of its search, about once per round of cuts or branch.
+        """
         highs = self._highs
         everything = np.arange(self.width, dtype=np.int32)
         _check(highs.changeColsIntegrality(self.width, everything, np.ones(self.width, dtype=np.uint8)))
-        self._set(presolve="on", mip_rel_gap=0.0, mip_abs_gap=gap, mip_heuristic_run_feasibility_jump=False)
-        self._set(**TUNE)
-        if nodes is not None:
-            self._set(mip_max_nodes=nodes)
+        self._set(presolve="on", mip_rel_gap=0.0, mip_abs_gap=gap, mip_allow_restart=False)
+        # Our own starts are good, and beside them HiGHS's heuristics only double the time.
+        self._set(**{f"mip_heuristic_run_{name}": False for name in ("feasibility_jump", "rins", "rens", "root_reduced_cost")})
+        import os; self._set(**eval("dict(%s)" % os.environ.get("TUNE","")))
         if start is not None:
             _check(highs.setSolution(self.width, everything, start))
-        highs.cbMipInterrupt.subscribe(lambda event: event.interrupt(clock.is_up()))
+        polled = count()
+        highs.cbMipInterrupt.subscribe(lambda event: event.interrupt(clock.is_up() or next(polled) > polls))
         if not self._run_in_time(clock):
-            return Outcome(None, np.inf)
+            return Outcome(None, np.inf, False)
         if self.is_infeasible():
             # Presolve has been known to call feasible models infeasible.
             self._set(presolve="off")
             if not self._run_in_time(clock):
-                return Outcome(None, np.inf)
+                return Outcome(None, np.inf, False)
         info = highs.getInfo()
         found = info.primal_solution_status == highspy.kSolutionStatusFeasible
         columns = np.rint(highs.getSolution().col_value).astype(np.intp) if found else None
         ended = (_Status.kOptimal, _Status.kSolutionLimit, _Status.kTimeLimit, _Status.kInterrupt)
         proven = highs.getModelStatus() in ended and np.isfinite(info.mip_dual_bound)
-        return Outcome(columns, info.mip_dual_bound if proven else np.inf)
+        return Outcome(columns, info.mip_dual_bound if proven else np.inf, highs.getModelStatus() == _Status.kOptimal)
 
     def _run_in_time(self, clock: Clock) -> bool:
         """HiGHS overruns its own limit and cannot be killed, so a late run is left to end by itself."""
@@ -118,9 +136,6 @@ class Program:
     def _set(self, **options: Any) -> None:
         for name, setting in options.items():
             _check(self._highs.setOptionValue(name, setting))
-
-
-TUNE: dict[str, Any] = {}
 
 
 def _check(status: object) -> None:

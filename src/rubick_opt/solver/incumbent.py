@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from rubick_opt.objectives.offers import Floats, Ints
-from rubick_opt.solver.packing import Packing, Solution, Stranding, stranding_for
+from rubick_opt.solver.demand import Demand
+from rubick_opt.solver.packing import Packing, Solution
 from rubick_opt.solver.problem import Problem
 from rubick_opt.solver.settling import Settler
 
@@ -22,15 +23,6 @@ def outranks(ours: Sequence[float], theirs: Sequence[float]) -> bool:
         if abs(mine - other) > TIE * max(mine, other):
             return mine > other
     return False
-
-
-def unpacked(problem: Problem, solution: Solution, stranding: Sequence[Stranding]) -> Packing:
-    packing = Packing(problem, stranding)
-    seats = zip(solution.choice.tolist(), problem.layout[solution.choice].tolist(), solution.hosts)
-    for job, (option, layout, hosts) in enumerate(seats):
-        if hosts:
-            packing.seat(job, option, layout, hosts)
-    return packing
 
 
 class Incumbent:
@@ -56,6 +48,15 @@ class Incumbent:
             self.settle_start()
         return better
 
+    def unpacked(self) -> Packing:
+        """The best solution, in a form that can be changed."""
+        problem, best = self._problem, self.best
+        packing = Packing(problem, Demand(problem, best.choice))
+        for job, seat in enumerate(zip(best.choice.tolist(), problem.layout[best.choice].tolist(), best.hosts)):
+            if seat[2]:
+                packing.seat(job, *seat)
+        return packing
+
     def settle_start(self) -> None:
         if self.settled is None:
             self.offer(self._start)
@@ -63,7 +64,7 @@ class Incumbent:
     def _keep_running(self) -> Packing:
         """Where not all fit, guarantees go first, and then the most valuable."""
         problem, stay = self._problem, self._problem.stay
-        packing = Packing(problem, stranding_for(problem, stay))
+        packing = Packing(problem, Demand(problem, stay))
         jobs = np.flatnonzero(problem.kept[stay])
         jobs = jobs[np.lexsort([-level[stay[jobs]] for level in reversed(problem.levels)])]
         for job, option, layout in zip(jobs.tolist(), stay[jobs].tolist(), problem.layout[stay[jobs]].tolist()):

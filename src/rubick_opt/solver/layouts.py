@@ -34,9 +34,10 @@ class Shapes:
     packed: Sequence[int]
     gpus: Sequence[int]
     pool: Sequence[int]
-    pool_types: Sequence[Sequence[int]]
+    pool_types: Sequence[tuple[int, ...]]
     accepts: Flags  # pool by GPU type
     bulk: Floats  # the largest share that it takes of any resource of a typical node
+    slots: Floats  # shape by kind of node: how many fit on one
 
 
 @dataclass(frozen=True)
@@ -116,15 +117,23 @@ def compile_layouts(plans: Sequence[Plan], cluster: Cluster) -> tuple[Layouts, I
     return tabulated, np.array(layout_of_plan, dtype=np.intp)
 
 
-def _describe_shapes(table: Floats, pool_types: Sequence[Sequence[int]], cluster: Cluster) -> Shapes:
-    pool, need = table[:, 0].astype(np.intp), cluster.in_units(table[:, 1:])
-    accepts = np.zeros((len(pool_types), len(cluster.types)), dtype=bool)
-    for i, types in enumerate(pool_types):
-        accepts[i, list(types)] = True
+def _describe_shapes(table: Floats, named_types: Sequence[Sequence[int]], cluster: Cluster) -> Shapes:
+    need = cluster.in_units(table[:, 1:])
+    named = np.zeros((len(named_types), len(cluster.types)), dtype=bool)
+    for i, types in enumerate(named_types):
+        named[i, list(types)] = True
+    per_kind = slots(need, cluster.kind_capacity)
+    roomy = (per_kind > 0) @ (cluster.kind_type[:, None] == np.arange(len(cluster.types)))
+    usable = named[table[:, 0].astype(np.intp)]
+    # A shape that fits nowhere keeps its types, for the explanation.
+    usable &= roomy | ~(usable & roomy).any(axis=1, keepdims=True)
+    first, pool = unique_rows(np.column_stack((usable, np.zeros(len(usable)))))
+    accepts = usable[first]
+    pool_types = [tuple(np.flatnonzero(types).tolist()) for types in accepts]
     nodes = accepts[:, cluster.kind_type] * np.bincount(cluster.kind)
     typical = nodes @ cluster.kind_capacity / np.maximum(nodes.sum(axis=1), 1)[:, None]
     bulk = np.round((need / np.maximum(typical[pool], 1e-9)).max(axis=1, initial=0), 6)
-    return Shapes(need, cluster.pack(need), need[:, 0].astype(int).tolist(), pool.tolist(), pool_types, accepts, bulk)
+    return Shapes(need, cluster.pack(need), need[:, 0].astype(int).tolist(), pool.tolist(), pool_types, accepts, bulk, per_kind * usable[:, cluster.kind_type])
 
 
 def _tabulate(layouts: Sequence[Layout], shapes: Shapes, cluster: Cluster) -> Layouts:
@@ -138,8 +147,7 @@ def _tabulate(layouts: Sequence[Layout], shapes: Shapes, cluster: Cluster) -> La
     gpus = np.bincount(owner, shapes.need[shape, 0] * workers, count).astype(float)
 
     kinds = len(cluster.kind_type)
-    per_kind = slots(shapes.need, cluster.kind_capacity) * shapes.accepts[shapes.pool][:, cluster.kind_type]
-    per_node = np.minimum(per_kind[shape], np.where(distinct[owner], 1, np.inf)[:, None])
+    per_node = np.minimum(shapes.slots[shape], np.where(distinct[owner], 1, np.inf)[:, None])
     short = per_node @ np.bincount(cluster.kind, minlength=kinds) < workers
     may_fit = np.bincount(owner, short, count) == 0
     if in_rack.any():

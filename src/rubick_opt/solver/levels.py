@@ -5,14 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats
+from rubick_opt.objectives.offers import Floats, Ints
 from rubick_opt.problem.decision import StoppedBy
+from rubick_opt.solver import steps
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.incumbent import TIE, Incumbent
 from rubick_opt.solver.packing import Solution
+from rubick_opt.solver.pools import pool_supply
 from rubick_opt.solver.problem import Problem
-from rubick_opt.solver.relaxation import Goal, Quote, Relaxation, pool_supply
-from rubick_opt.solver.search import DEFAULT_GAP, Search
+from rubick_opt.solver.relaxation import Goal, Quote, Relaxation
+from rubick_opt.solver.search import Search
+
+DEFAULT_GAP = 0.01
 
 
 @dataclass(frozen=True)
@@ -22,32 +26,35 @@ class Result:
     guarantees_proven: bool
     stopped_by: StoppedBy
     relaxation: Relaxation
-    quote: Quote
+    quote: Quote  # the relaxation's prices
 
 
 def optimise(problem: Problem, gap: float | None, clock: Clock) -> Result:
     supply, incumbent = pool_supply(problem), Incumbent(problem)
-    proven, timed_out = True, False
+    effort = steps.BOUNDED if gap is None else steps.THOROUGH
+    timed_out = False
+
+    def maximise(level: int, target: float, until: Clock) -> tuple[Search, Relaxation, Quote]:
+        nonlocal timed_out
+        goal = _goal(problem, problem.levels[level], list(zip(problem.levels[:level], incumbent.rank)))
+        if goal.floors or (level == 0 < len(problem.levels) - 1 and incumbent.rank[0]):
+            # First hold on to the very guarantees that are met, which placement can do. Trading them comes after.
+            narrow = Relaxation(problem, supply, _holding_guarantees(problem, goal.value, incumbent.best.choice))
+            steps.run(Search(narrow, incumbent, max(target, DEFAULT_GAP / 2), until), steps.BOUNDED)
+        relaxation = Relaxation(problem, supply, goal)
+        search = Search(relaxation, incumbent, target, until)
+        quote = steps.run(search, effort)
+        timed_out |= until.is_up() and not search.is_proven()
+        return search, relaxation, quote
+
+    proven = True
     for level, value in enumerate(problem.levels[:-1]):
-        if incumbent.rank[level] >= _most(problem, value) * (1 - TIE):
-            continue
-        part = clock.share(0.4)
-        goal = _goal(problem, value, list(zip(problem.levels[:level], incumbent.rank)))
-        search = Search(Relaxation(problem, supply, goal), incumbent, 0.0, part, gap is not None)
-        search.run()
-        proven &= search.is_done()
-        timed_out |= part.is_up()
-    goal = _goal(problem, problem.levels[-1], list(zip(problem.levels[:-1], incumbent.rank)))
-    relaxation = Relaxation(problem, supply, goal)
-    search = Search(relaxation, incumbent, DEFAULT_GAP if gap is None else gap, clock, gap is not None)
-    search.run()
+        if incumbent.rank[level] < np.maximum.reduceat(value, problem.start[:-1]) @ problem.size * (1 - TIE):
+            proven &= maximise(level, 0.0, clock.share(0.4))[0].is_proven()
+    search, relaxation, quote = maximise(len(problem.levels) - 1, DEFAULT_GAP if gap is None else gap, clock)
     incumbent.settle_start()
-    stopped_by: StoppedBy = "time" if timed_out else "gap" if search.is_done() else "time" if clock.is_up() else "stall"
-    return Result(incumbent.best, search.bound, proven, stopped_by, relaxation, search.quote)
-
-
-def _most(problem: Problem, value: Floats) -> float:
-    return float(np.maximum.reduceat(value, problem.start[:-1]) @ problem.size)
+    stopped_by: StoppedBy = "time" if timed_out else "gap" if search.is_proven() else "stall"
+    return Result(incumbent.best, search.bound, proven, stopped_by, relaxation, quote)
 
 
 def _goal(problem: Problem, value: Floats, floors: Sequence[tuple[Floats, float]]) -> Goal:
@@ -57,8 +64,15 @@ def _goal(problem: Problem, value: Floats, floors: Sequence[tuple[Floats, float]
         best = np.maximum.reduceat(level, problem.start[:-1])
         floor *= 1 - TIE
         loss = best[problem.owner] - level
-        banned = loss > best @ problem.size - floor
-        value = np.where(banned, -np.inf, value)
+        value = np.where(loss > best @ problem.size - floor, -np.inf, value)
         if loss[np.isfinite(value)].any():
             rows.append((level, floor))
     return Goal(value, rows)
+
+
+def _holding_guarantees(problem: Problem, value: Floats, choice: Ints) -> Goal:
+    """Require the guarantees that `choice` meets, where it meets those of a whole cohort."""
+    met = problem.levels[0] > 0
+    promised = np.ones(len(problem.size), dtype=bool)
+    promised[problem.cohort[~met[choice]]] = False
+    return Goal(np.where(promised[problem.owner] & ~met, -np.inf, value))

@@ -10,7 +10,8 @@ from functools import partial
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.objectives.offers import Ints
+from rubick_opt.solver.demand import Demand
 from rubick_opt.solver.layouts import IDLE
 from rubick_opt.solver.problem import Hosts, Problem
 
@@ -27,50 +28,13 @@ class Solution:
     held: Sequence[float]  # GPUs per tenant
 
 
-class Stranding(dict[int, float]):
-    """For each room of one GPU type, how much of it workers of the average mix could not use. Filled on demand."""
-
-    def __init__(self, shifts: Sequence[int], demand: Floats, supply: Floats) -> None:
-        # Leftovers matter only in resources that are nearly used up.
-        tightness = demand / np.maximum(supply, 1)
-        weight = np.clip(5 * tightness / max(tightness.max(), 1e-9) - 4, 0, 1)
-        self._terms = [
-            (low, (1 << (high - low - 1)) - 1, max(demand[0], 1) / wanted, each)
-            for low, high, wanted, each in zip(shifts, shifts[1:], demand.tolist(), weight.tolist())
-            if wanted
-        ]
-
-    def __missing__(self, room: int) -> float:
-        least, total, weights = 1e18, 0.0, 0.0
-        for low, mask, scale, weight in self._terms:
-            share = (room >> low & mask) * scale
-            total += share * weight
-            weights += weight
-            if share < least:
-                least = share
-        self[room] = stranded = round(total - least * weights, 6)
-        return stranded
-
-
-def stranding_for(problem: Problem, choice: Ints) -> list[Stranding]:
-    cluster, layouts = problem.cluster, problem.layouts
-    shapes = layouts.shapes
-    jobs = np.bincount(problem.layout[choice], minlength=len(layouts.all))
-    workers = np.bincount(layouts.group_shape, jobs[layouts.group_layout] * layouts.group_workers, len(shapes.need))
-    supply = np.zeros((len(cluster.types), len(cluster.resources)))
-    np.add.at(supply, cluster.kind_type, cluster.kind_capacity * np.bincount(cluster.kind)[:, None])
-    spread = shapes.accepts * (supply[:, 0] + 1e-3)
-    spread /= np.maximum(spread.sum(axis=1, keepdims=True), 1e-9)
-    demand = (spread[shapes.pool] * workers[:, None]).T @ shapes.need
-    return [Stranding(cluster.shifts, wanted, held) for wanted, held in zip(demand, supply)]
-
-
 class Packing:
     """A valid placement that jobs can join and leave."""
 
-    def __init__(self, problem: Problem, stranding: Sequence[Stranding]) -> None:
+    def __init__(self, problem: Problem, demand: Demand) -> None:
         cluster = problem.cluster
-        self.problem, self.stranding = problem, stranding
+        self.problem, self.demand = problem, demand
+        self.open_types = list(problem.layouts.shapes.pool_types)  # per pool; narrowing it steers flexible workers
         self.idle: list[int] = problem.idle.tolist()
         self.option = self.idle.copy()
         self.layout = [IDLE] * len(self.idle)
@@ -145,14 +109,14 @@ class Packing:
         if self._stale:
             self._refile()
         shapes, guards = self._shapes, self._guards
-        need, types = shapes.packed[shape], shapes.pool_types[shapes.pool[shape]]
+        need, types = shapes.packed[shape], self.open_types[shapes.pool[shape]]
         best, least, looks = None, 1e18, _GLANCE
         for gpus in range(shapes.gpus[shape], self._most_gpus + 1):
             for gpu_type in types:
                 for room, nodes in self._rooms[gpu_type][gpus].items():
                     if (room - need) & guards != guards:
                         continue
-                    stranding = self.stranding[gpu_type]
+                    stranding = self.demand.stranding[gpu_type]
                     loss = stranding[room - need] - stranding[room]
                     if loss < least:
                         for node in nodes:
@@ -170,7 +134,7 @@ class Packing:
         """Racks with room for this many workers, those with the fullest nodes first."""
         self._refile()
         shapes, guards = self._shapes, self._guards
-        need, types = shapes.packed[shape], shapes.pool_types[shapes.pool[shape]]
+        need, types = shapes.packed[shape], self.open_types[shapes.pool[shape]]
         missing: defaultdict[int, int] = defaultdict(lambda: workers)
         for gpus in range(shapes.gpus[shape], self._most_gpus + 1):
             for gpu_type in types:
@@ -223,7 +187,7 @@ class Packing:
 
     def fullest_of(self, nodes: Iterable[int], shape: int, avoid: Collection[int]) -> int | None:
         shapes, guards, free = self._shapes, self._guards, self.free
-        need, types = shapes.packed[shape], shapes.pool_types[shapes.pool[shape]]
+        need, types = shapes.packed[shape], self.open_types[shapes.pool[shape]]
         fitting = [n for n in nodes if (free[n] - need) & guards == guards and self.type[n] in types and n not in avoid]
         return min(fitting, key=lambda node: free[node] & self._gpu_mask, default=None)
 

@@ -3,44 +3,59 @@
 import heapq
 import math
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Ints
+from rubick_opt.objectives.offers import Floats, Ints
 from rubick_opt.solver.clearing import Clearing
-from rubick_opt.solver.layouts import IDLE, Layouts
+from rubick_opt.solver.cluster import unique_rows
+from rubick_opt.solver.layouts import IDLE
 from rubick_opt.solver.packing import Packing, Solution
+from rubick_opt.solver.problem import Hosts, Problem
 from rubick_opt.solver.relaxation import Goal, Quote
 
 _MOVE_COST = 1e-12  # so that jobs which restart for free still move as seldom as possible
-_ALTERNATIVES = 4
 
 
 def place(packing: Packing, choice: Ints, goal: Goal, quote: Quote) -> list[int]:
-    """Seat the waiting jobs as `choice` has them, and return those that found no room.
+    """Seat the jobs in an empty packing as `choice` has them, and return those that found no room.
 
     Jobs that stay sit down first, but only on sufferance: a bulkier job may move them. Fixing them for good would
     leave no whole node for a gang.
     """
     problem = packing.problem
-    pending = (problem.layout[choice] != IDLE) & (np.array(packing.layout) == IDLE)
-    jobs = np.flatnonzero(pending)
+    jobs = np.flatnonzero(problem.layout[choice] != IDLE)
     options, fresh = choice[jobs], problem.fresh[choice[jobs]]
     layouts = problem.layout[options]
-    difficulty = _difficulty(problem.layouts)[layouts]
-    turn = np.lexsort((-quote.surplus[problem.cohort[jobs]], -difficulty))
+    difficulty = _difficulty(problem)[layouts]
+    surplus = quote.loss_if_idle(problem)[jobs]
+    turn = np.lexsort((-surplus, -difficulty))
     bonus = goal.value[options] - goal.value[fresh] + _MOVE_COST
-    columns = (jobs, options, fresh, layouts, bonus, goal.value[options] - bonus, quote.surplus[problem.cohort[jobs]])
+    columns = (jobs, options, fresh, layouts, bonus, goal.value[options] - bonus, surplus)
     queue = list(zip(*(column[turn].tolist() for column in columns)))
 
     movable: dict[int, float] = {}
+    steering = _Steering(packing)
     for job, option, anew, layout, price, *_ in queue:
         home = problem.home[job]
         if option != anew and home and packing.seat(job, option, layout, home):
             movable[job] = price
+            if layout in steering.flexible:
+                steering.charge(layout, home)
     # Nobody is moved for a worker of their own size, so those stop being movable when their size comes up.
     levels = difficulty[turn].tolist()
     clearing = Clearing(packing, movable)
+
+    def find(layout: int, budget: float) -> Hosts | None:
+        hosts, evicted = (packing.find(layout), [])
+        if hosts is None:
+            hosts, evicted = clearing.make_room(layout, budget) or (None, [])
+        for _, _, left, nodes in evicted:
+            if left in steering.flexible:
+                steering.charge(left, nodes, -1)
+        return hosts
+
     failed, fixed = [], 0
     for position, (job, _, option, layout, _, value, surplus) in enumerate(queue):
         while fixed < len(queue) and levels[fixed] >= levels[position]:
@@ -48,78 +63,55 @@ def place(packing: Packing, choice: Ints, goal: Goal, quote: Quote) -> list[int]
             fixed += 1
         if packing.layout[job] != IDLE:
             continue
-        hosts = packing.find(layout) if packing.within_limit(job, layout) else ()
-        if hosts is None and (room := clearing.make_room(layout, max(value, surplus, 1e-6))):
-            hosts = room[0]
+        hosts = None
+        if packing.within_limit(job, layout):
+            budget = max(value, surplus, 1e-6)
+            if layout in steering.flexible:
+                steering.narrow(layout)
+                hosts = find(layout, budget)
+                steering.widen()
+            hosts = hosts or find(layout, budget)
         if not hosts or not packing.seat(job, option, layout, hosts):
             failed.append(job)
+        elif layout in steering.flexible:
+            steering.charge(layout, hosts)
     return failed
 
 
-def _difficulty(layouts: Layouts) -> Ints:
-    """A rank per layout: by its bulkiest worker, then gangs bound to a rack by size, then the choosy about types."""
+class _Steering:
+    """Holds workers that accept several GPU types to their pool's quota on each."""
+
+    def __init__(self, packing: Packing) -> None:
+        self._packing, self._layouts = packing, packing.problem.layouts
+        self._quota: list[list[float]] = packing.demand.quota.tolist()
+        layouts = self._layouts
+        types = layouts.shapes.accepts.sum(axis=1)[layouts.shapes.pool][layouts.group_shape]
+        self.flexible = set(layouts.group_layout[types > 1].tolist())
+
+    def narrow(self, layout: int) -> None:
+        shapes = self._layouts.shapes
+        for shape, workers in self._layouts.all[layout].groups:
+            quota, types = self._quota[shapes.pool[shape]], shapes.pool_types[shapes.pool[shape]]
+            enough = tuple([each for each in types if quota[each] >= shapes.gpus[shape] * workers - 1e-6])
+            self._packing.open_types[shapes.pool[shape]] = enough or tuple([each for each in types if quota[each] > 0])
+
+    def widen(self) -> None:
+        self._packing.open_types[:] = self._layouts.shapes.pool_types
+
+    def charge(self, layout: int, hosts: Hosts, sign: int = 1) -> None:
+        shapes, nodes = self._layouts.shapes, iter(hosts)
+        for shape, workers in self._layouts.all[layout].groups:
+            for node in islice(nodes, workers):
+                self._quota[shapes.pool[shape]][self._packing.type[node]] -= sign * shapes.gpus[shape]
+
+
+def _difficulty(problem: Problem) -> Ints:
+    """A rank per layout: by its bulkiest worker, then gangs bound to a rack by size, then by how few nodes suit it."""
+    layouts = problem.layouts
     shapes, count = layouts.shapes, len(layouts.all)
-    bulk, types = np.zeros(count), np.zeros(count)
+    bulk, suited = np.zeros(count), np.full(count, np.inf)
     np.maximum.at(bulk, layouts.group_layout, shapes.bulk[layouts.group_shape])
-    np.maximum.at(types, layouts.group_layout, shapes.accepts.sum(axis=1)[shapes.pool][layouts.group_shape])
+    np.minimum.at(suited, layouts.group_layout, ((shapes.slots > 0) @ np.bincount(problem.cluster.kind))[layouts.group_shape])
     workers = np.bincount(layouts.group_layout, layouts.group_workers, count)
-    key = np.round(bulk, 3) * 1e12 + np.minimum(workers, 999) * (layouts.in_rack * 1e6 + layouts.distinct * 1e3) - types
-    return np.unique(key, return_inverse=True)[1]
-
-
-def repair(packing: Packing, failed: Sequence[int], goal: Goal, quote: Quote) -> None:
-    """Give jobs that found no room their next best options, evicting jobs that are worth less."""
-    problem, value = packing.problem, goal.value
-    if not failed:
-        return
-    choice = np.array(packing.option)
-    optional = np.flatnonzero((choice != problem.idle) & np.isfinite(value[problem.idle]))
-    clearing = Clearing(packing, dict(zip(optional.tolist(), value[choice[optional]].tolist())))
-    surplus = np.where(np.isfinite(value[problem.idle]), quote.surplus[problem.cohort], np.inf)
-    queue = [(-surplus[job], job) for job in failed]
-    heapq.heapify(queue)
-    while queue:
-        _, job = heapq.heappop(queue)
-        cohort = problem.cohort[job]
-        first, end = problem.start[cohort], problem.start[cohort + 1]
-        required = value[first] == -math.inf
-        ranked = first + 1 + np.argsort(-quote.reduced[first + 1 : end], kind="stable")
-        ranked = ranked[(quote.reduced[ranked] > quote.reduced[first]) & ~problem.kept[ranked]][:_ALTERNATIVES]
-        tries = [(o, layout) for o, layout in zip(ranked.tolist(), problem.layout[ranked].tolist())]
-        tries = [(option, layout) for option, layout in tries if packing.within_limit(job, layout)]
-        if any((hosts := packing.find(layout)) and packing.seat(job, option, layout, hosts) for option, layout in tries):
-            continue
-        for option, layout in tries:
-            if room := clearing.make_room(layout, math.inf if required else value[option]):
-                packing.seat(job, option, layout, room[0])
-                for victim, *_ in room[1]:
-                    heapq.heappush(queue, (-surplus[victim], victim))
-                break
-
-
-def anchor(packing: Packing, goal: Goal, fallback: Solution) -> None:
-    """Send required jobs that still wait to their seats in `fallback`. Those seats fit together, so this cannot fail."""
-    problem = packing.problem
-    required = ~np.isfinite(goal.value[problem.idle])
-    homeless = np.flatnonzero(required & (np.array(packing.layout) == IDLE)).tolist()
-    anchored: set[int] = set()
-
-    def evict_one_of(jobs: Sequence[int]) -> None:
-        victim = min((j for j in jobs if j not in anchored), key=lambda j: (required[j], goal.value[packing.option[j]]))
-        packing.release(victim)
-        if required[victim]:
-            homeless.append(victim)
-
-    guards = problem.cluster.guards
-    while homeless:
-        job = homeless.pop()
-        option, hosts = int(fallback.choice[job]), fallback.hosts[job]
-        layout = int(problem.layout[option])
-        for node, load in packing.loads(layout, hosts):
-            while (packing.free[node] - load) & guards != guards:
-                evict_one_of(list(packing.residents[node]))
-        while not packing.within_limit(job, layout):
-            colleagues = np.flatnonzero(problem.tenant == problem.tenant[job]).tolist()
-            evict_one_of([each for each in colleagues if packing.gpus[packing.layout[each]]])
-        packing.seat(job, option, layout, hosts)
-        anchored.add(job)
+    bulk = np.minimum(np.where(layouts.in_rack, bulk * workers, bulk), 1)
+    return unique_rows(np.column_stack((workers * layouts.distinct, -suited, workers * layouts.in_rack, bulk.round(3))))[1]

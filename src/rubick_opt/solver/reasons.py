@@ -8,7 +8,8 @@ from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers
 from rubick_opt.problem.decision import Cause, Price
 from rubick_opt.solver.fitting import find_surely
 from rubick_opt.solver.levels import Result
-from rubick_opt.solver.packing import Packing, stranding_for
+from rubick_opt.solver.demand import Demand
+from rubick_opt.solver.packing import Packing
 from rubick_opt.solver.problem import Problem
 from rubick_opt.solver.shortfall import shortfall, unknown_name
 
@@ -125,7 +126,7 @@ class Reasons:
 
     @cached_property
     def _empty(self) -> Packing:
-        return Packing(self._problem, stranding_for(self._problem, self._problem.idle))
+        return Packing(self._problem, Demand(self._problem, self._problem.idle))
 
     @cached_property
     def _free(self) -> Floats:

@@ -1,18 +1,17 @@
-"""The pooled relaxation: rows that every valid decision obeys, and the bound that any prices on them prove."""
+"""A relaxation: rows that every valid decision obeys, and the bound that any prices on them prove."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from rubick_opt.objectives.offers import Floats, Ints, ranges
 from rubick_opt.problem.instance import Span
-from rubick_opt.solver.highs import Entries, joined
+from rubick_opt.solver.highs import NO_ENTRIES, Entries, joined
 from rubick_opt.solver.problem import Problem
 
-_MAX_POOLS = 96
 
 
 class Row(NamedTuple):
@@ -33,7 +32,7 @@ class Supply:
     layout: Ints
     row: Ints
     coefficient: Floats
-    names: Sequence[Row] = ()
+    names: Sequence[Row]  # of the first rows
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,10 @@ class Quote:
     def regret(self) -> Floats:
         return self.surplus[self.owner] - self.reduced
 
+    def loss_if_idle(self, problem: Problem) -> Floats:
+        """Per job: the regret of waiting, which is infinite if it must run."""
+        return self.surplus[problem.cohort] - self.reduced[problem.idle]
+
     def best_options(self) -> Ints:
         """Per cohort."""
         ties = np.flatnonzero(self.reduced == self.surplus[self.owner])
@@ -76,6 +79,12 @@ class Relaxation:
         self.first_floor = self.first_tenant + len(problem.limit) - 1
         self._tenant = problem.tenant[problem.member][problem.owner]
         self._gpus = problem.layouts.gpus[problem.layout]
+
+    def with_rows(self, by_layout: Entries, capacity: Floats) -> Self:
+        """With more supply rows, which `by_layout` numbers from 0."""
+        old = self.supply
+        entries = joined(Entries(old.layout, old.row, old.coefficient), by_layout._replace(row=by_layout.row + len(old.capacity)))
+        return type(self)(self.problem, supply_of(self.problem, entries, np.r_[old.capacity, capacity], old.names), self.goal)
 
     def entries(self, options: Ints) -> Entries:
         """A column for each of these options."""
@@ -113,71 +122,8 @@ class Relaxation:
         return Quote(prices, bound, reduced, surplus, problem.owner)
 
 
-def pool_supply(problem: Problem) -> Supply:
-    """For each set of GPU types: what must run there cannot exceed what is there."""
-    cluster, layouts = problem.cluster, problem.layouts
-    shapes = layouts.shapes
-    live = np.flatnonzero(layouts.may_fit[layouts.group_layout])
-    group_pool = np.array(shapes.pool, dtype=np.intp)[layouts.group_shape[live]]
-    demand = np.bincount(group_pool, minlength=len(shapes.accepts))
-    sets = shapes.accepts[np.argsort(-demand, kind="stable")[: min(np.count_nonzero(demand), _MAX_POOLS)]]
-    covered = sets.sum(axis=0)
-    if (len(sets) == _MAX_POOLS or (covered > 1).any()) and not (sets >= (covered > 0)).all(axis=1).any():
-        sets = np.vstack((sets, np.ones_like(sets[0])))
-
-    names: list[Row] = []
-    capacity: list[float] = []
-    parts = [Entries(live[:0], live[:0], np.zeros(0))]
-    for accepted in sets:
-        groups = live[(shapes.accepts <= accepted).all(axis=1)[group_pool]]
-        present, position = np.unique(layouts.group_layout[groups], return_inverse=True)
-        types = np.flatnonzero(accepted).tolist()
-        for name, per_layout, total in _pool_rows(problem, types, groups, present, position, accepted[cluster.type]):
-            used = np.flatnonzero(per_layout)
-            parts.append(Entries(present[used], np.full(len(used), len(names)), per_layout[used]))
-            names.append(name)
-            capacity.append(total)
-    return supply_of(problem, joined(*parts), np.array(capacity), names)
-
-
-def supply_of(problem: Problem, entries: Entries, capacity: Floats, names: Sequence[Row] = ()) -> Supply:
+def supply_of(problem: Problem, entries: Entries, capacity: Floats, names: Sequence[Row]) -> Supply:
     order = np.argsort(entries.column, kind="stable")
     layout = entries.column[order]
     start = np.searchsorted(layout, np.arange(len(problem.layouts.all) + 1))
     return Supply(capacity, start, layout, entries.row[order], entries.coefficient[order], names)
-
-
-def _pool_rows(
-    problem: Problem, types: Sequence[int], groups: Ints, present: Ints, position: Ints, nodes: np.ndarray
-) -> Iterator[tuple[Row, Floats, float]]:
-    cluster, layouts = problem.cluster, problem.layouts
-    need, workers = layouts.shapes.need[layouts.group_shape[groups]], layouts.group_workers[groups]
-    held = cluster.capacity[nodes]
-    totals, gpus = held.sum(axis=0), need[:, 0]
-
-    def per_layout(per_worker: Floats) -> Floats:
-        return np.bincount(position, per_worker * workers, len(present)).astype(float)
-
-    for resource, full in enumerate(cluster.full):
-        # A resource that no worker takes faster than it takes GPUs never runs out first.
-        implied = resource and totals[0] and (need[:, resource] * totals[0] <= gpus * totals[resource]).all()
-        if need[:, resource].any() and not implied:
-            yield Row(types, resource), per_layout(need[:, resource] / full), totals[resource] / full
-
-    # A node with 7 GPUs holds one worker of 4, not 1.75; likewise for gangs in a rack, and for jobs in the cluster.
-    for bundle, count in _bundles(gpus, held[:, 0]):
-        yield Row(types, 0, bundle, "node"), per_layout(gpus // bundle), count
-    layout_gpus = per_layout(gpus)
-    racked = layout_gpus * layouts.in_rack[present]
-    for bundle, count in _bundles(racked, np.bincount(cluster.rack[nodes], held[:, 0])):
-        yield Row(types, 0, bundle, "rack"), racked // bundle, count
-    for bundle, count in _bundles(layout_gpus, totals[:1]):
-        yield Row(types, 0, bundle, "cluster"), layout_gpus // bundle, count
-
-
-def _bundles(sizes: Floats, domains: np.ndarray) -> Iterator[tuple[int, float]]:
-    """The sizes whose whole bundles leave a share of the domains' GPUs unused, with how many bundles fit."""
-    for size in np.unique(sizes[sizes > 1])[-8:].tolist():
-        count = (domains // size).sum()
-        if count * size < 0.96 * domains.sum():
-            yield int(size), count

@@ -1,0 +1,80 @@
+"""Rows that cut off a choice which cannot be packed.
+
+All count workers in *units* of some shape. A worker counts as the units that fit inside it, and no node holds more
+units than fit in its capacity. That catches sizes that do not divide nodes, in any resource, and workers that only
+the best-equipped nodes can take. Gangs bound to a rack are counted in bundles of units in the same way.
+"""
+
+import numpy as np
+
+from rubick_opt.objectives.offers import Flags, Floats, Ints
+from rubick_opt.solver.cluster import slots, unique_rows
+from rubick_opt.solver.highs import Entries
+from rubick_opt.solver.problem import Problem
+from rubick_opt.solver.relaxation import Relaxation
+
+_MAX_CANDIDATES = 200  # the most heavily used layouts lend their shapes as units
+_MAX_CUTS = 24
+_MIN_EXCESS = 1e-3  # as a share of the bulk of the whole choice
+
+
+def cut_off(relaxation: Relaxation, choice: Ints) -> Relaxation | None:
+    """The relaxation with rows that `choice` breaks, or None if it breaks none."""
+    problem = relaxation.problem
+    cluster, layouts = problem.cluster, problem.layouts
+    jobs = np.bincount(problem.layout[choice], minlength=len(layouts.all))
+    bulk = jobs * np.bincount(layouts.group_layout, layouts.shapes.bulk[layouts.group_shape] * layouts.group_workers)
+    used = np.flatnonzero(bulk)
+    if not len(used):
+        return None
+    unit, types, bundle = _candidates(problem, used[np.argsort(-bulk[used], kind="stable")[:_MAX_CANDIDATES]])
+
+    first, alike = unique_rows(np.column_stack((cluster.type, cluster.capacity)))
+    per_node = slots(unit, cluster.capacity[first]) * types[:, cluster.type[first]]
+    capacity = per_node @ np.bincount(alike)
+    for i in np.flatnonzero(bundle > 1):
+        capacity[i] = (np.bincount(cluster.rack, per_node[i, alike]) // bundle[i]).sum()
+
+    counts = _count(problem, used, unit, types, bundle) * jobs[used]
+    demand = np.maximum(counts.sum(axis=1), 1)
+    excess = (counts.sum(axis=1) - capacity) / demand * ((counts > 0) @ bulk[used]) / bulk.sum()
+    shares = counts / demand[:, None]
+    picked: list[int] = []
+    for i in np.argsort(-excess, kind="stable")[: np.count_nonzero(excess > _MIN_EXCESS)].tolist():
+        # Rows that count nearly the same jobs would cut nearly the same.
+        if len(picked) < _MAX_CUTS and (np.abs(shares[picked] - shares[i]).sum(axis=1) > 0.2).all():
+            picked.append(i)
+    if not picked:
+        return None
+    live = np.flatnonzero(layouts.may_fit)[1:]
+    coefficients = _count(problem, live, unit[picked], types[picked], bundle[picked])
+    row, at = np.nonzero(coefficients)
+    return relaxation.with_rows(Entries(live[at], row, coefficients[row, at]), capacity[picked])
+
+
+def _candidates(problem: Problem, of: Ints) -> tuple[Floats, Flags, Floats]:
+    """Units, their GPU types and bundle sizes: these layouts' workers, whole or with only some of their resources."""
+    layouts, shapes = problem.layouts, problem.layouts.shapes
+    groups, owner = layouts.groups_of(of)
+    shape = layouts.group_shape[groups]
+    need, types = shapes.need[shape], shapes.accepts[shapes.pool][shape]
+    resources = need.shape[1]
+    alone = np.eye(resources)[:4]
+    masks = np.vstack((alone, np.maximum(alone[1:], alone[0]), np.ones(resources)))
+    bundles = np.ones(len(groups)), np.where(layouts.in_rack[of][owner], layouts.group_workers[groups], 1)
+    table = np.vstack([np.column_stack((need * mask, types, bundle)) for mask in masks for bundle in bundles])
+    table = table[table[:, :resources].any(axis=1)]
+    table = table[unique_rows(table)[0]]
+    return table[:, :resources], table[:, resources:-1] > 0, table[:, -1]
+
+
+def _count(problem: Problem, of: Ints, unit: Floats, types: Flags, bundle: Floats) -> Floats:
+    """Candidate by layout. A worker that could run on other GPU types counts for nothing."""
+    layouts, shapes = problem.layouts, problem.layouts.shapes
+    groups, owner = layouts.groups_of(of)
+    shape, alike = np.unique(layouts.group_shape[groups], return_inverse=True)
+    confined = ~(~types @ shapes.accepts.T)[:, np.array(shapes.pool)[shape]]
+    per_group = (slots(unit, shapes.need[shape]) * confined)[:, alike] * layouts.group_workers[groups]
+    units = np.add.reduceat(per_group, np.searchsorted(owner, np.arange(len(of))), axis=1)
+    counted: Floats = units // bundle[:, None] * ((bundle == 1)[:, None] | layouts.in_rack[of])
+    return counted

@@ -1,0 +1,64 @@
+"""What a choice asks of each GPU type, which guides best fit."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.solver.highs import Entries, Program, joined
+from rubick_opt.solver.problem import Problem
+
+
+class Stranding(dict[int, float]):
+    """For each room on one GPU type, how lopsided it is beside the workers' average mix. Filled on demand."""
+
+    def __init__(self, shifts: Sequence[int], demand: Floats, supply: Floats) -> None:
+        # Leftovers matter only in resources that are nearly used up.
+        tightness = demand / np.maximum(supply, 1)
+        weight = np.clip(5 * tightness / max(tightness.max(), 1e-9) - 4, 0, 1)
+        self._terms = [
+            (low, (1 << (high - low - 1)) - 1, max(demand[0], 1) / wanted, each)
+            for low, high, wanted, each in zip(shifts, shifts[1:], demand.tolist(), weight.tolist())
+            if wanted
+        ]
+
+    def __missing__(self, room: int) -> float:
+        least, total, weights = 1e18, 0.0, 0.0
+        for low, mask, scale, weight in self._terms:
+            share = (room >> low & mask) * scale
+            total += share * weight
+            weights += weight
+            if share < least:
+                least = share
+        # A surplus that is small beside the room can still be evened out by later workers.
+        surplus = total - least * weights
+        self[room] = stranded = round(surplus * surplus / (total + 1e-9), 6)
+        return stranded
+
+
+class Demand:
+    def __init__(self, problem: Problem, choice: Ints) -> None:
+        cluster, shapes = problem.cluster, problem.layouts.shapes
+        supply = np.zeros((len(cluster.types), len(cluster.resources)))
+        np.add.at(supply, cluster.type, cluster.capacity)
+        by_pool = np.zeros((len(shapes.accepts), len(cluster.resources)))
+        np.add.at(by_pool, shapes.pool, shapes.need * problem.workers_by_shape(choice)[:, None])
+        share = _share_out(shapes.accepts & by_pool.any(axis=1)[:, None], by_pool / cluster.full, supply / cluster.full)
+        self.stranding = [Stranding(cluster.shifts, wanted, held) for wanted, held in zip(share.T @ by_pool, supply)]
+        self.quota: Floats = share * by_pool[:, :1]  # GPUs, pool by type
+
+
+def _share_out(accepts: np.ndarray, demand: Floats, supply: Floats) -> Floats:
+    """Spread each pool's workers over its GPU types, so that the flexible leave room for the choosy."""
+    if accepts.sum(axis=1).max(initial=0) <= 1:
+        return accepts.astype(float)
+    pool, gpu_type = np.nonzero(accepts)
+    pools, resources = demand.shape
+    column, resource = np.nonzero(demand[pool])
+    usage = Entries(column, pools + gpu_type[column] * resources + resource, demand[pool[column], resource])
+    program = Program(-np.inf, np.r_[np.ones(pools), supply.ravel()])
+    program.add_columns(demand[pool].sum(axis=1), 1.0, joined(Entries(np.arange(len(pool)), pool, np.ones(len(pool))), usage))
+    share = np.zeros(accepts.shape)
+    if vertex := program.solve_lp():
+        share[pool, gpu_type] = vertex.columns
+    return share

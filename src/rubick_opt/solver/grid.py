@@ -1,0 +1,125 @@
+"""Workers sorted into a few *classes*, and the best set of them for every room, by dynamic programming on a grid.
+
+Needs are rounded down onto the grid and some resources are ignored. So no real set of workers is missed, and the
+values are true upper bounds.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.solver.cluster import unique_rows
+from rubick_opt.solver.problem import Problem
+
+import os
+# The most cells per resource, by how many resources the grid has besides GPUs.
+_EXACT_CELLS = (0, 128, 40)
+_ROUNDED_CELLS = (0, int(os.environ.get("C1",48)), int(os.environ.get("C2",20)))
+
+
+@dataclass(frozen=True)
+class _Grid:
+    resources: Ints  # GPUs, then at most two more
+    step: Floats
+    extent: tuple[int, ...]
+
+    def cells(self, amounts: Floats) -> Ints:
+        return (amounts[..., self.resources] // self.step).astype(np.intp)
+
+    @property
+    def strides(self) -> Ints:
+        return np.r_[np.cumprod(self.extent[:0:-1])[::-1], 1].astype(np.intp)
+
+
+class Knapsacks:
+    """A *state* is a room on the grid of one GPU type. Workers without a GPU have no class, and are left out."""
+
+    def __init__(self, problem: Problem, workers: Floats) -> None:
+        """`workers` says, per shape, how many are likely to run."""
+        cluster, layouts, shapes = problem.cluster, problem.layouts, problem.layouts.shapes
+        live = np.bincount(layouts.group_shape, layouts.may_fit[layouts.group_layout], len(workers)) * shapes.need[:, 0] > 0
+        accepts = shapes.accepts[shapes.pool] & live[:, None]
+        self._grids = [
+            _grid_for(cluster.capacity[cluster.type == t], shapes.need[here], workers[here])
+            for t, here in enumerate(accepts.T)
+        ]
+        step = np.full(shapes.need.shape, 1e300)
+        for grid, here in zip(self._grids, accepts.T):
+            at = np.ix_(here, grid.resources)
+            step[at] = np.minimum(step[at], grid.step)
+        rounded = (shapes.need // step * step)[live]
+        first, alike = unique_rows(np.column_stack((np.array(shapes.pool)[live], rounded)))
+        self.classes = len(first)
+        self.class_of = np.full(len(live), -1)  # per shape
+        self.class_of[live] = alike
+
+        self._type = cluster.type
+        self._offset = np.cumsum([0] + [np.prod(grid.extent) for grid in self._grids])
+        self._members = [np.flatnonzero(here) for here in accepts[live][first].T]
+        self._cells = [grid.cells(rounded[first[members]]) for grid, members in zip(self._grids, self._members)]
+        self.value = np.zeros(self._offset[-1])  # per state, at the last prices
+        self._last = np.full(len(self.value), -1)  # the class of one worker of the state's best set
+        self._before = np.zeros(len(self.value), dtype=np.intp)  # the state that this worker leaves
+
+    def states(self, room: Floats) -> Ints:
+        """For rooms indexed first by node and last by resource."""
+        states = np.zeros(room.shape[:-1], dtype=np.intp)
+        for t, grid in enumerate(self._grids):
+            states[self._type == t] = self._offset[t] + grid.cells(room[self._type == t]) @ grid.strides
+        return states
+
+    def solve(self, prices: Floats) -> None:
+        """Fill every state with the workers that pay most, at these prices per class."""
+        self.value[:], self._last[:] = 0, -1
+        for grid, offset, members, cells in zip(self._grids, self._offset, self._members, self._cells):
+            paid = prices[members] > 0
+            members, cells, layer = members[paid], cells[paid], grid.strides[0]
+            within = np.indices(grid.extent[1:]).reshape(len(grid.extent) - 1, layer)
+            gains = np.where((cells[:, 1:, None] <= within).all(axis=1), prices[members, None], -np.inf)
+            each = np.arange(layer)
+            for gpus in range(1, grid.extent[0]):
+                small = np.flatnonzero(cells[:, 0] <= gpus)
+                if len(small):
+                    states = offset + gpus * layer + each
+                    before = states - (cells[small] @ grid.strides)[:, None]
+                    totals = self.value.take(before, mode="clip") + gains[small]
+                    best = totals.argmax(axis=0)
+                    self.value[states] = np.maximum(totals[best, each], 0)
+                    self._last[states] = np.where(self.value[states] > 0, members[small[best]], -1)
+                    self._before[states] = before[best, each]
+
+    def best_sets(self, states: Ints) -> tuple[Ints, Ints]:
+        """For each worker of these states' best sets: its state's position in the argument, and its class."""
+        owner, owners, classes = np.arange(len(states)), [states[:0]], [states[:0]]
+        while len(states):
+            more = self._last[states] >= 0
+            owner, states = owner[more], states[more]
+            owners.append(owner)
+            classes.append(self._last[states])
+            states = self._before[states]
+        return np.concatenate(owners), np.concatenate(classes)
+
+    def steps_from(self, state: int) -> tuple[Ints, Ints]:
+        """The classes that fit in a state, and the state that each leaves."""
+        t = int(np.searchsorted(self._offset, state, side="right")) - 1
+        grid, cells = self._grids[t], self._cells[t]
+        fits = (cells <= np.array(np.unravel_index(state - self._offset[t], grid.extent))).all(axis=1)
+        return self._members[t][fits], state - cells[fits] @ grid.strides
+
+
+def _grid_for(capacity: Floats, need: Floats, workers: Floats) -> _Grid:
+    """Span the resources that the likely workers take faster than they take GPUs, on the leaner nodes."""
+    share = need / np.maximum(np.quantile(capacity, 0.1, axis=0), 1)
+    pressure = workers @ np.maximum(share - share[:, :1] - 1e-6, 0) * (capacity.max(axis=0) > 1e3)
+    ranked = np.argsort(-pressure, kind="stable")[:2]
+    extra = ranked[pressure[ranked] > max(0.2 * pressure.max(), 0.002 * (workers @ share[:, 0]))]
+    steps = [1.0]
+    for resource in extra:
+        most = capacity[:, resource].max()
+        common = float(np.gcd.reduce(np.minimum(need[:, resource], 2.0**62).astype(np.int64)))
+        exact = most < common * (_EXACT_CELLS[len(extra)] + 1)
+        steps.append(common if exact else np.floor(most * (1 - 1e-9) / _ROUNDED_CELLS[len(extra)]))
+    resources = np.r_[0, extra]
+    extent = (capacity[:, resources].max(axis=0) // steps + 1).astype(int)
+    return _Grid(resources, np.array(steps), tuple(extent.tolist()))

@@ -1,0 +1,71 @@
+"""Small parts of a placement that are worth solving again exactly."""
+
+import random
+from collections.abc import Iterator
+
+import numpy as np
+
+from rubick_opt.objectives.offers import Ints
+from rubick_opt.solver.core import Core
+from rubick_opt.solver.layouts import IDLE
+from rubick_opt.solver.packing import Packing
+from rubick_opt.solver.relaxation import Quote, Relaxation
+
+
+def neighbourhood(packing: Packing, relaxation: Relaxation, quote: Quote, size: int, rng: random.Random) -> tuple[Core, Ints]:
+    """About `size` nodes, with their jobs and the waiting jobs that came closest to being bought."""
+    problem = packing.problem
+    choice = np.array(packing.option)
+    nodes: set[int] = set()
+    for node in _suspects(packing, quote, choice, rng):
+        nodes.add(node)
+        if len(nodes) >= size:
+            break
+    waits = np.array(packing.layout) == IDLE
+    jobs = {job for node in nodes for job in packing.residents[node] if nodes.issuperset(packing.hosts[job])}
+    inside = np.zeros(len(choice), dtype=bool)
+    inside[list(jobs)] = True
+
+    options, job = problem.options_of(problem.cohort[inside | waits])
+    job = np.flatnonzero(inside | waits)[job]
+    layouts, shapes = problem.layouts, problem.layouts.shapes
+    listed = np.array(sorted(nodes))
+    gpus_here = shapes.accepts[:, problem.cluster.type[listed]] @ problem.cluster.capacity[listed, 0]
+    short = shapes.need[layouts.group_shape, 0] * layouts.group_workers > gpus_here[shapes.pool][layouts.group_shape]
+    too_large = np.bincount(layouts.group_layout, short, len(layouts.all)) > 0
+    at_home = np.array([bool(home) and nodes.issuperset(home or ()) for home in problem.home])
+    regret = quote.regret[options] - quote.regret[choice[job]] / 2
+    usable = ~too_large[problem.layout[options]] & (at_home[job] | ~problem.kept[options]) & (regret < np.inf)
+    usable &= options != choice[job]
+    noise = np.random.default_rng(rng.getrandbits(32)).random(len(options))
+    stake = 1 + layouts.gpus[problem.layout[options]]
+    score = np.where(usable, (regret + np.abs(regret) * noise) / stake + noise * 1e-9, np.inf)
+    opened = np.concatenate([
+        at[np.argsort(score[at], kind="stable")[:most]]
+        for at, most in ((np.flatnonzero(usable & inside[job]), 8 * size), (np.flatnonzero(usable & waits[job]), 3 * size))
+    ])  # fmt: skip
+    inside[job[opened]] = True
+    members = np.flatnonzero(inside)
+    members = members[np.argsort(problem.cohort[members], kind="stable")]
+    return Core(relaxation, choice, members, np.union1d(options[opened], choice[members])), listed
+
+
+def _suspects(packing: Packing, quote: Quote, choice: Ints, rng: random.Random) -> Iterator[int]:
+    """Nodes with idle GPUs, the old and new nodes of jobs that got less than their best, and some at random."""
+    problem = packing.problem
+    everywhere = range(len(packing.free))
+    idle = [room & problem.cluster.gpu_mask for room in packing.free]
+    regret = (quote.regret[choice] + 1e-12).tolist()
+    for _ in range(1000):
+        draw = rng.random()
+        if draw < 0.35 and any(idle):
+            yield rng.choices(everywhere, idle)[0]
+        elif draw < 0.7:
+            job = rng.choices(range(len(regret)), regret)[0]
+            yield from (*packing.hosts[job], *(problem.home[job] or ()))
+        else:
+            node = rng.choice(everywhere)
+            yield node
+            for job in packing.residents[node]:
+                if len(packing.hosts[job]) <= 4:
+                    yield from packing.hosts[job]

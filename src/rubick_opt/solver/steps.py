@@ -1,0 +1,216 @@
+"""The steps of the search, from the cheapest to the dearest. Each runs only while the gap is still unproven."""
+
+import logging
+import math
+import random
+from dataclasses import dataclass, replace
+from itertools import count
+
+import numpy as np
+
+from rubick_opt.objectives.offers import Ints
+from rubick_opt.solver.branching import Tree
+from rubick_opt.solver.core import Core, select_core
+from rubick_opt.solver.cuts import cut_off
+from rubick_opt.solver.exact import ExactModel
+from rubick_opt.solver.layouts import IDLE
+from rubick_opt.solver.neighbourhoods import neighbourhood
+from rubick_opt.solver.patterns import Patterns, is_tractable
+from rubick_opt.solver.prices import find_prices
+from rubick_opt.solver.relaxation import Quote
+from rubick_opt.solver.search import Search
+
+_log = logging.getLogger(__name__)
+
+_FIRST_CORE = 300  # options
+_WIDE_CORE = 2500
+_NEIGHBOURHOOD = 8  # nodes
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Limits in counts of work, so that the same input takes the same path on any machine."""
+
+    pattern_pivots: float
+    neighbourhoods: float
+    exact_columns: int
+    exact_work: float  # polls times the square of the columns
+
+
+BOUNDED = Effort(pattern_pivots=9000, neighbourhoods=8, exact_columns=2500, exact_work=1.5e9)
+THOROUGH = Effort(pattern_pivots=math.inf, neighbourhoods=math.inf, exact_columns=20_000, exact_work=math.inf)
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """A choice that obeys the pooled rows, and the tree that can refine it."""
+
+    core: Core
+    tree: Tree
+    choice: Ints
+
+
+def run(search: Search, effort: Effort) -> Quote:
+    """Returns the prices of the relaxation as it was given."""
+    if search.bound <= search.value:
+        return search.quote
+    draft = _choose(search)
+    search.try_choice(draft.choice, search.quote)
+    market = search.quote
+
+    def go_on(after: str) -> bool:
+        _log.debug("after %s: value %.6g, bound %.6g", after, search.value, search.bound)
+        return not search.may_stop()
+
+    # Placement cannot be trusted to uphold a floor, so under one only the exact models are of use.
+    if not search.goal.floors:
+        if go_on("the first placement"):
+            draft = _cut(search, draft)
+        if go_on("cuts"):
+            draft = _branch(search, draft)
+        if go_on("branching"):
+            _generate_patterns(search, effort)
+        if go_on("patterns") and _rounding_matters(search, draft, 0.5):
+            _solve_pooled(search, effort)
+    rng = random.Random(0)
+    if go_on("the pooled model"):
+        _visit_neighbourhoods(search, effort, _NEIGHBOURHOOD, rng)
+    exhausted = go_on("neighbourhoods") and _solve_whole(search, effort)
+    for lap in count():
+        if not go_on("the exact model") or exhausted or math.isfinite(effort.neighbourhoods):
+            break
+        size = _NEIGHBOURHOOD + 4 * (lap % 3)
+        exhausted = not _visit_neighbourhoods(search, effort, size, rng) and size == _NEIGHBOURHOOD
+    return market
+
+
+def _choose(search: Search) -> _Draft:
+    """Price, hold the jobs with a clear best option to it, and settle the rest."""
+    relaxation, base, rivals = search.relaxation, search.incumbent.best.choice, None
+    if np.isfinite(search.goal.value).sum() > _FIRST_CORE:
+        pricing = find_prices(relaxation, search.quote, base, search.clock)
+        base, rivals = pricing.choice, pricing.rivals
+        search.adopt(pricing.quote)
+    core = select_core(relaxation, search.quote, base, _FIRST_CORE, rivals=rivals)
+    tree = Tree(search.problem, core.pooled(search.bound))
+    choice = tree.grow(max(search.gap, 1e-3) / 20 * search.bound, 20, search.clock)
+    if tree.root_duals is not None:
+        search.adopt(relaxation.quote(tree.root_duals[: len(relaxation.capacity)]))
+    search.prove(max(tree.bound, core.outside_bound))
+    return _Draft(core, tree, base if choice is None else choice)
+
+
+def _cut(search: Search, draft: _Draft) -> _Draft:
+    for _ in range(3):
+        tighter = cut_off(search.relaxation, draft.choice)
+        if tighter is None:
+            break
+        added = np.zeros(len(tighter.capacity) - len(search.relaxation.capacity))
+        search.quote = tighter.quote(np.insert(search.quote.prices, search.relaxation.first_tenant, added))
+        search.relaxation, before = tighter, search.bound
+        draft = _choose(search)
+        if not search.may_stop():
+            search.try_choice(draft.choice, search.quote)
+        if search.may_stop() or before - search.bound < 0.05 * (before - search.value):
+            break
+    return draft
+
+
+def _rounding_matters(search: Search, draft: _Draft, share: float) -> bool:
+    """Whether jobs being whole, and not their packing, accounts for this share of the gap."""
+    return search.bound - draft.tree.best_value > share * (search.bound - search.value)
+
+
+def _branch(search: Search, draft: _Draft) -> _Draft:
+    if _rounding_matters(search, draft, 0.25) and draft.core.outside_bound > search.enough:
+        core = search.promising(_WIDE_CORE)
+        tree = Tree(search.problem, core.pooled(search.bound), max(search.value, draft.tree.best_value))
+        draft = replace(draft, core=core, tree=tree)
+    for _ in range(4):
+        if search.may_stop() or not _rounding_matters(search, draft, 0.25):
+            break
+        choice = draft.tree.grow(search.gap / 5 * search.bound, 25, search.clock)
+        search.prove(max(draft.tree.bound, draft.core.outside_bound))
+        if choice is not None and not search.may_stop():
+            search.try_choice(choice, search.quote)
+    return draft
+
+
+def _generate_patterns(search: Search, effort: Effort) -> None:
+    if not is_tractable(search.problem):
+        return
+    patterns = Patterns(search.relaxation, search.quote, search.incumbent.best)
+    patterns.improve(max(search.gap, 1e-3) / 10 * search.bound, effort.pattern_pivots, search.clock.share(0.7))
+    search.adopt(patterns.quote)
+    model = patterns.branchable(extra=100)
+    tree = Tree(search.problem, model, search.value)
+    for turn in range(4):
+        if search.may_stop() or (turn and model.program.pivots > effort.pattern_pivots):
+            break
+        choice = tree.grow(search.gap / 5 * search.bound, 20, search.clock)
+        if choice is not None:
+            search.try_choice(choice, patterns.quote)
+            # If it packed badly, a slightly worse choice may pack better.
+            tree.best_value = (search.value + tree.best_value) / 2
+
+
+def _solve_pooled(search: Search, effort: Effort) -> None:
+    """HiGHS's cover cuts close in a moment what a few huge gangs leave open to plain branching."""
+    core = search.promising(_WIDE_CORE)
+    model = core.pooled(search.bound)
+    start = np.bincount(core.options.searchsorted(core.base[core.jobs]), minlength=len(core.options)).astype(float)
+    gap = search.gap / 2 * search.bound * model.factor
+    outcome = model.program.solve_mip(search.clock.share(0.3), gap=gap, polls=300, start=start)
+    search.prove(max(core.outside_bound, outcome.bound / model.factor + model.offset))
+    if outcome.columns is not None and not search.may_stop():
+        search.try_choice(core.choice(outcome.columns.astype(float)), search.quote)
+
+
+def _visit_neighbourhoods(search: Search, effort: Effort, size: int, rng: random.Random) -> bool:
+    """Re-solve a few nodes at a time until that stalls. Returns False if the cluster is too small to have parts."""
+    nodes = len(search.problem.cluster.room)
+    if nodes <= 2 * size:
+        return False
+    is_bounded = math.isfinite(effort.neighbourhoods)
+    # A few visits cannot move the gap of a cluster that is a hundred times their size.
+    if is_bounded and nodes > 40 * size:
+        return True
+    packing, misses = search.incumbent.unpacked(), 0
+    for visit in count():
+        if search.may_stop() or visit >= effort.neighbourhoods or misses >= (4 if is_bounded else nodes):
+            break
+        core, part = neighbourhood(packing, search.relaxation, search.quote, size, rng)
+        model = ExactModel(packing, core, part)
+        misses += 1
+        if model.solve(search.clock, scale=search.bound, gap=search.gap / 50 * search.bound, polls=6 * size).improved:
+            if search.incumbent.offer(packing):
+                misses = 0
+            else:
+                packing = search.incumbent.unpacked()
+    return True
+
+
+def _solve_whole(search: Search, effort: Effort) -> bool:
+    """The exact model over ever more options. Returns whether it was solved to the end, so that nothing can help."""
+    problem = search.problem
+    for most in (30, 100, effort.exact_columns):
+        core = search.promising(most)
+        jobs = np.union1d(core.jobs, np.flatnonzero(problem.layout[core.base] != IDLE))
+        if search.may_stop() or len(problem.cluster.room) > effort.exact_columns // 16:
+            return False
+        jobs = jobs[np.argsort(problem.cohort[jobs], kind="stable")]
+        core = replace(core, jobs=jobs, options=np.union1d(core.options, core.base[jobs]))
+        packing = search.incumbent.unpacked()
+        model = ExactModel(packing, core, np.arange(len(problem.cluster.room)))
+        if model.width > effort.exact_columns:
+            return False
+        is_last = core.outside_bound <= search.enough or most == effort.exact_columns
+        work = effort.exact_work if is_last else BOUNDED.exact_work / 50
+        gap = 0.99 * (search.enough - search.value)
+        verdict = model.solve(search.clock, scale=search.bound, gap=gap, polls=work / max(model.width, 100) ** 2)
+        search.prove(max(verdict.bound, core.outside_bound))
+        if verdict.improved:
+            search.incumbent.offer(packing)
+        if is_last:
+            return verdict.finished
+    return False
