@@ -72,7 +72,14 @@ def check_settings(objective: str, gap: float | None, time_limit: float) -> None
 def _decide(instance: Instance, objective: str, gap: float | None, clock: Clock) -> Decision:
     if not instance.jobs:
         return conclude(
-            instance, (), (), objective_name=objective, objective=0.0, bound=0.0, guarantees_proven=True, stopped_by="gap"
+            instance,
+            (),
+            (),
+            objective_name=objective,
+            objective=0.0,
+            bound=0.0,
+            guarantees_proven=True,
+            stopped_by="gap",
         )
     began = time.perf_counter()
     offers = list_offers(instance)

@@ -24,7 +24,6 @@ class Offers:
 
     instance: Instance
     plans: Sequence[Plan]
-    plan_gpus: Floats
     menu_start: Ints  # per menu, and one past the end: where it begins in `plans`
     menu: Ints  # per job
     start: Ints  # per job, and one past the end: where its offers begin
@@ -71,9 +70,6 @@ def list_offers(instance: Instance) -> Offers:
     kept = np.zeros(len(plan), dtype=bool)
     kept[stays] = True
 
-    groups = [group for each in plans for group in each.workers]
-    owner = np.arange(len(plans)).repeat([len(each.workers) for each in plans])
-    gpus = np.bincount(owner, [group.count * group.resources.get("gpu", 0) for group in groups], len(plans))
     throughput = np.array([each.throughput for each in plans], dtype=float)[plan]
     job_of = np.arange(len(menu)).repeat(lengths)
-    return Offers(instance, plans, gpus.astype(float), menu_start, menu, start, job_of, plan, kept, throughput)
+    return Offers(instance, plans, menu_start, menu, start, job_of, plan, kept, throughput)

@@ -43,7 +43,7 @@ def jct(offers: Offers) -> Floats:
 
 
 def _fastest_of_smallest(offers: Offers) -> Floats:
-    gpus = offers.plan_gpus[offers.plan]
+    gpus = np.array([plan.gpus for plan in offers.plans])[offers.plan]
     smallest = gpus == np.minimum.reduceat(gpus, offers.start[:-1])[offers.job]
     return np.maximum.reduceat(offers.throughput * smallest, offers.start[:-1])
 

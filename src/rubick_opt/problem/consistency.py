@@ -38,7 +38,9 @@ def _check_nodes(nodes: Sequence[Node]) -> None:
     for i, node in enumerate(nodes):
         for name in (node.name,) if node.count is None else (f"{node.name}-{k}" for k in range(node.count)):
             if first.setdefault(name, i) != i:
-                raise InstanceError(f"{step('nodes', i, node)}.name: duplicate name {name!r}, as in nodes[{first[name]}]")
+                raise InstanceError(
+                    f"{step('nodes', i, node)}.name: duplicate name {name!r}, as in nodes[{first[name]}]"
+                )
         gpus = node.resources.get("gpu", 0.0)
         if gpus % 1 or gpus > limits.GPUS_PER_NODE:
             raise InstanceError(

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from rubick_opt.problem.instance import Instance, Job, Plan, Span, WorkerGroup
+from rubick_opt.problem.instance import Instance, Job, Many, Plan, Span, WorkerGroup
 
 OPTIMAL_GAP = 1e-4
 
@@ -22,7 +22,7 @@ class Assignment(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     nodes: tuple[str, ...]
     action: Action
     throughput: float
-    workers: Sequence[WorkerGroup]
+    workers: Many[WorkerGroup]
     metadata: Any = None
     plan_metadata: Any = None
 
@@ -107,7 +107,9 @@ def conclude(
 ) -> Decision:
     """Fill in what follows from the rest. The caller sets `seconds`."""
     speeds = {entry.job: entry.throughput for entry in assignments}
-    unmet = tuple(job.name for job in instance.jobs if job.min_throughput and speeds.get(job.name, 0) < job.min_throughput)
+    unmet = tuple(
+        job.name for job in instance.jobs if job.min_throughput and speeds.get(job.name, 0) < job.min_throughput
+    )
     gap = None if bound is None else relative_gap(objective, bound)
     optimal = guarantees_proven and gap is not None and gap <= OPTIMAL_GAP
     return Decision(

@@ -54,6 +54,11 @@ class WorkerGroup(Record, frozen=True, omit_defaults=False):
     count: Annotated[int, _count(1, limits.WORKERS_PER_GROUP)] = 1
     gpu_type: Name | Annotated[Many[Name], Meta(min_length=1)] | None = None
 
+    @property
+    def gpu_types(self) -> tuple[str, ...]:
+        """The acceptable types; none stands for any."""
+        return (self.gpu_type,) if isinstance(self.gpu_type, str) else tuple(self.gpu_type or ())
+
 
 Workers = Annotated[Many[WorkerGroup], Meta(min_length=1, max_length=limits.GROUPS_PER_PLAN)]
 
@@ -67,6 +72,14 @@ class Plan(Record, frozen=True):
     span: Span = "cluster"
     distinct_nodes: bool = False
     metadata: Any = None
+
+    @property
+    def gpus(self) -> float:
+        return sum([group.count * group.resources.get("gpu", 0.0) for group in self.workers])
+
+    @property
+    def worker_count(self) -> int:
+        return self.workers[0].count if len(self.workers) == 1 else sum([group.count for group in self.workers])
 
 
 Plans = Annotated[Many[Plan], Meta(min_length=1)]

@@ -21,7 +21,9 @@ class _Checked(msgspec.StructMeta):
         if len(positional) < len(args) or positional.keys() & fields.keys():
             raise TypeError(f"{cls.__name__}() takes each of its fields once: {', '.join(cls.__struct_fields__)}")
         fields = positional | fields
-        return build(cls, fields, "" if "jobs" in cls.__struct_fields__ else cls.__name__ + _label(fields))
+        return build(
+            typing.cast(type, cls), fields, "" if "jobs" in cls.__struct_fields__ else cls.__name__ + _label(fields)
+        )
 
 
 class Record(msgspec.Struct, metaclass=_Checked, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True):
@@ -107,7 +109,8 @@ def _alternatives(annotation: Any) -> list[tuple[Any, msgspec.Meta]]:
 
 
 def _mismatch(value: object, annotation: Any) -> str:
-    expected, hint = [], ""
+    expected: list[str] = []
+    hint = ""
     for kind, limits in _alternatives(annotation):
         origin = typing.get_origin(kind)
         if origin is Literal:

@@ -92,12 +92,8 @@ def _check_action(entry: Assignment, job: Job, plan: Plan) -> None:
             raise InvalidDecisionError(f"job {job.name!r} is kept, so its nodes must repeat the order of `running`")
     if entry.action != action:
         raise InvalidDecisionError(f"job {job.name!r}: the action is {action!r}, not {entry.action!r}")
-    if entry.throughput != plan.throughput or (entry.workers is not plan.workers and _differ(entry, plan)):
+    if entry.throughput != plan.throughput or entry.workers != plan.workers:
         raise InvalidDecisionError(f"job {job.name!r}: throughput or workers differ from those of plan {plan.name!r}")
-
-
-def _differ(entry: Assignment, plan: Plan) -> bool:
-    return tuple(entry.workers) != tuple(plan.workers)
 
 
 def _check_limits(
@@ -135,4 +131,4 @@ def _check_report(instance: Instance, decision: Decision, throughput: float) -> 
 
 
 def _size_then_speed(plan: Plan) -> tuple[float, float]:
-    return sum(group.count * group.resources.get("gpu", 0) for group in plan.workers), -plan.throughput
+    return plan.gpus, -plan.throughput

@@ -20,7 +20,7 @@ _SCALARS = {
 
 
 # Python's composer goes first because libyaml's overflows the stack on deep nesting.
-class _Loader(yaml.composer.Composer, yaml.CSafeLoader):  # type: ignore[misc]
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
         None: [(_TAG + name, re.compile(f"({pattern})$")) for name, pattern in _SCALARS.items()]
     }
@@ -68,7 +68,9 @@ def _check(root: yaml.Node) -> None:
         return 1 + sum(size(value) for _, value in node.value)
 
     if size(root) > limits.YAML_VALUES:
-        raise InstanceError(f"with its aliases written out, it holds more than the limit of {limits.YAML_VALUES:,} values")
+        raise InstanceError(
+            f"with its aliases written out, it holds more than the limit of {limits.YAML_VALUES:,} values"
+        )
 
 
 def _place(mark: Any) -> str:

@@ -29,7 +29,8 @@ class Clearing:
         """Nodes for the layout, and the jobs evicted from them for less than `budget`. On None, nothing changed."""
         packing = self.packing
         groups, in_rack, distinct = self._layouts.all[layout]
-        self._evicted = evicted = []
+        evicted: list[Evicted] = []
+        self._evicted = evicted
         if in_rack:
             shape, workers = groups[self._layouts.order(layout)[0]]
             cost = partial(self._rack_cost, shape, workers, distinct)
@@ -65,14 +66,18 @@ class Clearing:
     def _pick_in(self, nodes: Collection[int], shape: int, avoid: Collection[int]) -> int | None:
         node = self.packing.fullest_of(nodes, shape, avoid)
         if node is None:
-            cost, node = min([(self._node_cost(shape, each), each) for each in nodes if each not in avoid] or [(math.inf, 0)])
+            cost, node = min(
+                [(self._node_cost(shape, each), each) for each in nodes if each not in avoid] or [(math.inf, 0)]
+            )
             node = None if cost == math.inf else node
             self._evict_from(node, shape)
         return node
 
     def _evict_from(self, node: int | None, shape: int) -> None:
         if node is not None:
-            self._evicted += [(job, *self.packing.release(job)) for job in self._victims(node, self._shapes.packed[shape])[1]]
+            self._evicted += [
+                (job, *self.packing.release(job)) for job in self._victims(node, self._shapes.packed[shape])[1]
+            ]
 
     def _cheapest(
         self,

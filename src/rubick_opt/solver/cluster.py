@@ -62,7 +62,10 @@ class Cluster:
 
 
 def compile_cluster(nodes: Sequence[Node]) -> Cluster:
-    resources = ["gpu", *sorted({name for node in nodes for name, amount in node.resources.items() if amount} - {"gpu"})]
+    resources = [
+        "gpu",
+        *sorted({name for node in nodes for name, amount in node.resources.items() if amount} - {"gpu"}),
+    ]
     amounts = np.array([[node.resources.get(name, 0.0) for node in nodes] for name in resources]).T
     unit = np.maximum(np.min(amounts, axis=0, where=amounts > 0, initial=np.inf) / _UNITS, 1e-250)
     unit[0] = 1

@@ -47,7 +47,9 @@ class Core:
         return Branchable(program, factor, self.outside_value(), np.arange(len(sizes)), self.options, self.choice)
 
 
-def select_core(relaxation: Relaxation, quote: Quote, base: Ints, most: int, max_regret: float = np.inf, rivals: Ints | None = None) -> Core:
+def select_core(
+    relaxation: Relaxation, quote: Quote, base: Ints, most: int, max_regret: float = np.inf, rivals: Ints | None = None
+) -> Core:
     """Open the `most` options of least regret, none above `max_regret`."""
     problem, regret = relaxation.problem, quote.regret
     taken = np.bincount(base, minlength=len(regret))

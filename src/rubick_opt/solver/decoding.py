@@ -7,7 +7,7 @@ import numpy as np
 from rubick_opt.objectives.offers import Floats, Offers
 from rubick_opt.problem.decision import Decision, assign, conclude, hold
 from rubick_opt.solver.levels import Result
-from rubick_opt.solver.problem import Problem, worker_count
+from rubick_opt.solver.problem import Problem
 from rubick_opt.solver.reasons import Reasons, list_prices
 
 _ROUNDING = 2.0**-36  # the most by which the search's values, relative to themselves, fall short of the true ones
@@ -23,7 +23,7 @@ def decode(offers: Offers, values: Floats, problem: Problem, result: Result, obj
     for job, index, kept in zip(runs.tolist(), offers.plan[offer].tolist(), offers.kept[offer].tolist()):
         plan, nodes = offers.plans[index], tuple([names[node] for node in solution.hosts[job]])
         if plan.span == "node":
-            nodes *= worker_count(plan)
+            nodes *= plan.worker_count
         assignments.append(assign(instance.jobs[job], plan, nodes, kept))
     reasons = Reasons(offers, problem, result).of(waits) if len(waits) else []
     waiting = [hold(instance.jobs[job], *reason) for job, reason in zip(waits.tolist(), reasons)]

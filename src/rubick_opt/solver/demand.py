@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.objectives.offers import Flags, Floats, Ints
 from rubick_opt.solver.highs import Entries, Program, joined
 from rubick_opt.solver.problem import Problem
 
@@ -43,12 +43,14 @@ class Demand:
         np.add.at(supply, cluster.type, cluster.capacity)
         by_pool = np.zeros((len(shapes.accepts), len(cluster.resources)))
         np.add.at(by_pool, shapes.pool, shapes.need * problem.workers_by_shape(choice)[:, None])
-        share = _share_out(shapes.accepts & by_pool.any(axis=1)[:, None], by_pool / cluster.full, supply / cluster.full)
+        share = _share_out(
+            shapes.accepts & (by_pool.sum(axis=1, keepdims=True) > 0), by_pool / cluster.full, supply / cluster.full
+        )
         self.stranding = [Stranding(cluster.shifts, wanted, held) for wanted, held in zip(share.T @ by_pool, supply)]
         self.quota: Floats = share * by_pool[:, :1]  # GPUs, pool by type
 
 
-def _share_out(accepts: np.ndarray, demand: Floats, supply: Floats) -> Floats:
+def _share_out(accepts: Flags, demand: Floats, supply: Floats) -> Floats:
     """Spread each pool's workers over its GPU types, so that the flexible leave room for the choosy."""
     if accepts.sum(axis=1).max(initial=0) <= 1:
         return accepts.astype(float)
@@ -57,7 +59,9 @@ def _share_out(accepts: np.ndarray, demand: Floats, supply: Floats) -> Floats:
     column, resource = np.nonzero(demand[pool])
     usage = Entries(column, pools + gpu_type[column] * resources + resource, demand[pool[column], resource])
     program = Program(-np.inf, np.r_[np.ones(pools), supply.ravel()])
-    program.add_columns(demand[pool].sum(axis=1), 1.0, joined(Entries(np.arange(len(pool)), pool, np.ones(len(pool))), usage))
+    program.add_columns(
+        demand[pool].sum(axis=1), 1.0, joined(Entries(np.arange(len(pool)), pool, np.ones(len(pool))), usage)
+    )
     share = np.zeros(accepts.shape)
     if vertex := program.solve_lp():
         share[pool, gpu_type] = vertex.columns

@@ -58,7 +58,9 @@ class ExactModel:
         program = Program(np.r_[lower, hosting.row_lower], np.r_[upper, hosting.row_upper])
         values = np.zeros(len(hosting.upper))
         values[: len(request)] = value[core.options[request]] * factor
-        program.add_columns(values, np.array(hosting.upper), joined(picks, by_node._replace(row=by_node.row + len(upper))))
+        program.add_columns(
+            values, np.array(hosting.upper), joined(picks, by_node._replace(row=by_node.row + len(upper)))
+        )
 
         present = np.searchsorted(core.options, core.base[core.jobs]).tolist()
         start = hosting.encode([(index, packing.hosts[job]) for index, job in zip(present, self._jobs)])

@@ -12,10 +12,9 @@ from rubick_opt.objectives.offers import Floats, Ints
 from rubick_opt.solver.cluster import unique_rows
 from rubick_opt.solver.problem import Problem
 
-import os
 # The most cells per resource, by how many resources the grid has besides GPUs.
 _EXACT_CELLS = (0, 128, 40)
-_ROUNDED_CELLS = (0, int(os.environ.get("C1",48)), int(os.environ.get("C2",20)))
+_ROUNDED_CELLS = (0, 48, 20)
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,10 @@ class Knapsacks:
     def __init__(self, problem: Problem, workers: Floats) -> None:
         """`workers` says, per shape, how many are likely to run."""
         cluster, layouts, shapes = problem.cluster, problem.layouts, problem.layouts.shapes
-        live = np.bincount(layouts.group_shape, layouts.may_fit[layouts.group_layout], len(workers)) * shapes.need[:, 0] > 0
+        live = (
+            np.bincount(layouts.group_shape, layouts.may_fit[layouts.group_layout], len(workers)) * shapes.need[:, 0]
+            > 0
+        )
         accepts = shapes.accepts[shapes.pool] & live[:, None]
         self._grids = [
             _grid_for(cluster.capacity[cluster.type == t], shapes.need[here], workers[here])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import highspy
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from rubick_opt.objectives.offers import Floats, Ints
 from rubick_opt.solver.clock import Clock
@@ -21,7 +21,7 @@ class Entries(NamedTuple):
 
     column: Ints
     row: Ints
-    coefficient: Floats
+    coefficient: NDArray[Any]
 
 
 NO_ENTRIES = Entries(np.zeros(0, dtype=np.intp), np.zeros(0, dtype=np.intp), np.zeros(0))
@@ -54,17 +54,19 @@ class Outcome:
 
 class Program:
     def __init__(self, row_lower: ArrayLike, row_upper: ArrayLike) -> None:
-        self._highs: Any = highspy.Highs()
+        self._highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
         # Presolve costs more than it saves on small, warm LPs.
         self._set(output_flag=False, threads=1, presolve="off")
         _check(self._highs.changeObjectiveSense(highspy.ObjSense.kMaximize))
         lower, upper = (np.array(limits, dtype=float) for limits in np.broadcast_arrays(row_lower, row_upper))
         none = np.zeros(0, dtype=np.int32)
-        _check(self._highs.addRows(len(upper), lower, upper, 0, np.zeros(len(upper), dtype=np.int32), none, np.zeros(0)))
+        _check(
+            self._highs.addRows(len(upper), lower, upper, 0, np.zeros(len(upper), dtype=np.int32), none, np.zeros(0))
+        )
         self.width = 0
         self.pivots = 0
 
-    def add_columns(self, values: Floats, upper: Floats | float, entries: Entries) -> None:
+    def add_columns(self, values: NDArray[Any], upper: Floats | float, entries: Entries) -> None:
         """`entries` numbers the new columns from 0."""
         added = len(values)
         order = np.argsort(entries.column, kind="stable")
@@ -105,8 +107,11 @@ class Program:
         _check(highs.changeColsIntegrality(self.width, everything, np.ones(self.width, dtype=np.uint8)))
         self._set(presolve="on", mip_rel_gap=0.0, mip_abs_gap=gap, mip_allow_restart=False)
         # Our own starts are good, and beside them HiGHS's heuristics only double the time.
-        self._set(**{f"mip_heuristic_run_{name}": False for name in ("feasibility_jump", "rins", "rens", "root_reduced_cost")})
-        import os; self._set(**eval("dict(%s)" % os.environ.get("TUNE","")))
+        self._set(
+            **{f"mip_heuristic_run_{name}": False for name in ("feasibility_jump", "rins", "rens", "root_reduced_cost")}
+        )
+        if polls < np.inf:  # strong branching makes the cost of a branch unpredictable
+            self._set(mip_pscost_minreliable=0, mip_allow_cut_separation_at_nodes=False)
         if start is not None:
             _check(highs.setSolution(self.width, everything, start))
         polled = count()

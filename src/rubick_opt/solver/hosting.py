@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.objectives.offers import Flags, Floats, Ints
 from rubick_opt.solver.cluster import slots
 from rubick_opt.solver.highs import Entries
 from rubick_opt.solver.problem import Hosts, Problem
@@ -45,7 +45,9 @@ class Hosting:
     def __init__(self, problem: Problem, requests: Sequence[Request], nodes: Ints, room: Floats) -> None:
         self._problem, self._requests, self._nodes = problem, requests, nodes
         cluster, layouts = problem.cluster, problem.layouts
-        shapes = np.unique(layouts.group_shape[layouts.groups_of(np.array([r.layout for r in requests], dtype=np.intp))[0]])
+        shapes = np.unique(
+            layouts.group_shape[layouts.groups_of(np.array([r.layout for r in requests], dtype=np.intp))[0]]
+        )
         need = layouts.shapes.need[shapes]
         accepts = layouts.shapes.accepts[np.array(layouts.shapes.pool, dtype=np.intp)[shapes]][:, cluster.type[nodes]]
         fit = slots(need, room) * accepts
@@ -101,7 +103,9 @@ class Hosting:
             pick = next(p for p in picks[request] if self._asks[p][0] in racks and columns[p] < self.upper[p])
             columns[pick] += 1
             workers = iter(hosts)
-            for demand, group in zip(self._asks[pick][1], self._problem.layouts.all[self._requests[request].layout].groups):
+            for demand, group in zip(
+                self._asks[pick][1], self._problem.layouts.all[self._requests[request].layout].groups
+            ):
                 for _ in range(group.workers):
                     columns[demand.first_column + demand.nodes.searchsorted(self._position[next(workers)])] += 1
         return columns
@@ -109,7 +113,9 @@ class Hosting:
     def decode(self, columns: Ints) -> Iterator[tuple[int, Hosts]]:
         """A request and its nodes for each job that the columns place."""
         seats = {
-            demand.row: iter(self._nodes[demand.nodes].repeat(columns[demand.first_column :][: len(demand.nodes)]).tolist())
+            demand.row: iter(
+                self._nodes[demand.nodes].repeat(columns[demand.first_column :][: len(demand.nodes)]).tolist()
+            )
             for demand in self._demands.values()
         }
         for pick in np.arange(len(self.request)).repeat(columns[: len(self.request)]).tolist():
@@ -164,7 +170,9 @@ class Hosting:
                     terms[row] += amount
         self._add_pick(index, 1, terms, (None, []))
 
-    def _add_pick(self, request: int, most: int, terms: dict[int, float], asks: tuple[int | None, list[_Demand]]) -> None:
+    def _add_pick(
+        self, request: int, most: int, terms: dict[int, float], asks: tuple[int | None, list[_Demand]]
+    ) -> None:
         self._triples += [(len(self.request), row, amount) for row, amount in terms.items()]
         self.request.append(request)
         self.upper.append(most)
@@ -176,7 +184,7 @@ class Hosting:
         return len(self.row_upper) - 1
 
 
-def _binding(need: Floats, fits: np.ndarray, room: Floats) -> np.ndarray:
+def _binding(need: Floats, fits: Flags, room: Floats) -> Flags:
     """Per node and resource: whether it could run out before the node's GPUs do."""
     per_gpu = need / np.maximum(need[:, :1], 1e-30)
     binds = np.column_stack([(fits * column[:, None]).max(axis=0, initial=0) for column in per_gpu.T])

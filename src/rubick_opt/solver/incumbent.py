@@ -6,7 +6,7 @@ import numpy as np
 
 from rubick_opt.objectives.offers import Floats, Ints
 from rubick_opt.solver.demand import Demand
-from rubick_opt.solver.packing import Packing, Solution
+from rubick_opt.solver.packing import Packing
 from rubick_opt.solver.problem import Problem
 from rubick_opt.solver.settling import Settler
 
@@ -26,7 +26,7 @@ def outranks(ours: Sequence[float], theirs: Sequence[float]) -> bool:
 
 
 class Incumbent:
-    """`best` starts as the running jobs left in place. `settled` is the best that is fit to return, once there is one."""
+    """`best` starts as the running jobs left in place, which are settled only if nothing better turns up."""
 
     def __init__(self, problem: Problem) -> None:
         self._problem, self._settler = problem, Settler(problem)
@@ -34,7 +34,7 @@ class Incumbent:
         self._start = self._keep_running()
         self.best = self._start.snapshot()
         self.rank = rank_of(problem, self.best.choice)
-        self.settled: Solution | None = None
+        self._is_settled = False
 
     def offer(self, packing: Packing) -> bool:
         """Settle the packing, and adopt it if it is the best so far."""
@@ -43,8 +43,8 @@ class Incumbent:
         rank = rank_of(self._problem, solution.choice)
         better = outranks(rank, self.rank)
         if better or packing is self._start:
-            self.best, self.settled, self.rank = solution, solution, rank
-        elif self.settled is None:
+            self.best, self.rank, self._is_settled = solution, rank, True
+        else:
             self.settle_start()
         return better
 
@@ -58,7 +58,7 @@ class Incumbent:
         return packing
 
     def settle_start(self) -> None:
-        if self.settled is None:
+        if not self._is_settled:
             self.offer(self._start)
 
     def _keep_running(self) -> Packing:

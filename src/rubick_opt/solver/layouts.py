@@ -81,8 +81,7 @@ def compile_layouts(plans: Sequence[Plan], cluster: Cluster) -> tuple[Layouts, I
         need = dict.fromkeys(cluster.resources, 0.0)
         for part in parts:
             if part.gpu_type is not None:
-                names = (part.gpu_type,) if isinstance(part.gpu_type, str) else part.gpu_type
-                types &= {type_number.get(name) for name in names}
+                types &= {type_number.get(name) for name in part.gpu_types}
             for name, amount in part.resources.items():
                 if name in known:
                     need[name] += amount * part.count if together else amount
@@ -133,7 +132,16 @@ def _describe_shapes(table: Floats, named_types: Sequence[Sequence[int]], cluste
     nodes = accepts[:, cluster.kind_type] * np.bincount(cluster.kind)
     typical = nodes @ cluster.kind_capacity / np.maximum(nodes.sum(axis=1), 1)[:, None]
     bulk = np.round((need / np.maximum(typical[pool], 1e-9)).max(axis=1, initial=0), 6)
-    return Shapes(need, cluster.pack(need), need[:, 0].astype(int).tolist(), pool.tolist(), pool_types, accepts, bulk, per_kind * usable[:, cluster.kind_type])
+    return Shapes(
+        need,
+        cluster.pack(need),
+        need[:, 0].astype(int).tolist(),
+        pool.tolist(),
+        pool_types,
+        accepts,
+        bulk,
+        per_kind * usable[:, cluster.kind_type],
+    )
 
 
 def _tabulate(layouts: Sequence[Layout], shapes: Shapes, cluster: Cluster) -> Layouts:

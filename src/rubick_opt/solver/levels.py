@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rubick_opt.objectives.offers import Floats, Ints
-from rubick_opt.problem.decision import StoppedBy
+from rubick_opt.problem.decision import OPTIMAL_GAP, StoppedBy
 from rubick_opt.solver import steps
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.incumbent import TIE, Incumbent
@@ -17,6 +17,7 @@ from rubick_opt.solver.relaxation import Goal, Quote, Relaxation
 from rubick_opt.solver.search import Search
 
 DEFAULT_GAP = 0.01
+_FEW_OPTIONS = 100  # up to here a proof of optimality takes milliseconds, so it is the default
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,9 @@ def optimise(problem: Problem, gap: float | None, clock: Clock) -> Result:
     for level, value in enumerate(problem.levels[:-1]):
         if incumbent.rank[level] < np.maximum.reduceat(value, problem.start[:-1]) @ problem.size * (1 - TIE):
             proven &= maximise(level, 0.0, clock.share(0.4))[0].is_proven()
-    search, relaxation, quote = maximise(len(problem.levels) - 1, DEFAULT_GAP if gap is None else gap, clock)
+    if gap is None:
+        gap = OPTIMAL_GAP if len(problem.owner) <= _FEW_OPTIONS else DEFAULT_GAP
+    search, relaxation, quote = maximise(len(problem.levels) - 1, gap, clock)
     incumbent.settle_start()
     stopped_by: StoppedBy = "time" if timed_out else "gap" if search.is_proven() else "stall"
     return Result(incumbent.best, search.bound, proven, stopped_by, relaxation, quote)

@@ -12,7 +12,9 @@ from rubick_opt.solver.packing import Packing
 from rubick_opt.solver.relaxation import Quote, Relaxation
 
 
-def neighbourhood(packing: Packing, relaxation: Relaxation, quote: Quote, size: int, rng: random.Random) -> tuple[Core, Ints]:
+def neighbourhood(
+    packing: Packing, relaxation: Relaxation, quote: Quote, size: int, rng: random.Random
+) -> tuple[Core, Ints]:
     """About `size` nodes, with their jobs and the waiting jobs that came closest to being bought."""
     problem = packing.problem
     choice = np.array(packing.option)
@@ -40,10 +42,8 @@ def neighbourhood(packing: Packing, relaxation: Relaxation, quote: Quote, size: 
     noise = np.random.default_rng(rng.getrandbits(32)).random(len(options))
     stake = 1 + layouts.gpus[problem.layout[options]]
     score = np.where(usable, (regret + np.abs(regret) * noise) / stake + noise * 1e-9, np.inf)
-    opened = np.concatenate([
-        at[np.argsort(score[at], kind="stable")[:most]]
-        for at, most in ((np.flatnonzero(usable & inside[job]), 8 * size), (np.flatnonzero(usable & waits[job]), 3 * size))
-    ])  # fmt: skip
+    ranked = np.argsort(score, kind="stable")[: usable.sum()]
+    opened = np.r_[ranked[inside[job[ranked]]][: 8 * size], ranked[waits[job[ranked]]][: 3 * size]]
     inside[job[opened]] = True
     members = np.flatnonzero(inside)
     members = members[np.argsort(problem.cohort[members], kind="stable")]

@@ -26,7 +26,9 @@ _COMMON_STATES = 12
 def is_tractable(problem: Problem) -> bool:
     """The program has a row per cohort and node, and its knapsacks a layer per GPU of a node."""
     gpus = problem.cluster.capacity[:, 0]
-    return bool(len(problem.size) + len(gpus) <= 20_000 and 0 < gpus.max(initial=0) <= 128 and len(problem.cluster.types) <= 200)
+    return bool(
+        len(problem.size) + len(gpus) <= 20_000 and 0 < gpus.max(initial=0) <= 128 and len(problem.cluster.types) <= 200
+    )
 
 
 class Patterns:
@@ -111,7 +113,9 @@ class Patterns:
         self._add_stays(np.zeros_like(kept))
         jobs = np.flatnonzero(~np.isin(incumbent.choice, self._pinned))
         groups, _ = problem.layouts.groups_of(problem.layout[incumbent.choice[jobs]])
-        classes = self._sacks.class_of[problem.layouts.group_shape[groups]].repeat(problem.layouts.group_workers[groups])
+        classes = self._sacks.class_of[problem.layouts.group_shape[groups]].repeat(
+            problem.layouts.group_workers[groups]
+        )
         hosts = np.array([node for job in jobs.tolist() for node in incumbent.hosts[job]], dtype=np.intp)
         self._add_fills(self._state[nodes, kept], hosts[classes >= 0], classes[classes >= 0])
 
@@ -145,7 +149,9 @@ class Patterns:
             first, rest = sacks.steps_from(state)
             pays = class_price[first] + sacks.value[rest] > rent[self._states.searchsorted(state)] + 1e-9
             owner, classes = sacks.best_sets(rest[pays])
-            self._add_fills(np.full(pays.sum(), state), np.r_[owner, np.arange(pays.sum())], np.r_[classes, first[pays]])
+            self._add_fills(
+                np.full(pays.sum(), state), np.r_[owner, np.arange(pays.sum())], np.r_[classes, first[pays]]
+            )
 
     def _add_options(self, options: Ints) -> None:
         options = np.setdiff1d(options, self._pinned)
@@ -167,7 +173,7 @@ class Patterns:
             Entries(each, self._first_node + nodes, ones),
             Entries(each, self._first_state + states, -ones),
         )
-        values = np.bincount(column, self._pooled.goal.value[options], len(nodes))
+        values = np.bincount(column, self._pooled.goal.value[options], len(nodes)).astype(float)
         self._stay_column[nodes, subsets] = self._add(values, entries)
 
     def _add_fills(self, states: Ints, owner: Ints, classes: Ints) -> None:
@@ -180,7 +186,9 @@ class Patterns:
         new = column[owner] >= 0
         entries = joined(
             summed(Entries(column[owner[new]], self._classes.start + classes[new], -np.ones(new.sum()))),
-            Entries(each, self._first_state + self._states.searchsorted([key[0] for key in positions]), np.ones(len(each))),
+            Entries(
+                each, self._first_state + self._states.searchsorted([key[0] for key in positions]), np.ones(len(each))
+            ),
         )
         self._add(np.zeros(len(each)), entries)
 

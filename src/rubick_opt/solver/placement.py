@@ -1,17 +1,14 @@
 """Turn a choice of options into nodes, losing as little of its value as packing allows."""
 
-import heapq
-import math
-from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.objectives.offers import Ints
 from rubick_opt.solver.clearing import Clearing
 from rubick_opt.solver.cluster import unique_rows
 from rubick_opt.solver.layouts import IDLE
-from rubick_opt.solver.packing import Packing, Solution
+from rubick_opt.solver.packing import Packing
 from rubick_opt.solver.problem import Hosts, Problem
 from rubick_opt.solver.relaxation import Goal, Quote
 
@@ -111,7 +108,11 @@ def _difficulty(problem: Problem) -> Ints:
     shapes, count = layouts.shapes, len(layouts.all)
     bulk, suited = np.zeros(count), np.full(count, np.inf)
     np.maximum.at(bulk, layouts.group_layout, shapes.bulk[layouts.group_shape])
-    np.minimum.at(suited, layouts.group_layout, ((shapes.slots > 0) @ np.bincount(problem.cluster.kind))[layouts.group_shape])
+    np.minimum.at(
+        suited, layouts.group_layout, ((shapes.slots > 0) @ np.bincount(problem.cluster.kind))[layouts.group_shape]
+    )
     workers = np.bincount(layouts.group_layout, layouts.group_workers, count)
     bulk = np.minimum(np.where(layouts.in_rack, bulk * workers, bulk), 1)
-    return unique_rows(np.column_stack((workers * layouts.distinct, -suited, workers * layouts.in_rack, bulk.round(3))))[1]
+    return unique_rows(
+        np.column_stack((workers * layouts.distinct, -suited, workers * layouts.in_rack, bulk.round(3)))
+    )[1]

@@ -60,7 +60,7 @@ def _pool_rows(
         yield Row(types, 0, bundle, "node"), per_layout(gpus // bundle), count
     layout_gpus = per_layout(gpus)
     racked = layout_gpus * layouts.in_rack[present]
-    for bundle, count in _bundles(racked, np.bincount(cluster.rack[nodes], held[:, 0])):
+    for bundle, count in _bundles(racked, np.bincount(cluster.rack[nodes], held[:, 0]).astype(float)):
         yield Row(types, 0, bundle, "rack"), racked // bundle, count
     for bundle, count in _bundles(layout_gpus, totals[:1]):
         yield Row(types, 0, bundle, "cluster"), layout_gpus // bundle, count

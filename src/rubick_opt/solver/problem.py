@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers, ranges
-from rubick_opt.problem.instance import Plan
 from rubick_opt.solver.cluster import Cluster, compile_cluster, unique_rows
 from rubick_opt.solver.layouts import IDLE, Layout, Layouts, compile_layouts
 
@@ -51,7 +50,9 @@ class Problem:
 
     def workers_by_shape(self, choice: Ints) -> Floats:
         layouts = self.layouts
-        workers = np.bincount(self.layout[choice], minlength=len(layouts.all))[layouts.group_layout] * layouts.group_workers
+        workers = (
+            np.bincount(self.layout[choice], minlength=len(layouts.all))[layouts.group_layout] * layouts.group_workers
+        )
         return np.bincount(layouts.group_shape, workers, len(layouts.shapes.need)).astype(float)
 
     def options_of(self, cohorts: Ints) -> tuple[Ints, Ints]:
@@ -66,7 +67,9 @@ def compile_problem(offers: Offers, values: Floats) -> Problem:
     cluster = compile_cluster(instance.nodes)
     layouts, plan_layout = compile_layouts(offers.plans, cluster)
     total_gpus = cluster.capacity[:, 0].sum()
-    limits = {t.name: math.floor(t.max_gpus) for t in instance.tenants if t.max_gpus is not None and t.max_gpus < total_gpus}
+    limits = {
+        t.name: math.floor(t.max_gpus) for t in instance.tenants if t.max_gpus is not None and t.max_gpus < total_gpus
+    }
     tenant_names = [None, *limits]
     limit = [math.inf, *limits.values()]
     number = {name: i for i, name in enumerate(tenant_names)}
@@ -108,9 +111,26 @@ def compile_problem(offers: Offers, values: Floats) -> Problem:
         # Among equal weights of guarantees, those that are met now come first.
         levels = [met, met * meets[stay[member]][owner], worth]
     return Problem(
-        cluster, layouts, limit, tenant_names, plan_layout, cohort, tenant, home, stay, np.bincount(cohort), start, member,
-        owner, layout, offer, kept, fresh, levels, scale,
-    )  # fmt: skip
+        cluster=cluster,
+        layouts=layouts,
+        limit=limit,
+        tenant_names=tenant_names,
+        plan_layout=plan_layout,
+        cohort=cohort,
+        tenant=tenant,
+        home=home,
+        stay=stay,
+        size=np.bincount(cohort),
+        start=start,
+        member=member,
+        owner=owner,
+        layout=layout,
+        offer=offer,
+        kept=kept,
+        fresh=fresh,
+        levels=levels,
+        scale=scale,
+    )
 
 
 def _normalised(values: Floats) -> tuple[Floats, float]:
@@ -145,7 +165,7 @@ def _find_homes(offers: Offers, stays: Ints, layout_of: Ints, layouts: Layouts, 
         running, plan = instance.jobs[job].running, offers.plans[index]
         assert running is not None
         hosts = tuple([number.get(name, -1) for name in running.nodes])
-        if -1 in hosts or len(hosts) != worker_count(plan):
+        if -1 in hosts or len(hosts) != plan.worker_count:
             continue
         if plan.span == "node" and len(hosts) > 1:
             if len(set(hosts)) > 1:
@@ -156,11 +176,9 @@ def _find_homes(offers: Offers, stays: Ints, layout_of: Ints, layouts: Layouts, 
     return home
 
 
-def worker_count(plan: Plan) -> int:
-    return plan.workers[0].count if len(plan.workers) == 1 else sum(group.count for group in plan.workers)
-
-
-def _find_cohorts(offers: Offers, values: Floats, keepable: Flags, traits: Sequence[Floats | Ints]) -> tuple[Ints, Ints]:
+def _find_cohorts(
+    offers: Offers, values: Floats, keepable: Flags, traits: Sequence[Floats | Ints]
+) -> tuple[Ints, Ints]:
     """Each job's cohort, and each cohort's first job."""
     jobs = np.arange(len(offers.menu))
     starts, lengths = offers.start[:-1], np.diff(offers.start)

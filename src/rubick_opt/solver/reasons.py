@@ -6,9 +6,9 @@ import numpy as np
 
 from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers
 from rubick_opt.problem.decision import Cause, Price
+from rubick_opt.solver.demand import Demand
 from rubick_opt.solver.fitting import find_surely
 from rubick_opt.solver.levels import Result
-from rubick_opt.solver.demand import Demand
 from rubick_opt.solver.packing import Packing
 from rubick_opt.solver.problem import Problem
 from rubick_opt.solver.shortfall import shortfall, unknown_name
@@ -70,9 +70,11 @@ class Reasons:
                 continue
             name, limit = offers.plans[plan].name, problem.limit[tenant]
             over = held[tenant] + gpus > limit
-            quota = f"tenant {problem.tenant_names[tenant]!r} holds {held[tenant]:g} of its {limit} GPUs" if over else ""
+            quota = (
+                f"tenant {problem.tenant_names[tenant]!r} holds {held[tenant]:g} of its {limit} GPUs" if over else ""
+            )
             if is_outbid:
-                text = f"Outbid: plan {name!r} ({gpus:g} gpu) is worth {value:.4g}, and would cost {price:.4g} at this round's prices"
+                text = f"Outbid: plan {name!r} ({gpus:g} gpu) is worth {value:.4g}, at a going price of {price:.4g}"
                 reasons.append(("outbid", f"{text}; {quota}." if over else f"{text}."))
             elif over:
                 reasons.append(("no_room", f"Does not fit now: plan {name!r} needs {gpus:g} gpu, but {quota}."))
@@ -108,12 +110,14 @@ class Reasons:
         cluster, limit = problem.cluster, problem.limit[tenant]
         unknown = {i: unknown_name(offers.plans[i], cluster) for i in range(*offers.menu_start[menu : menu + 2])}
         parts = []
-        for index in sorted(unknown, key=lambda i: (not unknown[i], offers.plan_gpus[i]))[:_PLANS_NAMED]:
-            plan, gpus = offers.plans[index], offers.plan_gpus[index]
+        for index in sorted(unknown, key=lambda i: (not unknown[i], offers.plans[i].gpus))[:_PLANS_NAMED]:
+            plan, gpus = offers.plans[index], offers.plans[index].gpus
             why = unknown[index]
             if not why and gpus > limit:
                 why = f"needs {gpus:g} gpu, but tenant {problem.tenant_names[tenant]!r} may hold {limit}"
-            why = why or shortfall(plan, problem.plan_layout[index], problem.layouts, cluster, cluster.capacity, "installed")
+            why = why or shortfall(
+                plan, problem.plan_layout[index], problem.layouts, cluster, cluster.capacity, "installed"
+            )
             parts.append(f"plan {plan.name!r} {why}")
         if len(unknown) > _PLANS_NAMED:
             parts.append(f"nor do its {len(unknown) - _PLANS_NAMED} other plans fit")

@@ -1,6 +1,6 @@
 """A relaxation: rows that every valid decision obeys, and the bound that any prices on them prove."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -9,9 +9,8 @@ import numpy as np
 
 from rubick_opt.objectives.offers import Floats, Ints, ranges
 from rubick_opt.problem.instance import Span
-from rubick_opt.solver.highs import NO_ENTRIES, Entries, joined
+from rubick_opt.solver.highs import Entries, joined
 from rubick_opt.solver.problem import Problem
-
 
 
 class Row(NamedTuple):
@@ -83,8 +82,12 @@ class Relaxation:
     def with_rows(self, by_layout: Entries, capacity: Floats) -> Self:
         """With more supply rows, which `by_layout` numbers from 0."""
         old = self.supply
-        entries = joined(Entries(old.layout, old.row, old.coefficient), by_layout._replace(row=by_layout.row + len(old.capacity)))
-        return type(self)(self.problem, supply_of(self.problem, entries, np.r_[old.capacity, capacity], old.names), self.goal)
+        entries = joined(
+            Entries(old.layout, old.row, old.coefficient), by_layout._replace(row=by_layout.row + len(old.capacity))
+        )
+        return type(self)(
+            self.problem, supply_of(self.problem, entries, np.r_[old.capacity, capacity], old.names), self.goal
+        )
 
     def entries(self, options: Ints) -> Entries:
         """A column for each of these options."""

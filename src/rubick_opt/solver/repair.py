@@ -36,7 +36,9 @@ def repair(packing: Packing, failed: Sequence[int], goal: Goal, quote: Quote) ->
         if required and tries:
             _shed(packing, job, min((layout for _, layout in tries), key=packing.gpus.__getitem__), clearing.prices)
         tries = [(option, layout) for option, layout in tries if packing.within_limit(job, layout)]
-        if any((hosts := packing.find(layout)) and packing.seat(job, option, layout, hosts) for option, layout in tries):
+        if any(
+            (hosts := packing.find(layout)) and packing.seat(job, option, layout, hosts) for option, layout in tries
+        ):
             continue
         for option, layout in tries:
             if room := clearing.make_room(layout, math.inf if required else value[option]):
@@ -59,7 +61,7 @@ def _shed(packing: Packing, job: int, layout: int, prices: dict[int, float]) -> 
 
 
 def anchor(packing: Packing, goal: Goal, fallback: Solution) -> None:
-    """Send required jobs that still wait to their seats in `fallback`. Those seats fit together, so this cannot fail."""
+    """Send required jobs that still wait to their seats in `fallback`. Those fit together, so this cannot fail."""
     problem = packing.problem
     required = ~np.isfinite(goal.value[problem.idle])
     homeless = np.flatnonzero(required & (np.array(packing.layout) == IDLE)).tolist()

@@ -51,7 +51,9 @@ class Search:
 
     def promising(self, most: int) -> Core:
         """Up to `most` of the options whose regret does not already rule them out."""
-        return select_core(self.relaxation, self.quote, self.incumbent.best.choice, most, self.quote.bound - self.enough)
+        return select_core(
+            self.relaxation, self.quote, self.incumbent.best.choice, most, self.quote.bound - self.enough
+        )
 
     def try_choice(self, choice: Ints, quote: Quote) -> None:
         packing = Packing(self.problem, Demand(self.problem, choice))

@@ -17,7 +17,9 @@ class Settler:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         # Orders one job's options as decisions rank: a guarantee outweighs any value.
-        self.merit = problem.levels[-1] + 2.0 * (problem.levels[0] > 0) if len(problem.levels) > 1 else problem.levels[0]
+        self.merit = (
+            problem.levels[-1] + 2.0 * (problem.levels[0] > 0) if len(problem.levels) > 1 else problem.levels[0]
+        )
         options, jobs = problem.options_of(problem.cohort)
         starts = (problem.layout[options] != IDLE) & ~problem.kept[options]
         self._option, self._job = options[starts], jobs[starts]

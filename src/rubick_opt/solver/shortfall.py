@@ -7,13 +7,12 @@ from rubick_opt.problem.errors import did_you_mean
 from rubick_opt.problem.instance import Plan, WorkerGroup
 from rubick_opt.solver.cluster import Cluster, slots
 from rubick_opt.solver.layouts import Layouts
-from rubick_opt.solver.problem import worker_count
 
 
 def unknown_name(plan: Plan, cluster: Cluster) -> str | None:
     """Name a GPU type or a resource that the plan needs and no node has."""
     for group in plan.workers:
-        types = _types_of(group)
+        types = group.gpu_types
         if types and not set(types) & set(cluster.types):
             hint = did_you_mean(types[0], filter(None, cluster.types))
             return f"needs GPU type {' or '.join(map(repr, types))}, which no node has{hint}"
@@ -25,7 +24,7 @@ def unknown_name(plan: Plan, cluster: Cluster) -> str | None:
 
 def shortfall(plan: Plan, layout: int, layouts: Layouts, cluster: Cluster, room: Floats, state: str) -> str:
     """`room` is node by resource, and `state` is a word for it, such as "free"."""
-    workers, shapes = worker_count(plan), layouts.shapes
+    workers, shapes = plan.worker_count, layouts.shapes
     together = plan.span == "node" and workers > 1
     if together and plan.distinct_nodes:
         return f"asks for {workers} workers both on one node and on distinct nodes"
@@ -35,9 +34,13 @@ def shortfall(plan: Plan, layout: int, layouts: Layouts, cluster: Cluster, room:
         nodes = np.flatnonzero(shapes.accepts[shapes.pool[shape]][cluster.type])
         need, left = shapes.need[shape], room[nodes]
         parts = plan.workers if together else (listed,)
-        where = f" of type {' or '.join(_types_of(listed))}" if _types_of(listed) else ""
+        where = f" of type {' or '.join(listed.gpu_types)}" if listed.gpu_types else ""
         if not len(nodes):
-            return f"needs one node for {workers} workers, but 0 nodes suit them all" if together else "needs a node, but there are 0"
+            return (
+                f"needs one node for {workers} workers, but 0 nodes suit them all"
+                if together
+                else "needs a node, but there are 0"
+            )
         enough = np.ones(len(nodes), dtype=bool)
         for resource, name in enumerate(cluster.resources):
             if not (enough & (left[:, resource] >= need[resource])).any():
@@ -56,10 +59,6 @@ def shortfall(plan: Plan, layout: int, layouts: Layouts, cluster: Cluster, room:
             return f"needs {count} workers of {_amounts(listed)}{rule}, but what nodes{where} have {state} holds {held}"
     listing = " and ".join(f"{group.count} of {_amounts(group)}" for group in plan.workers)
     return f"needs {workers} workers{rule} ({listing}), which fit group by group but not together"
-
-
-def _types_of(group: WorkerGroup) -> tuple[str, ...]:
-    return (group.gpu_type,) if isinstance(group.gpu_type, str) else tuple(group.gpu_type or ())
 
 
 def _amounts(group: WorkerGroup) -> str:

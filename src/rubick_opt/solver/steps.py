@@ -34,11 +34,11 @@ class Effort:
     pattern_pivots: float
     neighbourhoods: float
     exact_columns: int
-    exact_work: float  # polls times the square of the columns
+    exact_polls: float  # for a dozen nodes; fewer for more, where each costs more and proves less
 
 
-BOUNDED = Effort(pattern_pivots=9000, neighbourhoods=8, exact_columns=2500, exact_work=1.5e9)
-THOROUGH = Effort(pattern_pivots=math.inf, neighbourhoods=math.inf, exact_columns=20_000, exact_work=math.inf)
+BOUNDED = Effort(pattern_pivots=9000, neighbourhoods=8, exact_columns=2500, exact_polls=5000)
+THOROUGH = Effort(pattern_pivots=math.inf, neighbourhoods=math.inf, exact_columns=20_000, exact_polls=math.inf)
 
 
 @dataclass(frozen=True)
@@ -205,9 +205,11 @@ def _solve_whole(search: Search, effort: Effort) -> bool:
         if model.width > effort.exact_columns:
             return False
         is_last = core.outside_bound <= search.enough or most == effort.exact_columns
-        work = effort.exact_work if is_last else BOUNDED.exact_work / 50
+        polls = (effort.exact_polls if is_last else 300) / max(
+            1, len(problem.cluster.room) / 12, model.width / 1000
+        ) ** 2
         gap = 0.99 * (search.enough - search.value)
-        verdict = model.solve(search.clock, scale=search.bound, gap=gap, polls=work / max(model.width, 100) ** 2)
+        verdict = model.solve(search.clock, scale=search.bound, gap=gap, polls=polls)
         search.prove(max(verdict.bound, core.outside_bound))
         if verdict.improved:
             search.incumbent.offer(packing)

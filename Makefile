@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint benchmark schemas
+
+demo: .venv/.core
+	$(BIN)/rubick-opt solve instances/busy-cluster.yaml
+
+test: .venv/.test
+	$(BIN)/python -m pytest -q
+
+lint: .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/.core
+	$(BIN)/python -m benchmarks.solver
+
+schemas: .venv/.core
+	for kind in instance decision; do $(BIN)/rubick-opt schema $$kind > src/rubick_opt/schemas/$$kind.json; done
+
+.venv/.core: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+.venv/.%: .venv/.core
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@

@@ -1,0 +1,43 @@
+"""The `rubick-opt` command."""
+
+import multiprocessing
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from rubick_opt.cli import model, schema, solve
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command("solve")(solve.command)
+app.command("write-model")(model.command)
+app.command("schema")(schema.command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("rubick-opt"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Decide which training jobs run on a GPU cluster, under which plan and on which nodes."""
+
+
+def main() -> None:
+    try:
+        app()
+    except SystemExit as stop:
+        if stop.code != 130:
+            raise
+        # After Ctrl-C, wait neither for worker processes nor for HiGHS to notice.
+        for worker in multiprocessing.active_children():
+            worker.kill()
+        sys.stdout.flush()
+        os._exit(130)

@@ -1,0 +1,37 @@
+"""What the commands share."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from rubick_opt.objectives.values import OBJECTIVES
+
+BAD_INPUT = 2
+
+ObjectiveOption = Annotated[str, typer.Option(metavar="NAME", help=f"One of: {', '.join(OBJECTIVES)}.")]
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name cannot steer the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def describe(error: Exception) -> str:
+    return f"{error.filename2 or error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
+
+
+def complain(message: str) -> None:
+    print(f"error: {printable(message)}", file=sys.stderr)
+
+
+@contextmanager
+def reporting_bad_input() -> Iterator[None]:
+    """End with one message and exit status 2."""
+    try:
+        yield
+    except (ValueError, OSError) as error:
+        complain(describe(error))
+        raise typer.Exit(BAD_INPUT) from None

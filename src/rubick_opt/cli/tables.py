@@ -1,0 +1,101 @@
+"""Decisions as tables for people."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rubick_opt.batch import Failed, Solved
+from rubick_opt.cli.common import printable
+from rubick_opt.problem.decision import Decision
+
+_MAX_ROWS = 60
+_MAX_NODES = 4
+_ORDER = {"preempt": 0, "reconfigure": 1, "move": 2, "start": 3, "keep": 4, "wait": 5}
+
+
+def show(outcomes: Sequence[tuple[str, Solved | Failed]]) -> None:
+    solved = [outcome for _, outcome in outcomes if isinstance(outcome, Solved)]
+    if not solved:
+        return
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:  # so that each row stays on one line
+        console.width = 10_000
+    jobs, gpus = sum(each.disturbed_jobs for each in solved), sum(each.disturbed_gpus for each in solved)
+    console.print(f"Disturbed: {_counted(jobs, 'running job')} on {_counted(round(gpus), 'GPU')}", style="bold")
+    if len(outcomes) == 1:
+        _show_decision(console, solved[0].decision)
+    else:
+        headers = (
+            "Instance",
+            "Disturbed jobs",
+            "GPUs",
+            "Running",
+            "Waiting",
+            "Unmet",
+            "Objective",
+            "Gap",
+            "Seconds",
+            "Status",
+        )
+        _print_table(console, headers, (_summary_row(*each) for each in outcomes))
+
+
+def _show_decision(console: Console, decision: Decision) -> None:
+    actions = Counter[str](
+        [entry.action for entry in decision.assignments] + [entry.action for entry in decision.waiting]
+    )
+    console.print(", ".join(f"{actions[action]:,} {action}" for action in _ORDER if actions[action]) or "No jobs")
+    console.print(
+        f"{decision.status.capitalize()}: {decision.objective_name} objective {decision.objective:.6g}, "
+        f"bound {decision.bound:.6g}, gap {decision.gap:.2%}, in {decision.seconds:.3f} s"
+    )
+    if decision.unmet_guarantees:
+        console.print(Text(printable(f"Unmet guarantees: {', '.join(decision.unmet_guarantees)}"), style="red"))
+    runs = sorted(decision.assignments, key=lambda entry: _ORDER[entry.action])
+    waits = sorted(decision.waiting, key=lambda entry: _ORDER[entry.action])
+    run_rows = [(e.job, e.action, e.plan, f"{e.throughput:.4g}", _nodes(e.nodes)) for e in runs[:_MAX_ROWS]]
+    wait_rows = [(entry.job, entry.action, entry.reason) for entry in waits[:_MAX_ROWS]]
+    for headers, rows, total in (
+        (("Job", "Action", "Plan", "Throughput", "Nodes"), run_rows, len(runs)),
+        (("Job", "Action", "Reason"), wait_rows, len(waits)),
+    ):
+        if rows:
+            _print_table(console, headers, rows)
+        if total > len(rows):
+            console.print(f"and {total - len(rows):,} more; --json and --out give all")
+
+
+def _summary_row(name: str, outcome: Solved | Failed) -> Sequence[str]:
+    if isinstance(outcome, Failed):
+        return (name, *[""] * 8, "error")
+    decision = outcome.decision
+    counts = (
+        outcome.disturbed_jobs,
+        outcome.disturbed_gpus,
+        *map(len, (decision.assignments, decision.waiting, decision.unmet_guarantees)),
+    )
+    figures = f"{decision.objective:.6g}", f"{decision.gap:.2%}", f"{decision.seconds:.3f}"
+    return (name, *(f"{count:,.0f}" for count in counts), *figures, decision.status)
+
+
+def _print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console.print()
+    console.print(table)
+
+
+def _nodes(nodes: Sequence[str]) -> str:
+    listed = [name if workers == 1 else f"{name} (x{workers})" for name, workers in Counter(nodes).items()]
+    more = f" and {len(listed) - _MAX_NODES} more" if len(listed) > _MAX_NODES else ""
+    return ", ".join(listed[:_MAX_NODES]) + more
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
