@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Collection, Hashable, Iterable
 from functools import partial
 
+import numpy as np
+
 from rubick_opt.solver.packing import Packing
 from rubick_opt.solver.problem import Hosts
 
@@ -12,9 +14,10 @@ Evicted = tuple[int, int, int, Hosts]  # a job, then what seats it again
 
 
 class Clearing:
-    """Evicts among the jobs in `prices`, to which callers may only do harm: costs rise as the packing fills.
+    """Evicts among the jobs in `prices`, which says what losing each would cost.
 
-    So nodes and racks wait in heaps under their last known cost, and are costed again only when they reach the top.
+    Costs rise as the packing fills, so nodes and racks wait in heaps under their last known cost, and are costed
+    again only when they reach the top.
     """
 
     def __init__(self, packing: Packing, prices: dict[int, float]) -> None:
@@ -84,35 +87,37 @@ class Clearing:
         shape: int,
         gang: Hashable,
         cost_of: Callable[[int], float],
-        places_of: Callable[[int], Iterable[int]],
+        places_of: Callable[[tuple[int, ...]], Iterable[int]],
         avoid: Collection[int] = (),
     ) -> int | None:
-        pool = self._shapes.pool[shape]
-        types = self.packing.open_types[pool]
+        types = self.packing.open_types[self._shapes.pool[shape]]
         if (types, shape, gang) in self._hopeless:
             return None
         # Shapes with the same GPUs rank the places nearly alike, so they share a heap until it runs dry.
         heap = self._heaps.setdefault((types, self._shapes.gpus[shape], gang), [])
         for is_fresh in (False, True):
             if is_fresh:
-                heap += [(cost, place) for place in places_of(pool) if (cost := cost_of(place)) < math.inf]
+                heap += [(cost, place) for place in places_of(types) if (cost := cost_of(place)) < math.inf]
                 heapq.heapify(heap)
             while heap:
                 known, place = heap[0]
                 cost = math.inf if place in avoid else cost_of(place)
                 if cost <= known:
                     return place
-                heapq.heapreplace(heap, (cost, place)) if cost < math.inf else heapq.heappop(heap)
+                heapq.heappop(heap)
+                if cost < math.inf:
+                    heapq.heappush(heap, (cost, place))
         if not avoid:
             self._hopeless.add((types, shape, gang))
         return None
 
-    def _nodes_of(self, pool: int) -> Iterable[int]:
-        hosts, types, node_type = self.packing.hosts, self.packing.open_types[pool], self.packing.type
+    def _nodes_of(self, types: tuple[int, ...]) -> Iterable[int]:
+        hosts, node_type = self.packing.hosts, self.packing.type
         return {node for job in self.prices for node in hosts[job] if node_type[node] in types}
 
-    def _racks_of(self, pool: int) -> Iterable[int]:
-        return {self.packing.rack[node] for node in self._nodes_of(pool)}
+    def _racks_of(self, types: tuple[int, ...]) -> Iterable[int]:
+        racks: list[int] = np.unique(self._cluster.rack[np.isin(self._cluster.type, types)]).tolist()
+        return racks
 
     def _rack_cost(self, shape: int, workers: int, distinct: bool, rack: int) -> float:
         need, costs = self._shapes.packed[shape], []
@@ -126,7 +131,8 @@ class Clearing:
                     break
                 costs.append(cost - paid)
                 paid = cost
-        return sum(sorted(costs)[:workers]) if len(costs) >= workers else math.inf
+        # Among racks that cost the same, the tightest leaves the roomy ones to larger gangs.
+        return sum(sorted(costs)[:workers]) + 1e-15 * len(costs) if len(costs) >= workers else math.inf
 
     def _node_cost(self, shape: int, node: int) -> float:
         shapes = self._shapes
@@ -138,6 +144,8 @@ class Clearing:
         """Evict everyone who may go, then let back in whoever still fits, the dearest first."""
         prices, guards = self.prices, self._cluster.guards
         room = self.packing.free[node] - need
+        if room & guards == guards:
+            return 0.0, []
         suspects = []
         for job, load in self.packing.residents[node].items():
             if job in prices:

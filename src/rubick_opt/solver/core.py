@@ -52,16 +52,21 @@ def select_core(
 ) -> Core:
     """Open the `most` options of least regret, none above `max_regret`."""
     problem, regret = relaxation.problem, quote.regret
-    taken = np.bincount(base, minlength=len(regret))
-    candidates = np.flatnonzero((taken < problem.size[problem.owner]) & (regret < np.inf))
-    opened = candidates[regret[candidates] <= max_regret]
+    taken, jobs_on = np.unique(base, return_counts=True)
+    is_candidate = regret < np.inf
+    is_candidate[taken[jobs_on == problem.size[problem.owner[taken]]]] = False
+    opened = np.flatnonzero(is_candidate & (regret <= max_regret))
+    if len(opened) > 200 * most:  # spare the dearer ranking below
+        opened = opened[
+            regret[opened] <= np.quantile(regret[opened[:: len(opened) // most // 10]], 100 * most / len(opened))
+        ]
     if len(opened) > most:
         # Large jobs have large regrets, and rounding one of them needs the others' help.
         gpus, held = problem.layouts.gpus, np.zeros(len(problem.size))
         held[problem.cohort] = gpus[problem.layout[base]]
         stake = np.abs(gpus[problem.layout[opened]] - held[problem.owner[opened]])
         # Among ties, a scattered sample serves better than the first few jobs.
-        jitter = opened * 0.7548776662466927 % 1 * 1e-9
+        jitter = (opened * 40503 & 0xFFFF) * 1e-14
         opened = opened[np.argpartition(regret[opened] / (1 + stake) + jitter, most)[:most]]
     if rivals is not None:
         opened = np.r_[opened, rivals]
@@ -73,5 +78,5 @@ def select_core(
     inside[opened] = inside[base[jobs]] = True
     waits = problem.start[:-1][is_open]  # so that rounding can always shed a job
     inside[waits] = regret[waits] < np.inf
-    least_left_out = regret[candidates[~inside[candidates]]].min(initial=np.inf)
+    least_left_out = regret.min(where=is_candidate & ~inside, initial=np.inf)
     return Core(relaxation, base, jobs, np.flatnonzero(inside), quote.bound - least_left_out)

@@ -32,7 +32,7 @@ class Stranding(dict[int, float]):
                 least = share
         # A surplus that is small beside the room can still be evened out by later workers.
         surplus = total - least * weights
-        self[room] = stranded = round(surplus * surplus / (total + 1e-9), 6)
+        self[room] = stranded = surplus * surplus / (total + 1e-9)
         return stranded
 
 

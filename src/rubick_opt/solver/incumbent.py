@@ -30,7 +30,6 @@ class Incumbent:
 
     def __init__(self, problem: Problem) -> None:
         self._problem, self._settler = problem, Settler(problem)
-        self.cost: Floats = problem.layouts.gpus[problem.layout]  # per option; orders the use of leftover room
         self._start = self._keep_running()
         self.best = self._start.snapshot()
         self.rank = rank_of(problem, self.best.choice)
@@ -38,7 +37,7 @@ class Incumbent:
 
     def offer(self, packing: Packing) -> bool:
         """Settle the packing, and adopt it if it is the best so far."""
-        self._settler.settle(packing, self.cost)
+        self._settler.settle(packing)
         solution = packing.snapshot()
         rank = rank_of(self._problem, solution.choice)
         better = outranks(rank, self.rank)

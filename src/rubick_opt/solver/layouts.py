@@ -48,6 +48,7 @@ class Layouts:
     group_layout: Ints
     group_shape: Ints
     group_workers: Ints
+    first_need: Sequence[int]  # packed, of each layout's first worker
     gpus: Floats
     in_rack: Flags
     distinct: Flags
@@ -166,4 +167,5 @@ def _tabulate(layouts: Sequence[Layout], shapes: Shapes, cluster: Cluster) -> La
         firsts = np.searchsorted(owner[bound], np.flatnonzero(in_rack))
         may_fit[in_rack] &= np.logical_and.reduceat(holds, firsts).any(axis=1)
     start = np.cumsum([0, *lengths])
-    return Layouts(layouts, shapes, start, owner, shape, workers, gpus, in_rack, distinct, may_fit)
+    first_need = [0, *(shapes.packed[layout.groups[0].shape] for layout in layouts[1:])]
+    return Layouts(layouts, shapes, start, owner, shape, workers, first_need, gpus, in_rack, distinct, may_fit)

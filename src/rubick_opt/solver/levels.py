@@ -62,13 +62,14 @@ def optimise(problem: Problem, gap: float | None, clock: Clock) -> Result:
 
 def _goal(problem: Problem, value: Floats, floors: Sequence[tuple[Floats, float]]) -> Goal:
     """Ban the options that alone would break a floor. A floor that the bans cannot uphold becomes a row."""
-    rows = []
+    rows, value = [], value.copy()
     for level, floor in floors:
         best = np.maximum.reduceat(level, problem.start[:-1])
         floor *= 1 - TIE
-        loss = best[problem.owner] - level
-        value = np.where(loss > best @ problem.size - floor, -np.inf, value)
-        if loss[np.isfinite(value)].any():
+        options, _ = problem.options_of(np.flatnonzero(best))
+        loss = best[problem.owner[options]] - level[options]
+        value[options[loss > best @ problem.size - floor]] = -np.inf
+        if loss[np.isfinite(value[options])].any():
             rows.append((level, floor))
     return Goal(value, rows)
 

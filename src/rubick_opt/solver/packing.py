@@ -46,6 +46,7 @@ class Packing:
         self.gpus: list[float] = problem.layouts.gpus.tolist()
         self.type: list[int] = cluster.type.tolist()
         self.rack: list[int] = cluster.rack.tolist()
+        self._first_need, self._limit = problem.layouts.first_need, problem.limit
         self._guards, self._gpu_mask = cluster.guards, cluster.gpu_mask
         self._layouts, self._shapes = problem.layouts.all, problem.layouts.shapes
         # Nodes by GPU type, free GPUs and exact room. Brought up to date only before a search.
@@ -62,14 +63,14 @@ class Packing:
     def within_limit(self, job: int, layout: int) -> bool:
         """Whether the tenant could afford this layout in place of the job's present one."""
         tenant = self.tenant[job]
-        return self.held[tenant] + self.gpus[layout] - self.gpus[self.layout[job]] <= self.problem.limit[tenant]
+        return self.held[tenant] + self.gpus[layout] - self.gpus[self.layout[job]] <= self._limit[tenant]
 
     def seat(self, job: int, option: int, layout: int, hosts: Hosts) -> bool:
         """Put a waiting job on these nodes, if there is room on them and in its tenant's limit."""
-        if not self.within_limit(job, layout):
+        tenant, gpus, free, guards = self.tenant[job], self.gpus[layout], self.free, self._guards
+        if self.held[tenant] + gpus > self._limit[tenant]:
             return False
-        free, guards = self.free, self._guards
-        loads = self.loads(layout, hosts)
+        loads = ((hosts[0], self._first_need[layout]),) if len(hosts) == 1 else self.loads(layout, hosts)
         for node, load in loads:
             if (free[node] - load) & guards != guards:
                 return False
@@ -77,8 +78,10 @@ class Packing:
             free[node] -= load
             self.residents[node][job] = load
             self._stale[node] = None
-        self.option[job], self.layout[job], self.hosts[job] = option, layout, hosts
-        self.held[self.tenant[job]] += self.gpus[layout]
+        self.option[job] = option
+        self.layout[job] = layout
+        self.hosts[job] = hosts
+        self.held[tenant] += gpus
         return True
 
     def release(self, job: int) -> tuple[int, int, Hosts]:
@@ -94,8 +97,6 @@ class Packing:
     def loads(self, layout: int, hosts: Hosts) -> Collection[tuple[int, int]]:
         """What the workers take from each of their nodes, which must be able to hold that when empty."""
         groups, packed = self._layouts[layout].groups, self._shapes.packed
-        if len(hosts) == 1:
-            return ((hosts[0], packed[groups[0].shape]),)
         loads: dict[int, int] = {}
         first = 0
         for shape, workers in groups:

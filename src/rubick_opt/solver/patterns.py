@@ -107,7 +107,7 @@ class Patterns:
     def _seed(self, incumbent: Solution, favourites: Ints) -> None:
         """The incumbent makes the program feasible from the start."""
         problem, nodes = self._problem, np.arange(len(self._pin))
-        self._add_options(np.r_[incumbent.choice, favourites, problem.fresh[favourites]])
+        self._add_options(np.r_[incumbent.choice, favourites, problem.restart[np.isin(problem.stay, favourites)]])
         kept = np.isin(self._pin, incumbent.choice) @ (1 << np.arange(_PINS))
         self._add_stays(kept)
         self._add_stays(np.zeros_like(kept))
@@ -204,11 +204,10 @@ class Patterns:
 
 def _pins(problem: Problem, quote: Quote) -> Ints:
     """On each node, the jobs with a single worker that gain most from staying."""
-    homes = [(job, home[0]) for job, home in enumerate(problem.home) if home and len(home) == 1]
-    jobs, node = np.array(homes, dtype=np.intp).reshape(-1, 2).T
-    stay = problem.stay[jobs]
-    node, stay = node[np.isfinite(quote.reduced[stay])], stay[np.isfinite(quote.reduced[stay])]
-    gain = quote.reduced[stay] - quote.reduced[problem.fresh[stay]] - quote.regret[stay]
+    single = np.array([bool(home) and len(home or ()) == 1 for home in problem.home])
+    jobs = np.flatnonzero(single & np.isfinite(quote.reduced[problem.stay]))
+    node, stay = problem.home_node[jobs], problem.stay[jobs]
+    gain = quote.reduced[stay] - quote.reduced[problem.restart[jobs]] - quote.regret[stay]
     order = np.lexsort((-gain, node))
     node, stay = node[order], stay[order]
     seat = np.arange(len(node)) - node.searchsorted(node)

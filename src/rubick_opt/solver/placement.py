@@ -22,8 +22,11 @@ def place(packing: Packing, choice: Ints, goal: Goal, quote: Quote) -> list[int]
     leave no whole node for a gang.
     """
     problem = packing.problem
+    # Where moving is free, a choice may have a job start its own plan anew for no reason.
+    indifferent = (choice == problem.restart) & (goal.value[choice] == goal.value[problem.stay])
+    choice = np.where(indifferent, problem.stay, choice)
     jobs = np.flatnonzero(problem.layout[choice] != IDLE)
-    options, fresh = choice[jobs], problem.fresh[choice[jobs]]
+    options, fresh = choice[jobs], np.where(choice == problem.stay, problem.restart, choice)[jobs]
     layouts = problem.layout[options]
     difficulty = _difficulty(problem)[layouts]
     surplus = quote.loss_if_idle(problem)[jobs]
@@ -45,13 +48,17 @@ def place(packing: Packing, choice: Ints, goal: Goal, quote: Quote) -> list[int]
     clearing = Clearing(packing, movable)
 
     def find(layout: int, budget: float) -> Hosts | None:
-        hosts, evicted = (packing.find(layout), [])
-        if hosts is None:
-            hosts, evicted = clearing.make_room(layout, budget) or (None, [])
-        for _, _, left, nodes in evicted:
+        # Clearing remembers which racks are hopeless, so it finds even a free one sooner.
+        in_rack = problem.layouts.all[layout].in_rack
+        if not in_rack and (hosts := packing.find(layout)):
+            return hosts
+        room = clearing.make_room(layout, budget)
+        if room is None:
+            return packing.find(layout) if in_rack else None
+        for _, _, left, nodes in room[1]:
             if left in steering.flexible:
                 steering.charge(left, nodes, -1)
-        return hosts
+        return room[0]
 
     failed, fixed = [], 0
     for position, (job, _, option, layout, _, value, surplus) in enumerate(queue):
@@ -113,6 +120,5 @@ def _difficulty(problem: Problem) -> Ints:
     )
     workers = np.bincount(layouts.group_layout, layouts.group_workers, count)
     bulk = np.minimum(np.where(layouts.in_rack, bulk * workers, bulk), 1)
-    return unique_rows(
-        np.column_stack((workers * layouts.distinct, -suited, workers * layouts.in_rack, bulk.round(3)))
-    )[1]
+    keys = workers * layouts.distinct, -suited, workers * layouts.in_rack, bulk.round(3)
+    return unique_rows(np.column_stack(keys))[1]

@@ -29,7 +29,9 @@ class Problem:
     cohort: Ints
     tenant: Ints
     home: Sequence[Hosts | None]  # where it can be kept
+    home_node: Ints  # the first of those nodes, or -1
     stay: Ints  # its option to stay, or else to wait
+    restart: Ints  # its option to start that same plan anew, or else to wait
     # Per cohort
     size: Ints
     start: Ints  # and one past the end
@@ -39,7 +41,6 @@ class Problem:
     layout: Ints
     offer: Ints  # -1 for waiting
     kept: Flags
-    fresh: Ints  # the same plan started anew: itself unless it is kept
     levels: Sequence[Floats]  # what decisions rank by, in order, each scaled to at most 1; the objective is last
     scale: float  # of the objective
 
@@ -75,11 +76,15 @@ def compile_problem(offers: Offers, values: Floats) -> Problem:
     number = {name: i for i, name in enumerate(tenant_names)}
     tenant = np.array([number.get(job.tenant, 0) for job in instance.jobs], dtype=np.intp)
 
-    offer_layout = plan_layout[offers.plan]
-    usable = np.where(layouts.may_fit, layouts.gpus, np.nan)[offer_layout] <= np.array(limit)[tenant][offers.job]
+    # Arrays per offer or option can be millions long, so they are made sparingly and changed in place.
+    usable = layouts.may_fit[plan_layout][offers.plan]
+    plan_gpus = layouts.gpus[plan_layout]
+    if plan_gpus.max() > min(limit):
+        usable &= plan_gpus[offers.plan] <= np.array(limit)[tenant][offers.job]
     stays = np.flatnonzero(offers.kept & usable)
-    home = _find_homes(offers, stays, offer_layout[stays], layouts, cluster)
-    keepable = np.array([hosts is not None for hosts in home], dtype=bool)
+    home = _find_homes(offers, stays, plan_layout[offers.plan[stays]], layouts, cluster)
+    home_node = np.array([hosts[0] if hosts else -1 for hosts in home], dtype=np.intp)
+    keepable = home_node >= 0
     usable[stays] = keepable[offers.job[stays]]
 
     guarantee = np.nan_to_num(offers.per_job("min_throughput"))
@@ -91,25 +96,29 @@ def compile_problem(offers: Offers, values: Floats) -> Problem:
     chosen = np.flatnonzero(usable)
     start = np.append(np.searchsorted(chosen, offers.start[member]), len(chosen)) + np.arange(len(member) + 1)
     owner = np.arange(len(member)).repeat(np.diff(start))
-    runs = np.ones(len(owner), dtype=bool)
-    runs[start[:-1]] = False
-    offer = np.full(len(owner), -1)
-    offer[runs] = chosen
-    layout = np.where(runs, offer_layout[offer], IDLE)
-    kept = offers.kept[offer] & runs
+    waits = start[:-1]
+    offer = np.insert(chosen, waits - np.arange(len(waits)), -1)
+    layout, kept, worth = plan_layout[offers.plan[offer]], offers.kept[offer], values[offer]
+    layout[waits], kept[waits], worth[waits] = IDLE, False, 0
     stay = np.where(keepable, start[cohort + 1] - 1, start[cohort])
-    fresh = np.arange(len(owner))
+    restart = stay.copy()
     staying = np.flatnonzero(keepable)
     same_plan = offers.start[staying] + offers.plan[offer[stay[staying]]] - offers.menu_start[offers.menu[staying]]
-    fresh[stay[staying]] = np.searchsorted(chosen, same_plan) + cohort[staying] + 1
+    restart[staying] = np.searchsorted(chosen, same_plan) + cohort[staying] + 1
 
-    worth, scale = _normalised(values[offer] * runs)
+    scale = _normalise(worth)
     levels = [worth]
     if guarantee_weight.any():
-        meets = runs & (offers.throughput[offer] >= guarantee[member][owner])
-        met = _normalised(guarantee_weight[member])[0][owner] * meets
+        weight = guarantee_weight[member]
+        _normalise(weight)
+        guaranteed = np.flatnonzero(weight)
+        options = ranges(start[guaranteed] + 1, np.diff(start)[guaranteed] - 1)
+        options = options[offers.throughput[offer[options]] >= guarantee[member[owner[options]]]]
+        met, met_now = np.zeros(len(owner)), np.zeros(len(owner))
+        met[options] = weight[owner[options]]
         # Among equal weights of guarantees, those that are met now come first.
-        levels = [met, met * meets[stay[member]][owner], worth]
+        met_now[options] = met[stay[member[owner[options]]]]
+        levels = [met, met_now, worth]
     return Problem(
         cluster=cluster,
         layouts=layouts,
@@ -119,6 +128,7 @@ def compile_problem(offers: Offers, values: Floats) -> Problem:
         cohort=cohort,
         tenant=tenant,
         home=home,
+        home_node=home_node,
         stay=stay,
         size=np.bincount(cohort),
         start=start,
@@ -127,17 +137,20 @@ def compile_problem(offers: Offers, values: Floats) -> Problem:
         layout=layout,
         offer=offer,
         kept=kept,
-        fresh=fresh,
+        restart=restart,
         levels=levels,
         scale=scale,
     )
 
 
-def _normalised(values: Floats) -> tuple[Floats, float]:
-    """Scale to at most 1 and round to 36 bits, so that the search takes the same path in any unit."""
+def _normalise(values: Floats) -> float:
+    """Scale in place to at most 1 and round to 36 bits, so that the search takes the same path in any unit."""
     scale = float(values.max(initial=0)) or 1.0
-    bits = (values / scale).view(np.int64)
-    return ((bits + 0x8000) & ~0xFFFF).view(np.float64), scale
+    values /= scale
+    bits = values.view(np.int64)
+    bits += 0x8000
+    bits &= ~0xFFFF
+    return scale
 
 
 def _find_homes(offers: Offers, stays: Ints, layout_of: Ints, layouts: Layouts, cluster: Cluster) -> list[Hosts | None]:
@@ -164,6 +177,13 @@ def _find_homes(offers: Offers, stays: Ints, layout_of: Ints, layouts: Layouts, 
     for job, index, layout in zip(offers.job[stays].tolist(), offers.plan[stays].tolist(), layout_of.tolist()):
         running, plan = instance.jobs[job].running, offers.plans[index]
         assert running is not None
+        if len(running.nodes) == 1 and (node := number.get(running.nodes[0], -1)) >= 0:
+            # Nearly all jobs have one worker, which needs no bookkeeping.
+            shape = layouts.all[layout].groups[0].shape
+            fits = (cluster.room[node] - shapes.packed[shape]) & guards == guards
+            if fits and node_type[node] in shapes.pool_types[shapes.pool[shape]] and plan.worker_count == 1:
+                home[job] = (node,)
+            continue
         hosts = tuple([number.get(name, -1) for name in running.nodes])
         if -1 in hosts or len(hosts) != plan.worker_count:
             continue

@@ -38,9 +38,6 @@ def list_prices(problem: Problem, result: Result) -> tuple[Price, ...]:
 class Reasons:
     def __init__(self, offers: Offers, problem: Problem, result: Result) -> None:
         self._offers, self._problem, self._result = offers, problem, result
-        self._fits_empty = cache(self._find_fit)
-        self._never = cache(self._explain_never)
-        self._not_now = cache(self._explain_not_now)
 
     def of(self, jobs: Ints) -> list[tuple[Cause, str]]:
         """A job's reason speaks of its option that came closest to being bought."""
@@ -63,10 +60,11 @@ class Reasons:
             np.isfinite(best), outbid, offers.menu[member], problem.tenant[member], offers.plan[problem.offer[closest]],
             problem.layouts.gpus[layout], worth * problem.scale, cost * problem.scale,
         )  # fmt: skip
+        never, not_now = cache(self._explain_never), cache(self._explain_not_now)
         held, reasons = self._result.solution.held, []
         for fits, is_outbid, menu, tenant, plan, gpus, value, price in zip(*(column.tolist() for column in columns)):
             if not fits:
-                reasons.append(self._never(menu, tenant))
+                reasons.append(never(menu, tenant))
                 continue
             name, limit = offers.plans[plan].name, problem.limit[tenant]
             over = held[tenant] + gpus > limit
@@ -79,7 +77,7 @@ class Reasons:
             elif over:
                 reasons.append(("no_room", f"Does not fit now: plan {name!r} needs {gpus:g} gpu, but {quota}."))
             else:
-                reasons.append(self._not_now(plan))
+                reasons.append(not_now(plan))
         return [reasons[i] for i in position.tolist()]
 
     def _could_be_bought(self, options: Ints) -> Flags:
@@ -99,11 +97,9 @@ class Reasons:
         blurred = (cluster.kind_capacity[cluster.kind] != cluster.capacity).any()
         doubtful = starts[layouts + 1] - starts[layouts] > (0 if blurred else 1)
         possible = ~doubtful
-        possible[doubtful] = [self._fits_empty(layout) for layout in layouts[doubtful].tolist()]
+        fits = cache(lambda layout: find_surely(self._empty, layout) is not None)
+        possible[doubtful] = [fits(layout) for layout in layouts[doubtful].tolist()]
         return possible
-
-    def _find_fit(self, layout: int) -> bool:
-        return find_surely(self._empty, layout) is not None
 
     def _explain_never(self, menu: int, tenant: int) -> tuple[Cause, str]:
         offers, problem = self._offers, self._problem

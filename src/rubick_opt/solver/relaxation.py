@@ -51,10 +51,11 @@ class Quote:
     reduced: Floats  # per option: its value less the price of what it uses
     surplus: Floats  # per cohort: its best reduced value
     owner: Ints
+    lengths: Ints  # per cohort: how many options it has
 
     @cached_property
     def regret(self) -> Floats:
-        return self.surplus[self.owner] - self.reduced
+        return self.surplus.repeat(self.lengths) - self.reduced
 
     def loss_if_idle(self, problem: Problem) -> Floats:
         """Per job: the regret of waiting, which is infinite if it must run."""
@@ -62,7 +63,7 @@ class Quote:
 
     def best_options(self) -> Ints:
         """Per cohort."""
-        ties = np.flatnonzero(self.reduced == self.surplus[self.owner])
+        ties = np.flatnonzero(self.reduced == self.surplus.repeat(self.lengths))
         best = np.empty(len(self.surplus), dtype=np.intp)
         best[self.owner[ties]] = ties
         return best
@@ -76,7 +77,8 @@ class Relaxation:
         self.capacity = np.concatenate((supply.capacity, problem.limit[1:], [-floor for _, floor in goal.floors]))
         self.first_tenant = len(supply.capacity)
         self.first_floor = self.first_tenant + len(problem.limit) - 1
-        self._tenant = problem.tenant[problem.member][problem.owner]
+        self._tenant = problem.tenant[problem.member].repeat(np.diff(problem.start))
+        self._scratch = np.empty(len(problem.owner))
         self._gpus = problem.layouts.gpus[problem.layout]
 
     def with_rows(self, by_layout: Entries, capacity: Floats) -> Self:
@@ -114,15 +116,19 @@ class Relaxation:
         problem, supply = self.problem, self.supply
         prices = np.maximum(prices, 0)
         layout_price = np.bincount(supply.layout, supply.coefficient * prices[supply.row], len(problem.layouts.all))
-        reduced = self.goal.value - layout_price[problem.layout]
+        # In place where possible: with a million options, fresh arrays cost more than the arithmetic.
+        reduced = layout_price.astype(float).take(problem.layout)
+        np.subtract(self.goal.value, reduced, out=reduced)
         tenant_price = prices[self.first_tenant : self.first_floor]
         if tenant_price.any():
-            reduced -= np.append(0, tenant_price)[self._tenant] * self._gpus
+            charge = np.append(0, tenant_price).take(self._tenant, out=self._scratch, mode="clip")
+            charge *= self._gpus
+            reduced -= charge
         for price, (level, _) in zip(prices[self.first_floor :], self.goal.floors):
             reduced += price * level
         surplus = np.maximum.reduceat(reduced, problem.start[:-1])
         bound = float((surplus * problem.size).sum() + (prices * self.capacity).sum())
-        return Quote(prices, bound, reduced, surplus, problem.owner)
+        return Quote(prices, bound, reduced, surplus, problem.owner, np.diff(problem.start))
 
 
 def supply_of(problem: Problem, entries: Entries, capacity: Floats, names: Sequence[Row]) -> Supply:

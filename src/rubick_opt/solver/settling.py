@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Flags, Floats, Ints
+from rubick_opt.objectives.offers import Flags, Floats, Ints, ranges
 from rubick_opt.solver.cluster import slots, unique_rows
 from rubick_opt.solver.fitting import find_surely
 from rubick_opt.solver.layouts import IDLE
@@ -17,29 +17,26 @@ class Settler:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         # Orders one job's options as decisions rank: a guarantee outweighs any value.
-        self.merit = (
-            problem.levels[-1] + 2.0 * (problem.levels[0] > 0) if len(problem.levels) > 1 else problem.levels[0]
-        )
-        options, jobs = problem.options_of(problem.cohort)
-        starts = (problem.layout[options] != IDLE) & ~problem.kept[options]
-        self._option, self._job = options[starts], jobs[starts]
-        self._layout = problem.layout[self._option]
+        self._merit = problem.levels[-1] + (2.0 * (problem.levels[0] > 0) if len(problem.levels) > 1 else 0)
+        self._gpus = problem.layouts.gpus[problem.layout]
+        self._by_cohort = np.argsort(problem.cohort, kind="stable")
 
-    def settle(self, packing: Packing, cost: Floats) -> None:
-        """Afterwards no job could go back where it ran at no loss, and no waiting job fits. `cost` is per option."""
+    def settle(self, packing: Packing) -> None:
+        """Afterwards no job could go back where it ran at no loss, and no waiting job fits."""
         self._put_back(packing)
-        self._upgrade(packing, cost)
+        self._upgrade(packing)
         self._put_back(packing)
-        self.admit(packing, cost, self._job >= 0)
+        self._admit(packing)
 
-    def admit(self, packing: Packing, cost: Floats, among: Flags) -> None:
-        """Start every waiting job that fits, those with the most merit for their cost first."""
-        at = np.flatnonzero(among & (np.array(packing.layout) == IDLE)[self._job])
-        at = at[self._may_fit(packing, at)]
-        options = self._option[at]
-        at = at[np.argsort(-self.merit[options] / (cost[options] + 1e-12), kind="stable")]
+    def _admit(self, packing: Packing) -> None:
+        """Start every waiting job that fits, those with the most merit per GPU first."""
+        layout_of = self._problem.layout
+        jobs, options = self._candidates(packing, np.where(np.array(packing.layout) == IDLE, -1.0, np.inf))
+        order = np.argsort(-self._merit[options] / (self._gpus[options] + 1e-12), kind="stable")
         too_large: set[int] = set()
-        for job, option, layout in zip(self._job[at].tolist(), self._option[at].tolist(), self._layout[at].tolist()):
+        for job, option, layout in zip(
+            jobs[order].tolist(), options[order].tolist(), layout_of[options[order]].tolist()
+        ):
             if layout not in too_large and packing.layout[job] == IDLE and packing.within_limit(job, layout):
                 hosts = find_surely(packing, layout)
                 if hosts is None:
@@ -47,77 +44,96 @@ class Settler:
                 else:
                     packing.seat(job, option, layout, hosts)
 
-    def meeting_guarantees(self) -> Flags:
-        return self.merit[self._option] >= 2
-
     def _put_back(self, packing: Packing) -> None:
         problem, choice = self._problem, np.array(packing.option)
-        stay = problem.stay
-        jobs = np.flatnonzero(problem.kept[stay] & (choice != stay) & (self.merit[stay] >= self.merit[choice]))
-        away = list(zip(jobs.tolist(), stay[jobs].tolist(), problem.layout[stay[jobs]].tolist()))
+        stay, home, first_need = problem.stay, problem.home_node, problem.layouts.first_need
+        free, residents, guards = packing.free, packing.residents, problem.cluster.guards
+        jobs = np.flatnonzero((home >= 0) & (choice != stay) & (self._merit[stay] >= self._merit[choice]))
+        away = list(zip(jobs.tolist(), stay[jobs].tolist(), problem.layout[stay[jobs]].tolist(), home[jobs].tolist()))
         while True:  # each return may free someone else's home
-            still_away = [each for each in away if not _go_home(packing, *each)]
-            if len(still_away) == len(away):
+            returned = [
+                _go_home(packing, job, option, layout)
+                for job, option, layout, node in away
+                if (free[node] + residents[node].get(job, 0) - first_need[layout]) & guards == guards
+                and packing.option[job] != option
+            ]
+            if not any(returned):
                 return
-            away = still_away
 
-    def _upgrade(self, packing: Packing, cost: Floats) -> None:
-        at = np.arange(len(self._job))
+    def _upgrade(self, packing: Packing) -> None:
+        """Switch jobs to better options that fit, those that gain most per extra GPU first."""
+        merit, layout_of = self._merit, self._problem.layout
+        choice = np.array(packing.option)
+        jobs, options = self._candidates(packing, merit[choice])
         for _ in range(_UPGRADE_PASSES):
-            choice = np.array(packing.option)
-            at = at[self.merit[self._option[at]] > self.merit[choice][self._job[at]]]
-            at = at[self._may_fit(packing, at)]
-            new, old = self._option[at], choice[self._job[at]]
-            gain = self.merit[new] - self.merit[old]
-            at = at[np.argsort(-gain / np.maximum(cost[new] - cost[old], 1e-9), kind="stable")]
+            gain, extra = (each[options] - each[choice[jobs]] for each in (merit, self._gpus))
+            order = np.argsort(-gain / np.maximum(extra, 1e-9), kind="stable")
             misses = tried = 0
-            for tried, each in enumerate(at, 1):  # noqa: B007
-                job, option, layout = int(self._job[each]), int(self._option[each]), int(self._layout[each])
-                if self.merit[option] > self.merit[packing.option[job]]:
-                    misses = 0 if _switch(packing, job, option, layout) else misses + 1
-                    if misses == _MISSES:
-                        break
-            at = at[tried:]
-            if not len(at):
+            while tried < len(order) and misses < _MISSES:
+                job, option = int(jobs[order[tried]]), int(options[order[tried]])
+                tried += 1
+                if merit[option] > merit[packing.option[job]]:
+                    misses = 0 if _switch(packing, job, option, int(layout_of[option])) else misses + 1
+            if tried == len(order):
                 return
+            choice, rest = np.array(packing.option), order[tried:]
+            rest = rest[merit[options[rest]] > merit[choice[jobs[rest]]]]
+            rest = rest[_may_fit(packing, jobs[rest], layout_of[options[rest]])]
+            jobs, options = jobs[rest], options[rest]
 
-    def _may_fit(self, packing: Packing, at: Ints) -> Flags:
-        """Which candidates are worth a try. For a waiting job, False proves that there is no room."""
-        problem = self._problem
-        cluster, layouts = problem.cluster, problem.layouts
-        shapes, pool = layouts.shapes, np.array(layouts.shapes.pool, dtype=np.intp)
-        free = cluster.unpack(packing.free)
-        job, new = self._job[at], self._layout[at]
-        present = np.array(packing.layout)
-        headroom = (np.array(problem.limit) - packing.held)[problem.tenant] + layouts.gpus[present]
-        most_gpus = np.minimum(headroom, free[:, 0].sum() + layouts.gpus[present])
-        passed = layouts.gpus[new] <= most_gpus[job]
-        rest = np.flatnonzero(passed)
-        if not len(rest):
-            return passed
+    def _candidates(self, packing: Packing, to_beat: Floats) -> tuple[Ints, Ints]:
+        """Jobs, and options to start that have more merit than the job's `to_beat` and may fit."""
+        problem, members = self._problem, self._by_cohort
+        # Sift by cohort first: it is cheap, and leaves few.
+        firsts, lengths = problem.size.cumsum() - problem.size, np.diff(problem.start)
+        better = self._merit > np.minimum.reduceat(to_beat[members], firsts).repeat(lengths)
+        better &= self._gpus <= np.maximum.reduceat(_gpus_at_hand(packing)[members], firsts).repeat(lengths)
+        options = np.flatnonzero(better & ~problem.kept)
+        options = options[problem.layout[options] != IDLE]
+        sizes = problem.size[problem.owner[options]]
+        jobs, options = members[ranges(firsts[problem.owner[options]], sizes)], options.repeat(sizes)
+        at = np.flatnonzero(self._merit[options] > to_beat[jobs])
+        at = at[_may_fit(packing, jobs[at], problem.layout[options[at]])]
+        return jobs[at], options[at]
 
-        # The first group stands for the layout.
-        job, group = job[rest], layouts.group_start[new[rest]]
-        shape, workers = layouts.group_shape[group], layouts.group_workers[group]
-        first, alike = unique_rows(np.column_stack((cluster.type, free)))
-        wanted = np.flatnonzero(np.bincount(shape, minlength=len(pool)))
-        room_for = np.zeros(len(pool))
-        for part in np.array_split(wanted, 1 + len(wanted) * len(first) // 500_000):
-            fit = slots(shapes.need[part], free[first]) * shapes.accepts[pool[part]][:, cluster.type[first]]
-            room_for[part] = fit @ np.bincount(alike)
-        fits = room_for[shape] >= workers
 
-        # A job that runs may also reuse its own nodes.
-        own = np.flatnonzero(~fits & (present[job] != IDLE))
-        job, shape, workers = job[own], shape[own], workers[own]
-        host = np.array([hosts[0] if hosts else 0 for hosts in packing.hosts])[job]
-        own_group = layouts.group_start[present[job]]
-        room = free[host] + shapes.need[layouts.group_shape[own_group]]
-        reusable = shapes.accepts[pool[shape], cluster.type[host]] & (shapes.need[shape] <= room).all(axis=1)
-        reused = layouts.group_workers[own_group] * (room[:, 0] + 1e-9) // (shapes.need[shape, 0] + 1e-12)
-        fits[own] = reusable & (room_for[shape] + reused >= workers)
-        passed[rest] = fits
-        return passed
+def _gpus_at_hand(packing: Packing) -> Floats:
+    """Per job: what it holds, and what else is both free and within its tenant's limit."""
+    problem = packing.problem
+    free = problem.cluster.capacity[:, 0].sum() - sum(packing.held)
+    spare = np.minimum(np.array(problem.limit) - packing.held, free)
+    return spare[problem.tenant] + problem.layouts.gpus[packing.layout]
+
+
+def _may_fit(packing: Packing, jobs: Ints, new: Ints) -> Flags:
+    """Which jobs are worth a try with these layouts. For a waiting job, False proves that there is no room."""
+    if not len(jobs):
+        return np.zeros(0, dtype=bool)
+    cluster, layouts = packing.problem.cluster, packing.problem.layouts
+    shapes, pool = layouts.shapes, np.array(layouts.shapes.pool, dtype=np.intp)
+    free, present = cluster.unpack(packing.free), np.array(packing.layout)[jobs]
+
+    # The first group stands for the layout.
+    shape, workers = layouts.group_shape[layouts.group_start[new]], layouts.group_workers[layouts.group_start[new]]
+    wanted = np.flatnonzero(np.bincount(shape, minlength=len(pool)))
+    roomy = np.flatnonzero((free >= shapes.need[wanted].min(axis=0)).all(axis=1))
+    first, alike = unique_rows(np.column_stack((cluster.type, free))[roomy])
+    room_for = np.zeros(len(pool))
+    for part in np.array_split(wanted, 1 + len(wanted) * len(first) // 500_000):  # bounds the memory
+        suits = shapes.accepts[pool[part]][:, cluster.type[roomy[first]]]
+        room_for[part] = slots(shapes.need[part], free[roomy[first]]) * suits @ np.bincount(alike)
+    fits = room_for[shape] >= workers
+
+    # A job that runs may also reuse its own nodes.
+    own = np.flatnonzero(~fits & (present != IDLE))
+    host = np.array([hosts[0] if hosts else 0 for hosts in packing.hosts])[jobs[own]]
+    same_type = shapes.accepts[pool[shape[own]], cluster.type[host]]
+    own, host = own[same_type], host[same_type]
+    old_group, need = layouts.group_start[present[own]], shapes.need[shape[own]]
+    room = free[host] + shapes.need[layouts.group_shape[old_group]]
+    reused = layouts.group_workers[old_group] * np.floor((room[:, 0] + 1e-3) / (need[:, 0] + 1e-6))
+    fits[own] = (need <= room).all(axis=1) & (room_for[shape[own]] + reused >= workers[own])
+    return fits & (layouts.gpus[new] <= _gpus_at_hand(packing)[jobs])
 
 
 def _go_home(packing: Packing, job: int, option: int, layout: int) -> bool:

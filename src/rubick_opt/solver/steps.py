@@ -91,12 +91,17 @@ def _choose(search: Search) -> _Draft:
         pricing = find_prices(relaxation, search.quote, base, search.clock)
         base, rivals = pricing.choice, pricing.rivals
         search.adopt(pricing.quote)
-    core = select_core(relaxation, search.quote, base, _FIRST_CORE, rivals=rivals)
-    tree = Tree(search.problem, core.pooled(search.bound))
-    choice = tree.grow(max(search.gap, 1e-3) / 20 * search.bound, 20, search.clock)
-    if tree.root_duals is not None:
-        search.adopt(relaxation.quote(tree.root_duals[: len(relaxation.capacity)]))
-    search.prove(max(tree.bound, core.outside_bound))
+    tolerance = max(search.gap, 1e-3) / 20 * search.bound
+    for most in (_FIRST_CORE, 5 * _FIRST_CORE):
+        core = select_core(relaxation, search.quote, base, most, rivals=rivals)
+        tree = Tree(search.problem, core.pooled(search.bound))
+        choice = tree.grow(tolerance, 20, search.clock)
+        if tree.root_duals is not None:
+            search.adopt(relaxation.quote(tree.root_duals[: len(relaxation.capacity)]))
+        search.prove(max(tree.bound, core.outside_bound))
+        # Rounding a large gang can take more give than a small core has. On a large instance, a wider one is cheap.
+        if search.bound - tree.best_value <= 2 * tolerance or len(search.problem.owner) < 20 * _FIRST_CORE:
+            break
     return _Draft(core, tree, base if choice is None else choice)
 
 
@@ -213,6 +218,8 @@ def _solve_whole(search: Search, effort: Effort) -> bool:
         search.prove(max(verdict.bound, core.outside_bound))
         if verdict.improved:
             search.incumbent.offer(packing)
+            # HiGHS shuffles jobs whose moves are free, and placement does not.
+            search.try_choice(search.incumbent.best.choice, search.quote)
         if is_last:
             return verdict.finished
     return False
