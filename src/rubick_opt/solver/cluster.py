@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rubick_opt.objectives.offers import Floats, Ints
 from rubick_opt.problem.instance import Node
@@ -111,7 +113,7 @@ def group_nodes(node_type: Ints, capacity: Floats, most: int, extreme: np.ufunc)
     return group, envelope, node_type[first]
 
 
-def unique_rows(table: Floats) -> tuple[Ints, Ints]:
+def unique_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:
     """The first index of each distinct row, and each row's number among those. Far faster than np.unique(axis=0)."""
     order = np.lexsort(table.T)
     ordered = table[order]

@@ -43,9 +43,7 @@ def find_surely(packing: Packing, layout: int) -> Hosts | None:
     nodes = np.flatnonzero(fit.any(axis=0) & roomy[domain])
     if not len(nodes):
         return None
-    nodes = nodes[
-        _first_few(unique_rows(np.column_stack((domain, cluster.type, free))[nodes].astype(float))[1], workers.sum())
-    ]
+    nodes = nodes[_first_few(unique_rows(np.column_stack((domain, cluster.type, free))[nodes])[1], workers.sum())]
     hosting = Hosting(problem, [Request(layout, 1)], nodes, free[nodes])
     picks = len(hosting.request)
     if not picks:

@@ -84,6 +84,8 @@ class Program:
     def solve_lp(self, *, primal: bool = False, clock: Clock | None = None) -> Vertex | None:
         """Re-solve from the last basis; `primal` suits one that new columns left feasible. None if not solved."""
         highs = self._highs
+        if not self.width:
+            return Vertex(0.0, np.zeros(0), np.zeros(highs.getNumRow()))
         self._set(simplex_strategy=4 if primal else 1)
         if clock:  # the limit counts all runs so far
             self._set(time_limit=highs.getRunTime() + clock.seconds_left())

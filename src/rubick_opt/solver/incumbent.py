@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.objectives.offers import Ints
 from rubick_opt.solver.demand import Demand
 from rubick_opt.solver.packing import Packing
 from rubick_opt.solver.problem import Problem

@@ -15,11 +15,11 @@ from rubick_opt.solver.relaxation import Goal, Quote
 _MOVE_COST = 1e-12  # so that jobs which restart for free still move as seldom as possible
 
 
-def place(packing: Packing, choice: Ints, goal: Goal, quote: Quote) -> list[int]:
+def place(packing: Packing, choice: Ints, goal: Goal, quote: Quote, urgency: Ints) -> list[int]:
     """Seat the jobs in an empty packing as `choice` has them, and return those that found no room.
 
     Jobs that stay sit down first, but only on sufferance: a bulkier job may move them. Fixing them for good would
-    leave no whole node for a gang.
+    leave no whole node for a gang. Layouts of greater `urgency` go first, whatever their bulk.
     """
     problem = packing.problem
     # Where moving is free, a choice may have a job start its own plan anew for no reason.
@@ -28,7 +28,7 @@ def place(packing: Packing, choice: Ints, goal: Goal, quote: Quote) -> list[int]
     jobs = np.flatnonzero(problem.layout[choice] != IDLE)
     options, fresh = choice[jobs], np.where(choice == problem.stay, problem.restart, choice)[jobs]
     layouts = problem.layout[options]
-    difficulty = _difficulty(problem)[layouts]
+    difficulty = _difficulty(problem)[layouts] + urgency[layouts] * len(urgency)
     surplus = quote.loss_if_idle(problem)[jobs]
     turn = np.lexsort((-surplus, -difficulty))
     bonus = goal.value[options] - goal.value[fresh] + _MOVE_COST

@@ -14,6 +14,8 @@ from rubick_opt.solver.placement import place
 from rubick_opt.solver.relaxation import Quote, Relaxation
 from rubick_opt.solver.repair import anchor, repair
 
+_PLACEMENTS = 4
+
 
 class Search:
     def __init__(self, relaxation: Relaxation, incumbent: Incumbent, gap: float, clock: Clock) -> None:
@@ -56,10 +58,19 @@ class Search:
         )
 
     def try_choice(self, choice: Ints, quote: Quote) -> None:
-        packing = Packing(self.problem, Demand(self.problem, choice))
-        repair(packing, place(packing, choice, self.goal, quote), self.goal, quote)
-        anchor(packing, self.goal, self.incumbent.best)
-        self.incumbent.offer(packing)
+        """Place it. If gangs that matter find no room, try again with their like in front."""
+        problem, goal, demand = self.problem, self.goal, Demand(self.problem, choice)
+        urgency = np.zeros(len(problem.layouts.all), dtype=np.intp)
+        for _ in range(_PLACEMENTS):
+            packing = Packing(problem, demand)
+            failed = place(packing, choice, goal, quote, urgency)
+            repair(packing, failed, goal, quote)
+            anchor(packing, goal, self.incumbent.best)
+            self.incumbent.offer(packing)
+            lost = [o for o in choice[failed].tolist() if problem.layouts.all[problem.layout[o]].groups[0].workers > 1]
+            if self.may_stop() or goal.value[lost].sum() < 0.2 * (self.bound - self.value):
+                return
+            urgency[problem.layout[lost]] += 1
 
 
 def _common_step(values: Floats) -> float:

@@ -1,0 +1,47 @@
+import highspy
+import pyomo.environ as pyo
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rubick_opt import InvalidDecisionError, from_pyomo, load, solve, to_pyomo, write_model
+
+from support import ROOT, VALUES, actions, brute_force, instances, job, node, placement_of, rank_of
+
+
+def decided(model):
+    pyo.SolverFactory("highs").solve(model, options={"mip_rel_gap": 0})
+    return from_pyomo(model)
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(instances(), st.sampled_from(sorted(VALUES)))
+def test_the_model_has_the_brute_force_optimum(instance, objective):
+    decision, best = decided(to_pyomo(instance, objective)), brute_force(instance, VALUES[objective])
+    assert rank_of(instance, placement_of(instance, decision), VALUES[objective]) == pytest.approx(best, abs=1e-5)
+    assert (decision.objective, decision.bound) == (pytest.approx(best[2], abs=1e-5), None)
+
+
+def test_a_constraint_of_ones_own_holds():
+    jobs = [job("a", 2, ["n"], weight=2), job("b", 2, ["n"]), job("c", 2)]
+    model = to_pyomo({"nodes": [node("n")], "jobs": jobs}, "throughput")
+    model.apart = pyo.Constraint(expr=model.workers_on["a", "n"] + model.workers_on["b", "n"] <= 1)
+    assert actions(decided(model.clone())) == {"a": "keep", "b": "preempt", "c": "start"}
+
+
+def test_an_unsolved_model_is_refused():
+    with pytest.raises(InvalidDecisionError, match="solve it first"):
+        from_pyomo(to_pyomo({"nodes": [node("n")], "jobs": [job("a", 1)]}))
+
+
+@pytest.mark.parametrize("ending", ["mps", "lp"])
+def test_written_models_have_the_same_optimum_whatever_the_names(tmp_path, ending):
+    instance = load(ROOT / "instances/busy-cluster.yaml")
+    names = ["a-b", "a_b", "a b\nEND", "模型", "x" * 400, "1e5", "*"]
+    instance = instance.replace(jobs=[each.replace(name=name) for each, name in zip(instance.jobs, names)])
+    write_model(instance, tmp_path / f"model.{ending}")
+    highs = highspy.Highs()
+    highs.silent()
+    highs.readModel(str(tmp_path / f"model.{ending}"))
+    highs.run()
+    assert highs.getObjectiveValue() == pytest.approx(solve(instance, gap=0).objective, rel=1e-4)

@@ -1,0 +1,104 @@
+"""Each relaxation, and each step of the search, against models that share no code with them."""
+
+import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyomo.environ as pyo
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.openb import openb_instance
+from benchmarks.plain_milp import solve_plain
+from formulations.pooled_model import dual_model, primal_model
+from instances.generate import FAMILIES, generate
+from rubick_opt import load, solve
+from rubick_opt.objectives.offers import list_offers
+from rubick_opt.objectives.values import throughput
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.cuts import cut_off
+from rubick_opt.solver.incumbent import Incumbent
+from rubick_opt.solver.patterns import Patterns, is_tractable
+from rubick_opt.solver.pools import pool_supply
+from rubick_opt.solver.problem import compile_problem
+from rubick_opt.solver.relaxation import Goal, Relaxation
+
+from support import VALUES, brute_force, instances
+
+
+def without_guarantees(instance):
+    return instance | {"jobs": [{k: v for k, v in job.items() if k != "min_throughput"} for job in instance["jobs"]]}
+
+
+@given(instances().map(without_guarantees), st.integers(0, 99))
+def test_any_prices_cuts_and_patterns_bound_the_optimum(instance, seed):
+    offers = list_offers(load(instance))
+    problem = compile_problem(offers, throughput(offers))
+    best = brute_force(instance, VALUES["throughput"])[2] / problem.scale - 1e-7
+    relaxation = Relaxation(problem, pool_supply(problem), Goal(problem.levels[-1]))
+    free = relaxation.quote(np.zeros(len(relaxation.capacity)))
+    relaxation = cut_off(relaxation, free.best_options()[problem.cohort]) or relaxation
+    quote = relaxation.quote(np.random.default_rng(seed).exponential(0.1, len(relaxation.capacity)))
+    assert quote.bound >= best
+    if is_tractable(problem) and free.bound:
+        patterns = Patterns(relaxation, quote, Incumbent(problem).best)
+        patterns.improve(0, math.inf, Clock(math.inf))
+        assert best <= patterns.quote.bound <= quote.bound + 1e-6
+
+
+def test_the_bound_is_no_looser_than_the_pooled_lp_which_equals_its_dual():
+    instance = without_guarantees(generate("elastic", 96, seed=1))
+    primal, dual = primal_model(instance), dual_model(instance)
+    for model in (primal, dual):
+        pyo.SolverFactory("highs").solve(model)
+    assert pyo.value(primal.goal) == pytest.approx(pyo.value(dual.goal))
+    assert pyo.value(primal.goal) == pytest.approx(solve_plain(instance, pooled=True, relax=True).bound)
+    assert solve(instance, "throughput").bound <= pyo.value(primal.goal) * (1 + 1e-4)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_small_clusters_match_the_plain_milp(family):
+    for seed in range(3):
+        instance = generate(family, 36, seed=seed)
+        best = solve_plain(instance, gap=1e-6).objective
+        quick, exact = solve(instance, "throughput"), solve(instance, "throughput", gap=1e-4, time_limit=120)
+        assert quick.bound >= best * (1 - 1e-6) <= exact.bound
+        assert quick.objective >= 0.99 * best
+        assert exact.objective == pytest.approx(best, rel=1.1e-4)
+        assert exact.status == "optimal"
+
+
+@pytest.mark.parametrize("objective", sorted(VALUES))
+@pytest.mark.parametrize("family", FAMILIES)
+def test_large_clusters_reach_a_proven_two_percent(family, objective):
+    decision = solve(generate(family, 4096, seed=7), objective, time_limit=120)
+    assert decision.gap <= 0.02
+    assert not decision.unmet_guarantees
+
+
+def test_asking_for_less_gap_gets_it():
+    instance = generate("gangs", 256, seed=2)
+    assert solve(instance, "throughput", gap=0.001, time_limit=120).gap <= 0.001 < solve(instance, "throughput").gap
+
+
+def test_no_time_still_gives_a_decision_and_says_so():
+    decision = solve(generate("tight-cpus", 512), gap=0, time_limit=0)
+    assert decision.stopped_by == "time"
+    assert 0 < decision.objective < decision.bound
+
+
+def test_the_same_input_gives_the_same_decision_from_any_thread():
+    instance = load(generate("tight-cpus", 256, seed=3))
+    with ThreadPoolExecutor(3) as threads:
+        decisions = list(threads.map(lambda _: solve(instance, time_limit=120), range(3)))
+    assert len({msgspec.json.encode(msgspec.structs.replace(each, seconds=0)) for each in decisions}) == 1
+
+
+@pytest.mark.skipif("RUBICK_OPT_DATA" not in os.environ, reason="needs Alibaba's public trace")
+def test_alibabas_cluster_is_packed_to_within_one_percent_of_the_pooled_lp():
+    instance = openb_instance(Path(os.environ["RUBICK_OPT_DATA"]) / "alibaba-openb")
+    assert solve(instance, "throughput").objective >= 0.99 * solve_plain(instance, pooled=True, relax=True).bound
