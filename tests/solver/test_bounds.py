@@ -46,7 +46,8 @@ def test_any_prices_cuts_and_patterns_bound_the_optimum(instance, seed):
     assert quote.bound >= best
     if is_tractable(problem) and free.bound:
         patterns = Patterns(relaxation, quote, Incumbent(problem).best)
-        patterns.improve(0, math.inf, Clock(math.inf))
+        with ThreadPoolExecutor(1) as thread:  # other tests have set up HiGHS in this one
+            thread.submit(patterns.improve, 0, math.inf, Clock(math.inf)).result()
         assert best <= patterns.quote.bound <= quote.bound + 1e-6
 
 

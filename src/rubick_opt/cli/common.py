@@ -15,8 +15,9 @@ ObjectiveOption = Annotated[str, typer.Option(metavar="NAME", help=f"One of: {',
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that a name cannot steer the terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    """Spell out control characters, so that a name cannot steer the terminal, and any that it cannot show."""
+    plain = text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return plain.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
 
 
 def describe(error: Exception) -> str:

@@ -65,7 +65,7 @@ def _convert(value: Any, annotation: Any, path: str) -> Any:
         pass
     for kind, limits in _alternatives(annotation):
         origin, parts = typing.get_origin(kind), typing.get_args(kind)
-        if kind is int and isinstance(value, float) and value.is_integer():
+        if (kind is int or origin is Literal) and isinstance(value, float) and value.is_integer():
             return _convert(int(value), annotation, path)
         if isinstance(kind, _Checked) and isinstance(value, Mapping):
             return _convert_record(value, kind, path)
@@ -115,7 +115,7 @@ def _mismatch(value: object, annotation: Any) -> str:
         origin = typing.get_origin(kind)
         if origin is Literal:
             expected += map(repr, typing.get_args(kind))
-            hint = did_you_mean(value, map(str, typing.get_args(kind)))
+            hint = did_you_mean(value, [word for word in typing.get_args(kind) if isinstance(word, str)])
         else:
             general = {tuple: "a list", bool: "true or false"}.get(origin or kind, "a mapping")
             expected.append(limits.description or general)
