@@ -92,7 +92,7 @@ def _node_columns(instance, limits):
         single, domains = len(workers_of(plan)) == 1, defaultdict(list)
         for node in instance["nodes"]:
             if any(accepts(group, node) for group in plan["workers"]):
-                domains[node["name"] if single else domain_of(plan, node)].append(node)
+                domains[node["name"] if single else domain_of(instance, plan, node)].append(node)
         for domain, members in domains.items():
             if single:
                 yield value, 1, terms | _load([(domain, plan["workers"][0])])

@@ -1,8 +1,10 @@
 """The model of exact.md, letter for letter: a binary for every worker and node. It shares no code with the library.
 
-Instances are plain mappings, with nodes written out and jobs that list their `plans` or name a `profile`.
+Instances are plain mappings, with nodes written out and jobs that list their `plans` or name a `profile`. Which jobs
+the quotas cover is data to this model: a job may carry its `distance`, and `void` if its guarantee is not in force.
 """
 
+import math
 from collections import Counter
 
 import pyomo.environ as pyo
@@ -25,125 +27,214 @@ def accepts(worker, node):
     return types is None or node.get("gpu_type") in ([types] if isinstance(types, str) else types)
 
 
-def domain_of(plan, node):
-    return {"node": node["name"], "rack": node.get("rack", ""), "cluster": ""}[plan.get("span", "cluster")]
+def domain_of(instance, plan, node):
+    span, levels = plan.get("span", "cluster"), instance.get("topology", ["rack"])
+    if span in ("node", "cluster"):
+        return node["name"] if span == "node" else ""
+    names = node.get("topology", {}) | {"rack": node.get("rack", "")}
+    return "/".join(names.get(level, "") for level in levels[levels.index(span) :])
+
+
+def capacity_of(node, resource):
+    left = max(0, node["resources"].get(resource, 0) - node.get("used", {}).get(resource, 0))
+    return math.floor(left) if resource == "gpu" else left
+
+
+def lineage_of(instance, job):
+    tenants, name, line = {each["name"]: each for each in instance.get("tenants", ())}, job.get("tenant"), []
+    while name:
+        line.append(tenants[name])
+        name = tenants[name].get("parent")
+    return line
+
+
+def limits_of(instance, job):
+    """The tenant, the GPU type or None, and the most GPUs, of each limit over the job."""
+    for tenant in lineage_of(instance, job):
+        if "max_gpus" in tenant:
+            yield tenant["name"], None, tenant["max_gpus"]
+        for gpu_type, extra in tenant.get("borrowing_limit", {}).items():
+            yield tenant["name"], gpu_type, tenant["quota"].get(gpu_type, 0) + extra
+
+
+def may_start_on(instance, job, node):
+    ends = job.get("restart_seconds", 0) + job.get("time_limit_seconds", math.inf)
+    return (
+        not job.get("held")
+        and not node.get("cordoned")
+        and set(node.get("taints", ())) <= set(job.get("tolerations", ()))
+        and all(node.get("labels", {}).get(key) == value for key, value in job.get("node_selector", {}).items())
+        and all(
+            each.get("job") == job["name"] or ends <= each.get("starts_in_seconds", 0)
+            for each in instance.get("reservations", ())
+            if node["name"] in each["nodes"]
+        )
+    )
+
+
+def spared_of(instance, job):
+    seconds = job.get("restart_seconds", 0) + job.get("running", {}).get("since_checkpoint_seconds", 0)
+    return seconds / instance.get("horizon_seconds", 1800)
 
 
 def throughput_value(instance, job, plan, kept):
     smallest = min(plans_of(instance, job), key=lambda each: (gpus_of(each), -each["throughput"]))
-    spared = kept * job.get("restart_seconds", 0) / instance.get("horizon_seconds", 1800)
-    return (
-        job.get("weight", 1)
-        * plan["throughput"]
-        / job.get("reference_throughput", smallest["throughput"])
-        * (1 + spared)
-    )
-
-
-def meets(job, plan):
-    return 0 < job.get("min_throughput", 0) <= plan["throughput"]
+    speed = plan["throughput"] / job.get("reference_throughput", smallest["throughput"])
+    return job.get("weight", 1) * speed * (1 + kept * spared_of(instance, job))
 
 
 def is_valid_alone(instance, job, plan, names):
-    """Whether the plan may run on these nodes, one per worker, with the cluster otherwise empty."""
+    """Whether the plan fits on these nodes, one per worker, with the cluster otherwise empty."""
     nodes = {node["name"]: node for node in instance["nodes"]}
     if len(names) != len(workers_of(plan)) or not nodes.keys() >= set(names):
         return False
-    load = Counter()
+    load, held = Counter(), Counter()
     for worker, name in zip(workers_of(plan), names):
         load.update({(name, resource): amount for resource, amount in worker["resources"].items()})
-    limits = {tenant["name"]: tenant["max_gpus"] for tenant in instance.get("tenants", ())}
+        held.update(dict.fromkeys({None, nodes[name].get("gpu_type")}, worker["resources"].get("gpu", 0)))
     return (
         all(accepts(worker, nodes[name]) for worker, name in zip(workers_of(plan), names))
-        and all(amount <= nodes[name]["resources"].get(r, 0) * (1 + 1e-9) for (name, r), amount in load.items())
-        and len({domain_of(plan, nodes[name]) for name in names}) == 1
+        and all(amount <= capacity_of(nodes[name], r) * (1 + 1e-9) for (name, r), amount in load.items())
+        and len({domain_of(instance, plan, nodes[name]) for name in names}) == 1
         and (len(set(names)) == len(names) or not plan.get("distinct_nodes"))
-        and gpus_of(plan) <= limits.get(job.get("tenant"), gpus_of(plan))
+        and all(held[gpu_type] <= most + 1e-9 for _, gpu_type, most in limits_of(instance, job))
     )
 
 
 def keepable_plan(instance, job):
     running = job.get("running", {})
     plan = next((plan for plan in plans_of(instance, job) if plan["name"] == running.get("plan")), None)
-    return plan if plan and is_valid_alone(instance, job, plan, running["nodes"]) else None
+    if not plan or not is_valid_alone(instance, job, plan, running["nodes"]):
+        return None
+    nodes, load = {node["name"]: node for node in instance["nodes"]}, Counter()
+    for worker, name, devices in zip(workers_of(plan), running["nodes"], running.get("devices", ())):
+        load.update({(name, index): min(worker["resources"]["gpu"], 1) for index in devices})
+    return (
+        plan if all(k < capacity_of(nodes[n], "gpu") and total <= 1 + 1e-9 for (n, k), total in load.items()) else None
+    )
+
+
+def level_terms(instance, job, plan, kept):
+    """What running a plan adds to each level before the objective. The levels sort in their order."""
+    running, weight = job.get("running"), job.get("weight", 1)
+    protection = job.get("disruption", "any") if running else "any"
+    if running and running.get("elapsed_seconds", 0) < job.get("min_run_seconds", 0):
+        protection = "none"
+
+    def meets(plan):
+        return bool(plan) and 0 < job.get("min_throughput", 0) <= plan["throughput"] and not job.get("void")
+
+    rank = (job.get("distance", math.inf), -job.get("priority", 0))
+    is_last = rank == (math.inf, -min(each.get("priority", 0) for each in instance["jobs"]))
+    return {
+        (0, "protections"): protection == "resize" or (protection == "none" and kept),
+        (1, "kept"): kept,
+        (2, "guarantees"): weight * meets(plan),
+        (3, "guarantees met now"): weight * (meets(plan) and meets(keepable_plan(instance, job))),
+        (4, rank): weight * (not is_last),
+    }
+
+
+def must_keep(instance):
+    """More kept jobs than this count for nothing on their level."""
+    return max(0, sum("running" in job for job in instance["jobs"]) - instance.get("max_disturbed_jobs", math.inf))
 
 
 def exact_model(instance, value=throughput_value):
-    """The rules, and the three levels as the expressions `guarantees`, `guarantees_met_now` and `worth`."""
+    """Returns the model, and its levels in order, the objective last."""
     nodes = {node["name"]: node for node in instance["nodes"]}
     jobs = {job["name"]: job for job in instance["jobs"]}
     plans = {(j, plan["name"]): plan for j, job in jobs.items() for plan in plans_of(instance, job)}
     workers = {(j, p, w): worker for (j, p), plan in plans.items() for w, worker in enumerate(workers_of(plan))}
+    gpus = {key: worker["resources"].get("gpu", 0) for key, worker in workers.items()}
     kept = {j: plan for j, job in jobs.items() if (plan := keepable_plan(instance, job))}
-    resources = sorted({r for worker in workers.values() for r in worker["resources"]})
+    tells_devices_apart = any(g % 1 for g in gpus.values()) or any("devices" in jobs[j]["running"] for j in kept)
+    devices = [(n, d) for n, node in nodes.items() for d in range(capacity_of(node, "gpu")) if tells_devices_apart]
 
     m = pyo.ConcreteModel()
     m.x = pyo.Var(list(plans), domain=pyo.Binary)
     m.y = pyo.Var(list(workers), list(nodes), domain=pyo.Binary)
-    m.k = pyo.Var(list(kept), domain=pyo.Binary)
-    for name in ("one_plan", "all_placed", "gpu_type", "capacity", "span", "distinct", "tenant_limit", "staying"):
-        m.add_component(name, pyo.ConstraintList())
+    m.u = pyo.Var([(*key, *device) for key in workers for device in devices], domain=pyo.Binary)
+    m.k = pyo.Var(list(plans), domain=pyo.Binary)
+    m.kept = pyo.Var(bounds=(0, must_keep(instance)))
+
+    def add(family, row):
+        if not hasattr(m, family):
+            m.add_component(family, pyo.ConstraintList())
+        if row is not True:
+            getattr(m, family).add(row)
 
     for j, job in jobs.items():
-        m.one_plan.add(sum(m.x[j, plan["name"]] for plan in plans_of(instance, job)) <= 1)
+        add("one_plan", sum(m.x[j, plan["name"]] for plan in plans_of(instance, job)) <= 1)
     for (j, p, w), worker in workers.items():
-        m.all_placed.add(sum(m.y[j, p, w, n] for n in nodes) == m.x[j, p])
+        add("all_placed", sum(m.y[j, p, w, n] for n in nodes) == m.x[j, p])
         for n, node in nodes.items():
             if not accepts(worker, node):
-                m.gpu_type.add(m.y[j, p, w, n] == 0)
+                add("gpu_type", m.y[j, p, w, n] == 0)
+            if not may_start_on(instance, jobs[j], node):
+                add("access", m.y[j, p, w, n] <= m.k[j, p])
+            if tells_devices_apart:
+                taken = sum(m.u[j, p, w, *device] for device in devices if device[0] == n)
+                add("has_devices", taken == math.ceil(gpus[j, p, w]) * m.y[j, p, w, n])
     for n, node in nodes.items():
-        for r in resources:
-            load = [
-                worker["resources"][r] * m.y[*key, n] for key, worker in workers.items() if worker["resources"].get(r)
-            ]
-            if load:
-                m.capacity.add(sum(load) <= node["resources"].get(r, 0))
-    for (j, p), plan in plans.items():
-        ranks = range(len(workers_of(plan)))
-        for domain in sorted({domain_of(plan, node) for node in nodes.values()}):
-            inside = [n for n, node in nodes.items() if domain_of(plan, node) == domain]
-            for w in ranks[1:]:
-                m.span.add(sum(m.y[j, p, w, n] for n in inside) == sum(m.y[j, p, 0, n] for n in inside))
-        for n in nodes if plan.get("distinct_nodes") else ():
-            m.distinct.add(sum(m.y[j, p, w, n] for w in ranks) <= 1)
-    for tenant in instance.get("tenants", ()):
-        held = [
-            gpus_of(plan) * m.x[j, p]
-            for (j, p), plan in plans.items()
-            if jobs[j].get("tenant") == tenant["name"] and gpus_of(plan)
-        ]
-        if held:
-            m.tenant_limit.add(sum(held) <= tenant["max_gpus"])
-    for j, plan in kept.items():
-        for w, n in enumerate(jobs[j]["running"]["nodes"]):
-            m.staying.add(m.k[j] <= m.y[j, plan["name"], w, n])
+        for r in sorted({r for worker in workers.values() for r in worker["resources"]}):
+            load = sum(worker["resources"].get(r, 0) * m.y[*key, n] for key, worker in workers.items())
+            add("capacity", load <= capacity_of(node, r))
+    for device in devices:
+        add("device_capacity", sum(min(gpus[key], 1) * m.u[*key, *device] for key in workers) <= 1)
 
-    met = {(j, p): jobs[j].get("weight", 1) * m.x[j, p] for (j, p), plan in plans.items() if meets(jobs[j], plan)}
-    m.guarantees = pyo.Expression(expr=sum(met.values()))
-    m.guarantees_met_now = pyo.Expression(
-        expr=sum(term for (j, _), term in met.items() if j in kept and meets(jobs[j], kept[j]))
-    )
-    m.worth = pyo.Expression(
-        expr=sum(value(instance, jobs[j], plan, False) * m.x[j, p] for (j, p), plan in plans.items())
-        + sum(
-            (value(instance, jobs[j], plan, True) - value(instance, jobs[j], plan, False)) * m.k[j]
-            for j, plan in kept.items()
+    for (j, p), plan in plans.items():
+        listed = workers_of(plan)
+        for domain in sorted({domain_of(instance, plan, node) for node in nodes.values()}):
+            inside = [n for n, node in nodes.items() if domain_of(instance, plan, node) == domain]
+            for w in range(1, len(listed)):
+                add("span", sum(m.y[j, p, w, n] - m.y[j, p, 0, n] for n in inside) == 0)
+        for n in nodes if plan.get("distinct_nodes") else ():
+            add("distinct", sum(m.y[j, p, w, n] for w in range(len(listed))) <= 1)
+        if any(gpu_type for _, gpu_type, _ in limits_of(instance, jobs[j])):
+            for w in (w for w in range(1, len(listed)) if listed[w] is listed[w - 1] and gpus[j, p, w]):
+                for gpu_type in sorted({node["gpu_type"] for node in nodes.values()}):
+                    of_type = [n for n, node in nodes.items() if node["gpu_type"] == gpu_type]
+                    add("one_type", sum(m.y[j, p, w, n] - m.y[j, p, w - 1, n] for n in of_type) <= m.k[j, p])
+        if kept.get(j) is not plan:
+            add("staying", m.k[j, p] == 0)
+            continue
+        running = jobs[j]["running"]
+        for w, n in enumerate(running["nodes"]):
+            add("staying", m.k[j, p] <= m.y[j, p, w, n])
+            for d in running["devices"][w] if "devices" in running else ():
+                add("staying", m.k[j, p] <= m.u[j, p, w, n, d])
+
+    held = {}
+    for key in workers:
+        for limit in limits_of(instance, jobs[key[0]]):
+            counted = [n for n, node in nodes.items() if limit[1] in (None, node.get("gpu_type"))]
+            held[limit] = held.get(limit, 0) + sum(gpus[key] * m.y[*key, n] for n in counted)
+    for limit, total in held.items():
+        add("tenant_limit", total <= limit[2])
+
+    levels = {}
+    for (j, p), plan in plans.items():
+        moved, stayed = (
+            level_terms(instance, jobs[j], plan, k) | {(5, "worth"): value(instance, jobs[j], plan, k)}
+            for k in (False, True)
         )
-    )
-    return m
+        for level in moved:
+            levels[level] = (
+                levels.get(level, 0) + 1.0 * moved[level] * m.x[j, p] + 1.0 * (stayed[level] - moved[level]) * m.k[j, p]
+            )
+    add("count_kept", m.kept <= levels[1, "kept"])
+    return m, [m.kept if level == (1, "kept") else levels[level] for level in sorted(levels)]
 
 
 def optimum(instance, value=throughput_value):
     """The best value of each level, given the levels before it."""
-    m, best = exact_model(instance, value), []
-    m.floors = pyo.ConstraintList()
-    m.goal = pyo.Objective(expr=0, sense=pyo.maximize)
-    for level in (m.guarantees, m.guarantees_met_now, m.worth):
-        if level.polynomial_degree() == 0:
-            best.append(0.0)
-            continue
+    m, levels = exact_model(instance, value)
+    m.floors, m.goal, best = pyo.ConstraintList(), pyo.Objective(expr=0, sense=pyo.maximize), []
+    solver = pyo.SolverFactory("highs")
+    for level in levels:
         m.goal.set_value(level)
-        pyo.SolverFactory("highs").solve(m, options={"mip_rel_gap": 0, "mip_abs_gap": 1e-9})
+        solver.solve(m, options={"mip_rel_gap": 0, "mip_abs_gap": 1e-9})
         best.append(pyo.value(level))
         m.floors.add(level >= best[-1] - 1e-6)
     return tuple(best)

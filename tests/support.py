@@ -1,22 +1,29 @@
-"""Small builders, random instances, and brute force. Nothing here calls the library."""
+"""Small builders, random instances, and brute force."""
 
 import copy
 import math
 from collections import Counter
-from itertools import combinations_with_replacement, product
+from itertools import combinations, combinations_with_replacement, product
 from pathlib import Path
+from typing import NamedTuple
 
 from hypothesis import strategies as st
 
 from formulations.exact_model import (
-    gpus_of,
+    capacity_of,
     is_valid_alone,
     keepable_plan,
-    meets,
+    level_terms,
+    limits_of,
+    may_start_on,
+    must_keep,
     plans_of,
+    spared_of,
     throughput_value,
     workers_of,
 )
+from rubick_opt import load
+from rubick_opt.problem.quotas import BORROWER, coverage, guarantees_in_force
 
 ROOT = Path(__file__).parent.parent
 
@@ -48,8 +55,9 @@ def jct_value(instance, job, plan, kept):
     remaining = job.get("remaining_work", job.get("done_work", 0) + horizon / 30 * fastest)
     delay = job.get("restart_seconds", 0)
     if kept:
-        delay = min(delay, job["running"].get("ready_in_seconds", 0))
-    return job.get("weight", 1) / math.sqrt(1 + (delay + remaining / plan["throughput"]) / (horizon / 3))
+        delay = min(delay, job.get("running", {}).get("ready_in_seconds", 0))
+    weight = job.get("weight", 1) * (1 + kept * spared_of(instance, job))
+    return weight / math.sqrt(1 + (delay + remaining / plan["throughput"]) / (horizon / 3))
 
 
 VALUES = {"throughput": throughput_value, "jct": jct_value}
@@ -114,78 +122,184 @@ def random_instance(rng, most_nodes=3, most_jobs=4, most_workers=3):
     return instance
 
 
-def instances(**sizes):
-    return st.randoms(use_true_random=True).map(lambda rng: random_instance(rng, **sizes))
+def add_rules(rng, instance):
+    """A random mixture of the operators' rules."""
+    nodes, jobs = instance["nodes"], instance["jobs"]
+    instance["max_reservations"] = 0
+
+    def some(items):
+        return [item for item in items if rng.random() < 0.5] if rng.random() < 0.4 else []
+
+    def sometimes():
+        return rng.random() < 0.3
+
+    groups = [group for each in jobs for option in each["plans"] for group in option["workers"]]
+    for group in some(groups):
+        group["resources"]["gpu"] = rng.choice((0.25, 0.4, 0.5, 0.6))
+    if sometimes():
+        instance["topology"] = ["link", "rack", "spine"]
+        for each in nodes:
+            each["topology"] = {"link": rng.choice("xy"), "spine": rng.choice("ssst")}
+        for option in (option for each in jobs for option in each["plans"]):
+            option["span"] = rng.choice((option["span"], "link", "spine"))
+    for each in some(nodes):
+        each |= rng.choice(
+            ({"cordoned": True}, {"taints": ["hot"]}, {"used": {"gpu": 1, "cpu": 2}}, {"labels": {"net": "ib"}})
+        )
+    for each in some(jobs):
+        each |= rng.choice(({"tolerations": ["hot"]}, {"node_selector": {"net": "ib"}}, {"held": True}))
+    for each in some(jobs):
+        each |= rng.choice(({"disruption": "none"}, {"disruption": "resize"}, {"min_run_seconds": 100}))
+    for each in some(jobs) + some(jobs):
+        each["priority"] = rng.randint(-1, 2)
+    for each in some(jobs):
+        each["time_limit_seconds"] = 500
+    if sometimes():
+        owner = rng.choice(({}, {"job": jobs[0]["name"]}))
+        instance["reservations"] = [{"name": "r", "nodes": [nodes[0]["name"]], "starts_in_seconds": 600, **owner}]
+    if sometimes():
+        instance["max_disturbed_jobs"] = rng.randint(0, 2)
+    if sometimes():
+        typed = rng.choice(({}, {"borrowing_limit": {"A": rng.randint(0, 2)}}))
+        instance["tenants"] += [
+            {"name": "u", "parent": "t", "quota": {"A": rng.randint(0, 4)}, **typed},
+            {"name": "v", "parent": "t", "quota": rng.randint(1, 4)},
+        ]
+        for each in jobs:
+            each["tenant"] = rng.choice("tuuv")
+    for each in some([each for each in jobs if "running" in each]):
+        each["running"] |= {"elapsed_seconds": rng.choice((50, 300)), "since_checkpoint_seconds": 400}
+    for each in (each for each in jobs if (now := keepable_plan(instance, each)) and (sometimes() or shares_gpus(now))):
+        sizes = [math.ceil(worker["resources"]["gpu"]) for worker in workers_of(keepable_plan(instance, each))]
+        if len(sizes) > 1 or rng.random() < 0.8:
+            each["running"]["devices"] = [rng.sample(range(max(size, 3)), size) for size in sizes]
+    return instance
 
 
-# A placement maps the names of the jobs that run to their plan and nodes.
+def shares_gpus(plan):
+    return any(group["resources"]["gpu"] % 1 for group in plan["workers"])
+
+
+def instances(rules=True, **sizes):
+    def make(rng):
+        instance = random_instance(rng, **sizes)
+        return add_rules(rng, instance) if rules and rng.random() < 0.75 else instance
+
+    return st.randoms(use_true_random=True).map(make)
+
+
+# A placement maps the names of the jobs that run to their seats. A seat without devices may have any.
+class Seat(NamedTuple):
+    plan: dict
+    nodes: list
+    devices: list | None
+    kept: bool
 
 
 def placement_of(instance, decision):
     jobs = {each["name"]: each for each in instance["jobs"]}
     return {
-        entry.job: (next(p for p in plans_of(instance, jobs[entry.job]) if p["name"] == entry.plan), list(entry.nodes))
+        entry.job: Seat(
+            next(each for each in plans_of(instance, jobs[entry.job]) if each["name"] == entry.plan),
+            list(entry.nodes),
+            entry.devices,
+            entry.action == "keep",
+        )
         for entry in decision.assignments
     }
 
 
 def home_of(instance, job):
     plan = keepable_plan(instance, job)
-    return plan and (plan, job["running"]["nodes"])
+    return plan and Seat(plan, job["running"]["nodes"], job["running"].get("devices"), True)
 
 
 def seats_for(instance, job):
-    """Every plan and placement that is valid for the job alone, with its present one in the order of `running`."""
-    names = [each["name"] for each in instance["nodes"]]
-    home = home_of(instance, job)
-    seats = [home] if home else []
+    """Every seat that is valid for the job alone."""
+    nodes = [each for each in instance["nodes"] if may_start_on(instance, job, each)]
+    typed = any(gpu_type for _, gpu_type, _ in limits_of(instance, job))
+    seats = [home] if (home := home_of(instance, job)) else []
     for plan in plans_of(instance, job):
         for parts in product(
-            *(combinations_with_replacement(names, group.get("count", 1)) for group in plan["workers"])
+            *(combinations_with_replacement(nodes, group.get("count", 1)) for group in plan["workers"])
         ):
-            nodes = [name for part in parts for name in part]
-            if is_valid_alone(instance, job, plan, nodes):
-                seats.append((plan, nodes))
-    return seats
+            names = [each["name"] for part in parts for each in part]
+            mixed = any(
+                g["resources"]["gpu"] and len({n["gpu_type"] for n in p}) > 1 for g, p in zip(plan["workers"], parts)
+            )
+            if is_valid_alone(instance, job, plan, names) and not (typed and mixed):
+                seats.append(Seat(plan, names, None, False))
+    return [seat for seat in seats if fits_together(instance, {job["name"]: seat})]
 
 
 def fits_together(instance, placement):
-    load, held = Counter(), Counter()
-    for each in instance["jobs"]:
-        if each["name"] in placement:
-            plan, nodes = placement[each["name"]]
-            held[each.get("tenant")] += gpus_of(plan)
-            for worker, name in zip(workers_of(plan), nodes):
-                load.update({(name, resource): amount for resource, amount in worker["resources"].items()})
-    capacity = {each["name"]: each["resources"] for each in instance["nodes"]}
-    return all(amount <= capacity[name].get(r, 0) * (1 + 1e-9) for (name, r), amount in load.items()) and all(
-        held[tenant["name"]] <= tenant["max_gpus"] for tenant in instance.get("tenants", ())
+    nodes, load, held = {each["name"]: each for each in instance["nodes"]}, Counter(), Counter()
+    on_node = {name: [] for name in nodes}
+    for each in (each for each in instance["jobs"] if each["name"] in placement):
+        seat = placement[each["name"]]
+        for i, (worker, name) in enumerate(zip(workers_of(seat.plan), seat.nodes)):
+            gpus = worker["resources"]["gpu"]
+            load.update({(name, resource): amount for resource, amount in worker["resources"].items()})
+            held.update(
+                {limit: gpus for limit in limits_of(instance, each) if limit[1] in (None, nodes[name]["gpu_type"])}
+            )
+            on_node[name].append((seat.devices and seat.devices[i], gpus))
+    return (
+        all(amount <= capacity_of(nodes[name], r) * (1 + 1e-9) for (name, r), amount in load.items())
+        and all(gpus <= limit[2] + 1e-9 for limit, gpus in held.items())
+        and all(_devices_suffice([0] * capacity_of(nodes[name], "gpu"), workers) for name, workers in on_node.items())
     )
 
 
+def _devices_suffice(loads, workers):
+    if not any(devices or gpus % 1 for devices, gpus in workers):
+        return sum(gpus for _, gpus in workers) <= loads.count(0)
+    # Those with fixed devices go first, then shares, which try each distinct load.
+    (devices, gpus), *rest = sorted(workers, key=lambda worker: (not worker[0], not worker[1] % 1))
+    tries = [devices] if devices else combinations({load: i for i, load in enumerate(loads)}.values(), 1)
+    more = ([load + min(gpus, 1) * (i in chosen) for i, load in enumerate(loads)] for chosen in tries)
+    return any(max(each) <= 1 + 1e-9 and _devices_suffice(each, rest) for each in more)
+
+
 def rank_of(instance, placement, value):
-    """The weight of guarantees met, that of those which were met before, and the objective."""
-    levels = [0.0, 0.0, 0.0]
+    """Every level in order, with the objective last."""
+    levels = Counter()
     for each in instance["jobs"]:
-        if each["name"] in placement:
-            plan, home = placement[each["name"]][0], home_of(instance, each)
-            levels[0] += each.get("weight", 1) * meets(each, plan)
-            levels[1] += each.get("weight", 1) * (meets(each, plan) and bool(home) and meets(each, home[0]))
-            levels[2] += value(instance, each, plan, placement[each["name"]] == home)
-    return tuple(round(level, 9) for level in levels)
+        levels.update(dict.fromkeys(level_terms(instance, each, plans_of(instance, each)[0], False), 0))
+        if seat := placement.get(each["name"]):
+            levels.update(level_terms(instance, each, seat.plan, seat.kept))
+            levels[5, "worth"] += value(instance, each, seat.plan, seat.kept)
+    levels.update({(5, "worth"): 0})
+    levels[1, "kept"] = min(levels[1, "kept"], must_keep(instance))
+    return tuple(round(levels[level], 9) for level in sorted(levels))
 
 
 def brute_force(instance, value):
     seats = [(each["name"], seats_for(instance, each)) for each in instance["jobs"]]
+    ranks = {}
 
-    def best(placement, rest):
+    def visit(placement, rest):
         if not rest:
-            return rank_of(instance, placement, value)
-        name, choices = rest[0]
-        larger = (placement | {name: seat} for seat in choices)
-        return max(best(each, rest[1:]) for each in (placement, *(p for p in larger if fits_together(instance, p))))
+            key = tuple((name, seat.plan["name"], seat.kept) for name, seat in placement.items())
+            ranks[key] = ranks.get(key) or rank_of(instance, placement, value)
+            return
+        visit(placement, rest[1:])
+        for seat in rest[0][1]:
+            if fits_together(instance, larger := placement | {rest[0][0]: seat}):
+                visit(larger, rest[1:])
 
-    return best({}, seats)
+    visit({}, seats)
+    return max(ranks.values())
+
+
+def with_coverage(instance):
+    """Tell the oracles which jobs the quotas cover. That is the one thing they take from the library."""
+    loaded = load(instance)
+    if (distances := coverage(loaded)) is None:
+        return instance
+    facts = zip(instance["jobs"], distances, guarantees_in_force(loaded, distances))
+    jobs = [each | {"distance": math.inf if far == BORROWER else far, "void": not speed} for each, far, speed in facts]
+    return instance | {"jobs": jobs}
 
 
 def applied(instance, decision):
@@ -195,4 +309,5 @@ def applied(instance, decision):
     for each in jobs:
         if entry := seats.get(each["name"]):
             each["running"] = {"plan": entry.plan, "nodes": list(entry.nodes)}
+            each["running"] |= {"devices": [list(own) for own in entry.devices]} if entry.devices else {}
     return instance | {"jobs": jobs}

@@ -1,23 +1,24 @@
 """`solve` and `verify`."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from numbers import Real
+from typing import Any, TypeVar
 
 import msgspec
 
 from rubick_opt.loading import InstanceLike, as_instance
-from rubick_opt.objectives.offers import list_offers
 from rubick_opt.objectives.values import objective_named
-from rubick_opt.problem.decision import Decision, conclude
+from rubick_opt.problem.decision import Decision
+from rubick_opt.problem.drafting import conclude
 from rubick_opt.problem.errors import InvalidDecisionError
 from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.verification import check_decision
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.decoding import decode
-from rubick_opt.solver.levels import optimise
-from rubick_opt.solver.problem import compile_problem
+from rubick_opt.solver.rounds import decide
+
+_T = TypeVar("_T")
 
 
 def solve(
@@ -39,52 +40,54 @@ def solve(
     """
     began = time.perf_counter()
     check_settings(objective, gap, time_limit)
-    instance = as_instance(instance)
-    clock = Clock(began + time_limit)
-    # HiGHS ties its settings to the calling thread and holds up Ctrl-C there, so it gets a thread of its own.
-    executor = ThreadPoolExecutor(1, "rubick_opt")
-    try:
-        decision = executor.submit(_decide, instance, objective, gap, clock).result()
-    finally:
-        clock.cancelled.set()
-        executor.shutdown(wait=False)
-    check_decision(instance, decision)
+    checked = as_instance(instance)
+    if checked.jobs:
+        decision = in_own_thread(lambda clock: decide(checked, objective, gap, clock).decision, began + time_limit)
+    else:
+        decision = conclude(
+            checked, (), (), objective_name=objective, objective=0.0, bound=0.0, levels_proven=True, stopped_by="gap"
+        )
+    check_decision(checked, decision)
     return msgspec.structs.replace(decision, seconds=time.perf_counter() - began)
 
 
 def verify(instance: InstanceLike, decision: Decision | Mapping[str, Any]) -> None:
     """Raise InvalidDecisionError unless the decision obeys every hard rule and reports itself truthfully."""
+    instance = as_instance(instance)
     try:
-        checked = msgspec.convert(decision, Decision)
-    except msgspec.ValidationError as error:
+        checked = msgspec.convert(
+            _filled_in(instance, decision) if isinstance(decision, Mapping) else decision, Decision
+        )
+    except (msgspec.ValidationError, AttributeError, TypeError) as error:
         raise InvalidDecisionError(f"not a decision: {error}") from None
-    check_decision(as_instance(instance), checked)
+    check_decision(instance, checked)
 
 
-def check_settings(objective: str, gap: float | None, time_limit: float) -> None:
+def _filled_in(instance: Instance, decision: Mapping[str, Any]) -> dict[str, Any]:
+    """A decision written by hand need not repeat what its plans say, nor give causes."""
+    plans = {(job.name, plan.name): plan for job in instance.jobs for plan in instance.plans_of(job)}
+
+    def assignment(entry: dict[str, Any]) -> dict[str, Any]:
+        plan = plans.get((entry.get("job", ""), entry.get("plan", "")))
+        return {"throughput": plan.throughput if plan else 0, "workers": plan.workers if plan else ()} | entry
+
+    waiting = [{"cause": "unassigned", "reason": ""} | entry for entry in decision.get("waiting", ())]
+    return {**decision, "assignments": list(map(assignment, decision.get("assignments", ()))), "waiting": waiting}
+
+
+def check_settings(objective: str, gap: object, time_limit: object) -> None:
     objective_named(objective)
-    if gap is not None and not 0 <= gap <= 1:
+    if gap is not None and not (isinstance(gap, Real) and 0 <= float(gap) <= 1):
         raise ValueError(f"gap: expected a fraction from 0 to 1, such as 0.01 for 1%, got {gap!r}")
-    if not time_limit >= 0:
+    if not (isinstance(time_limit, Real) and float(time_limit) >= 0):
         raise ValueError(f"time limit: expected 0 or more seconds, got {time_limit!r}")
 
 
-def _decide(instance: Instance, objective: str, gap: float | None, clock: Clock) -> Decision:
-    if not instance.jobs:
-        return conclude(
-            instance,
-            (),
-            (),
-            objective_name=objective,
-            objective=0.0,
-            bound=0.0,
-            guarantees_proven=True,
-            stopped_by="gap",
-        )
-    began = time.perf_counter()
-    offers = list_offers(instance)
-    values = objective_named(objective)(offers)
-    problem = compile_problem(offers, values)
-    # Decoding and verifying take about as long as compiling did.
-    result = optimise(problem, gap, clock.sooner(time.perf_counter() - began))
-    return decode(offers, values, problem, result, objective)
+def in_own_thread(work: Callable[[Clock], _T], deadline: float) -> _T:
+    """HiGHS ties its settings to the calling thread and holds up Ctrl-C there, so it gets a thread of its own."""
+    clock, executor = Clock(deadline), ThreadPoolExecutor(1, "rubick_opt")
+    try:
+        return executor.submit(work, clock).result()
+    finally:
+        clock.cancelled.set()
+        executor.shutdown(wait=False)

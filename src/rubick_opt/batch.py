@@ -1,5 +1,6 @@
 """Solve many instances in parallel, so that no bad one costs the others."""
 
+import json
 import multiprocessing
 import os
 import re
@@ -30,6 +31,7 @@ class Source:
 @dataclass(frozen=True)
 class Solved:
     decision: Decision
+    as_json: str
     disturbed_jobs: int  # running jobs that are moved, reconfigured or preempted
     disturbed_gpus: float  # what those jobs held
 
@@ -114,11 +116,14 @@ def _solve_one(source: Source, solver: Solver) -> Solved | Failed:
     try:
         instance = load(source.name) if source.content is None else parse(source.content, source.name)
         decision = solver(instance)
+        as_json = json.dumps(decision.to_dict(), separators=(",", ":"), default=str)
     except InstanceError as error:
         return Failed(str(error))
+    except UnicodeEncodeError as error:
+        return Failed(f"{source.name}: {error.object!r} is not valid Unicode text")
     except Exception as error:
         return Failed(f"{source.name}: rubick_opt itself failed on this instance: {error!r}")
     kept = {entry.job for entry in decision.assignments if entry.action == "keep"}
     disturbed = [(job, job.running.plan) for job in instance.jobs if job.running and job.name not in kept]
     gpus = sum(plan.gpus for job, name in disturbed for plan in instance.plans_of(job) if plan.name == name)
-    return Solved(decision, len(disturbed), gpus)
+    return Solved(decision, as_json, len(disturbed), gpus)

@@ -30,29 +30,34 @@ from rubick_opt.solver.relaxation import Goal, Relaxation
 from support import VALUES, brute_force, instances
 
 
-def without_guarantees(instance):
-    return instance | {"jobs": [{k: v for k, v in job.items() if k != "min_throughput"} for job in instance["jobs"]]}
+def without_levels(instance):
+    claims = {"min_throughput", "priority", "disruption", "min_run_seconds"}
+    jobs = [{key: value for key, value in job.items() if key not in claims} for job in instance["jobs"]]
+    tenants = [
+        {key: each[key] for key in ("name", "parent", "max_gpus") if key in each} for each in instance["tenants"]
+    ]
+    return instance | {"jobs": jobs, "tenants": tenants, "max_disturbed_jobs": len(jobs)}
 
 
-@given(instances().map(without_guarantees), st.integers(0, 99))
+@given(instances().map(without_levels), st.integers(0, 99))
 def test_any_prices_cuts_and_patterns_bound_the_optimum(instance, seed):
     offers = list_offers(load(instance))
     problem = compile_problem(offers, throughput(offers))
-    best = brute_force(instance, VALUES["throughput"])[2] / problem.scale - 1e-7
-    relaxation = Relaxation(problem, pool_supply(problem), Goal(problem.levels[-1]))
+    best = brute_force(instance, VALUES["throughput"])[-1] / problem.scale - 1e-7
+    relaxation = Relaxation(problem, pool_supply(problem), Goal(problem.worth))
     free = relaxation.quote(np.zeros(len(relaxation.capacity)))
     relaxation = cut_off(relaxation, free.best_options()[problem.cohort]) or relaxation
     quote = relaxation.quote(np.random.default_rng(seed).exponential(0.1, len(relaxation.capacity)))
     assert quote.bound >= best
     if is_tractable(problem) and free.bound:
-        patterns = Patterns(relaxation, quote, Incumbent(problem).best)
+        patterns = Patterns(relaxation, quote, Incumbent(problem, Clock(math.inf)).best)
         with ThreadPoolExecutor(1) as thread:  # other tests have set up HiGHS in this one
             thread.submit(patterns.improve, 0, math.inf, Clock(math.inf)).result()
         assert best <= patterns.quote.bound <= quote.bound + 1e-6
 
 
 def test_the_bound_is_no_looser_than_the_pooled_lp_which_equals_its_dual():
-    instance = without_guarantees(generate("elastic", 96, seed=1))
+    instance = without_levels(generate("elastic", 96, seed=1))
     primal, dual = primal_model(instance), dual_model(instance)
     for model in (primal, dual):
         pyo.SolverFactory("highs").solve(model)

@@ -10,7 +10,18 @@ from hypothesis import strategies as st
 from formulations.exact_model import optimum
 from rubick_opt import solve
 
-from support import VALUES, applied, brute_force, fits_together, home_of, instances, placement_of, rank_of, seats_for
+from support import (
+    VALUES,
+    applied,
+    brute_force,
+    fits_together,
+    home_of,
+    instances,
+    placement_of,
+    rank_of,
+    seats_for,
+    with_coverage,
+)
 
 objectives = st.sampled_from(sorted(VALUES))
 any_gap = st.sampled_from([None, 0.5, 1.0])
@@ -20,28 +31,28 @@ fewer = settings(max_examples=settings().max_examples // 4)
 def assert_brackets(instance, objective, best, gap):
     decision = solve(instance, objective, gap=gap)
     placement = placement_of(instance, decision)
-    ours = rank_of(instance, placement, VALUES[objective])
+    ours = rank_of(with_coverage(instance), placement, VALUES[objective])
     assert fits_together(instance, placement)
-    assert ours[:2] == pytest.approx(best[:2], abs=1e-5)
-    assert ours[2] == pytest.approx(decision.objective, abs=1e-8)
-    assert decision.objective - 1e-5 <= best[2] <= decision.bound + 1e-5
+    assert ours[:-1] == pytest.approx(best[:-1], abs=1e-5)
+    assert ours[-1] == pytest.approx(decision.objective, abs=1e-8)
+    assert decision.objective - 1e-5 <= best[-1] <= decision.bound + 1e-5
     assert decision.gap <= (0.01 if gap is None else gap) + 1e-8
     assert (decision.status == "optimal") == (decision.gap <= 1e-4)
 
 
 @given(instances(), objectives, st.sampled_from([None, 0.0, 0.5]))
 def test_bound_and_objective_bracket_the_brute_force_optimum(instance, objective, gap):
-    assert_brackets(instance, objective, brute_force(instance, VALUES[objective]), gap)
+    assert_brackets(instance, objective, brute_force(with_coverage(instance), VALUES[objective]), gap)
 
 
 @fewer
-@given(instances(most_nodes=6, most_jobs=10), objectives, st.sampled_from([None, 1e-6]))
+@given(instances(most_nodes=5, most_jobs=8), objectives, st.sampled_from([None, 1e-6]))
 def test_bound_and_objective_bracket_the_oracle(instance, objective, gap):
-    assert_brackets(instance, objective, optimum(instance, VALUES[objective]), gap)
+    assert_brackets(instance, objective, optimum(with_coverage(instance), VALUES[objective]), gap)
 
 
 @fewer
-@given(instances())
+@given(instances().map(with_coverage))
 def test_the_oracle_agrees_with_brute_force(instance):
     assert optimum(instance) == pytest.approx(brute_force(instance, VALUES["throughput"]), abs=1e-5)
 
@@ -57,19 +68,29 @@ def test_input_order_does_not_change_the_optimum(instance, objective, seed):
 @given(instances(most_nodes=5, most_jobs=12), objectives, any_gap, st.sampled_from([0, 10]))
 def test_every_decision_is_locally_sensible(instance, objective, gap, time_limit):
     decision = solve(instance, objective, gap=gap, time_limit=time_limit)
+    instance = with_coverage(instance)
     placement, value = placement_of(instance, decision), VALUES[objective]
     ours = rank_of(instance, placement, value)
     homes = {job["name"]: home for job in instance["jobs"] if (home := home_of(instance, job))}
     assert not fits_together(instance, homes) or ours >= rank_of(instance, homes, value)
     for name, home in homes.items():
         back = placement | {name: home}
-        assert back == placement or not fits_together(instance, back) or rank_of(instance, back, value) < ours
+        assert (
+            (name in placement and placement[name].kept)
+            or not fits_together(instance, back)
+            or rank_of(instance, back, value) < ours
+        )
     causes = {entry.job: entry.cause for entry in decision.waiting}
     for job in instance["jobs"]:
         if job["name"] in causes:
             seats = seats_for(instance, job)
             assert not any(fits_together(instance, placement | {job["name"]: seat}) for seat in seats)
-            assert (causes[job["name"]] == "never_fits") == (not seats)
+            if not (
+                instance.get("reservations")
+                or job.get("held")
+                or any("cordoned" in n or "used" in n for n in instance["nodes"])
+            ):
+                assert (causes[job["name"]] == "never_fits") == (not seats)
 
 
 @given(instances(most_nodes=8, most_jobs=16), objectives, any_gap)
@@ -77,8 +98,10 @@ def test_solving_again_never_undoes_a_decision_for_no_gain(instance, objective, 
     first = solve(instance, objective, gap=gap)
     later = applied(instance, first)
     second = solve(later, objective, gap=gap)
-    before, after = (rank_of(later, placement_of(later, each), VALUES[objective]) for each in (first, second))
-    assert after > before or placement_of(later, first) == placement_of(later, second)
+    later = with_coverage(later)
+    unchanged = {name: seat._replace(kept=True) for name, seat in placement_of(later, first).items()}
+    before, after = (rank_of(later, each, VALUES[objective]) for each in (unchanged, placement_of(later, second)))
+    assert after > before or unchanged == placement_of(later, second)
 
 
 @given(

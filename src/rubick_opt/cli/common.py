@@ -21,7 +21,7 @@ def printable(text: str) -> str:
 
 
 def describe(error: Exception) -> str:
-    return f"{error.filename2 or error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
+    return f"{error.filename or 'the output'}: {error.strerror}" if isinstance(error, OSError) else str(error)
 
 
 def complain(message: str) -> None:

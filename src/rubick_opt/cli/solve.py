@@ -1,12 +1,12 @@
 """`rubick-opt solve`."""
 
+import json
 import sys
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated, TypeVar
 
-import msgspec
 import typer
 
 from rubick_opt import batch
@@ -88,7 +88,7 @@ def _with_progress(steps: Iterable[_T], total: int) -> Iterable[_T]:
 def _save(solved: Solved, path: Path) -> bool:
     try:
         with replacing(path) as scratch:
-            scratch.write_bytes(msgspec.json.encode(solved.decision) + b"\n")
+            scratch.write_text(solved.as_json + "\n", "utf-8")
     except OSError as error:
         complain(f"{path}: {error.strerror}")
         return False
@@ -97,6 +97,6 @@ def _save(solved: Solved, path: Path) -> bool:
 
 def _print_json(outcome: Solved | Failed, file: str | None) -> None:
     if isinstance(outcome, Solved):
-        record = outcome.decision if file is None else {"file": file} | msgspec.structs.asdict(outcome.decision)
-        sys.stdout.buffer.write(msgspec.json.encode(record) + b"\n")
-        sys.stdout.flush()
+        line = outcome.as_json if file is None else f'{{"file":{json.dumps(file)},{outcome.as_json[1:]}'
+        with reporting_bad_input():
+            print(line, flush=True)

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rubick_opt.problem.instance import Instance, Plan
+from rubick_opt.problem.instance import Instance, Job, Plan
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
@@ -43,14 +43,20 @@ def ranges(starts: Ints, lengths: Ints) -> Ints:
     return np.arange(ends[-1] if len(ends) else 0) + (starts - ends + lengths).repeat(lengths)
 
 
+def _fingerprint(job: Job) -> bytes | int:
+    """Equal for jobs whose plans can stand in for each other, which those with metadata cannot."""
+    if any([plan.metadata is not None for plan in job.plans or ()]):
+        return id(job.plans)
+    return msgspec.msgpack.encode((job.plans, job.workers))
+
+
 def list_offers(instance: Instance) -> Offers:
-    encode = msgspec.msgpack.Encoder(enc_hook=id).encode
-    menus: dict[str | bytes, int] = {}
+    menus: dict[str | bytes | int, int] = {}
     plans: list[Plan] = []
     by_name: list[dict[str, int]] = []
     menu_of_job, running_plan = [], []
     for job in instance.jobs:
-        key = job.profile if job.profile is not None else encode((job.plans, job.workers))
+        key = job.profile if job.profile is not None else _fingerprint(job)
         index = menus.get(key)
         if index is None:
             index = menus[key] = len(menus)

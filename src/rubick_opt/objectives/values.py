@@ -14,14 +14,12 @@ Objective = Callable[[Offers], Floats]
 
 
 def throughput(offers: Offers) -> Floats:
-    """Weighted speed relative to each job's reference, plus the restart that a kept job is spared."""
+    """Weighted speed relative to each job's reference."""
     reference = offers.per_job("reference_throughput")
     if np.isnan(reference).any():
         reference = np.where(np.isnan(reference), _fastest_of_smallest(offers), reference)
     values = (offers.per_job("weight") / reference)[offers.job] * offers.throughput
-    spared = offers.per_job("restart_seconds") / offers.instance.horizon_seconds
-    values[offers.kept] *= 1 + spared[offers.job[offers.kept]]
-    return values
+    return _reward_staying(offers, values)
 
 
 def jct(offers: Offers) -> Floats:
@@ -39,7 +37,17 @@ def jct(offers: Offers) -> Floats:
     kept = offers.kept
     delay_seconds[kept] = np.minimum(delay_seconds[kept], ready_in_seconds[offers.job[kept]])
     finish_seconds = delay_seconds + remaining_work[offers.job] / offers.throughput
-    return offers.per_job("weight")[offers.job] / np.sqrt(1 + finish_seconds / patience_seconds)
+    return _reward_staying(
+        offers, offers.per_job("weight")[offers.job] / np.sqrt(1 + finish_seconds / patience_seconds)
+    )
+
+
+def _reward_staying(offers: Offers, values: Floats) -> Floats:
+    """A job that stays is spared its restart and the work since its last checkpoint, as a share of the horizon."""
+    unsaved_seconds = [job.running.since_checkpoint_seconds if job.running else 0 for job in offers.instance.jobs]
+    spared = (offers.per_job("restart_seconds") + unsaved_seconds) / offers.instance.horizon_seconds
+    values[offers.kept] *= 1 + spared[offers.job[offers.kept]]
+    return values
 
 
 def _fastest_of_smallest(offers: Offers) -> Floats:

@@ -10,29 +10,73 @@ from rubick_opt.problem.errors import InstanceError, did_you_mean
 from rubick_opt.problem.records import step
 
 if TYPE_CHECKING:
-    from rubick_opt.problem.instance import Instance, Job, Node, Plan, Tenant, WorkerGroup
+    from rubick_opt.problem.instance import Instance, Job, Node, Plan, Reservation, Tenant, WorkerGroup
 
 # Paths are built on the way out of an error, so that valid instances do not pay for them.
 
 
 def check_consistency(instance: Instance) -> None:
-    _check_nodes(instance.nodes)
-    _check_unique("tenants", instance.tenants)
+    _check_topology(instance)
+    nodes = _check_nodes(instance.nodes)
+    _check_tenants(instance.tenants)
     _check_unique("jobs", instance.jobs)
+    spans = dict.fromkeys(("node", *instance.topology, "cluster"))
     for name, plans in instance.profiles.items():
-        _check_plans(step("profiles", name), plans)
+        _check_plans(step("profiles", name), plans, spans)
     tenants = {tenant.name for tenant in instance.tenants}
     pairs = 0
     for i, job in enumerate(instance.jobs):
         try:
-            pairs += _check_job(job, instance, tenants)
+            pairs += _check_job(job, instance, tenants, spans)
         except InstanceError as error:
             raise InstanceError(f"{step('jobs', i, job)}{error}") from None
         if pairs > limits.JOB_PLAN_PAIRS:
             raise InstanceError(f"jobs: their plans number more than the limit of {limits.JOB_PLAN_PAIRS:,} in all")
+    _check_reservations(instance, nodes, tenants)
 
 
-def _check_nodes(nodes: Sequence[Node]) -> None:
+def _check_topology(instance: Instance) -> None:
+    for i, level in enumerate(instance.topology):
+        if level in ("node", "cluster", *instance.topology[:i]):
+            raise InstanceError(f"topology[{i}]: {level!r} is a level already")
+    for i, node in enumerate(instance.nodes):
+        for level in node.topology:
+            if level == "rack":
+                raise InstanceError(f"{step('nodes', i, node)}.topology.rack: give the rack as the node's own `rack`")
+            if level not in instance.topology:
+                raise _dangling(f"{step('nodes', i, node)}.topology", level, "the levels", instance.topology)
+
+
+def _check_tenants(tenants: Sequence[Tenant]) -> None:
+    _check_unique("tenants", tenants)
+    parents = {tenant.name: tenant.parent for tenant in tenants}
+    for i, tenant in enumerate(tenants):
+        path, above = step("tenants", i, tenant), tenant.parent
+        if above is not None and above not in parents:
+            raise _dangling(f"{path}.parent", above, "tenants", parents)
+        for _ in range(limits.TENANT_DEPTH):
+            above = parents.get(above) if above else None
+        if above is not None:
+            raise InstanceError(f"{path}.parent: its parents form a loop, or number over {limits.TENANT_DEPTH}")
+        if isinstance(tenant.quota, float) and isinstance(tenant.borrowing_limit, dict):
+            raise InstanceError(f"{path}.borrowing_limit: it is by GPU type, so the quota must be too")
+
+
+def _check_reservations(instance: Instance, nodes: Collection[str], tenants: Collection[str]) -> None:
+    _check_unique("reservations", instance.reservations)
+    for i, reservation in enumerate(instance.reservations):
+        path = step("reservations", i, reservation)
+        for k, name in enumerate(reservation.nodes):
+            if name not in nodes:
+                raise _dangling(f"{path}.nodes[{k}]", name, "nodes", nodes)
+        if reservation.tenant is not None and reservation.tenant not in tenants:
+            raise _dangling(f"{path}.tenant", reservation.tenant, "tenants", tenants)
+        if reservation.job is not None and all(job.name != reservation.job for job in instance.jobs):
+            raise _dangling(f"{path}.job", reservation.job, "jobs", [job.name for job in instance.jobs])
+
+
+def _check_nodes(nodes: Sequence[Node]) -> Collection[str]:
+    """Return their names, with counts written out."""
     first: dict[str, int] = {}
     resources: set[str] = set()
     for i, node in enumerate(nodes):
@@ -50,6 +94,10 @@ def _check_nodes(nodes: Sequence[Node]) -> None:
         if not resources.issuperset(node.resources):
             resources.update(node.resources)
             _check_resource_names(f"{step('nodes', i, node)}.resources", resources)
+        for name in node.used:
+            if name not in node.resources:
+                raise _dangling(f"{step('nodes', i, node)}.used", name, "its resources", node.resources)
+    return first
 
 
 def _check_resource_names(path: str, names: Collection[str]) -> None:
@@ -61,44 +109,50 @@ def _check_resource_names(path: str, names: Collection[str]) -> None:
             raise InstanceError(f"{path}.{name}: devices are counted in lower case (did you mean 'gpu'?)")
 
 
-def _check_job(job: Job, instance: Instance, tenants: Collection[str]) -> int:
+def _check_job(job: Job, instance: Instance, tenants: Collection[str], spans: Collection[str]) -> int:
     """Return how many plans the job has."""
     if (job.plans is None) + (job.profile is None) + (job.workers is None) != 2:
         given = [field for field in ("plans", "profile", "workers") if getattr(job, field) is not None]
         raise InstanceError(f": needs exactly one of plans, profile and workers, got {' and '.join(given) or 'none'}")
     if job.profile is not None:
         if job.profile not in instance.profiles:
-            raise _dangling("profile", job.profile, "profiles", instance.profiles)
+            raise _dangling(".profile", job.profile, "profiles", instance.profiles)
     elif job.plans is not None:
-        _check_plans(".plans", job.plans)
+        _check_plans(".plans", job.plans, spans)
     elif job.workers is not None:
         _check_workers(job.workers)
     if job.tenant is not None and job.tenant not in tenants:
-        raise _dangling("tenant", job.tenant, "tenants", tenants)
+        raise _dangling(".tenant", job.tenant, "tenants", tenants)
     plans = instance.plans_of(job)
     if job.requested_plan is not None and all(plan.name != job.requested_plan for plan in plans):
-        raise _dangling("requested_plan", job.requested_plan, "the job's plans", [plan.name for plan in plans])
+        raise _dangling(".requested_plan", job.requested_plan, "the job's plans", [plan.name for plan in plans])
+    if job.guaranteed and job.min_throughput is not None:
+        raise InstanceError(".guaranteed: give either this or min_throughput, not both")
+    if job.guaranteed and job.requested_plan is None and len(plans) > 1:
+        raise InstanceError(".guaranteed: needs requested_plan, to say which plan's speed is promised")
     return len(plans)
 
 
-def _check_plans(path: str, plans: Sequence[Plan]) -> None:
+def _check_plans(path: str, plans: Sequence[Plan], spans: Collection[str]) -> None:
     _check_unique(path, plans)
     for i, plan in enumerate(plans):
         try:
             _check_workers(plan.workers)
+            if plan.span not in spans:
+                raise _dangling(".span", plan.span, f"the levels {', '.join(spans)}", spans)
         except InstanceError as error:
             raise InstanceError(f"{step(path, i, plan)}{error}") from None
 
 
 def _check_workers(groups: Sequence[WorkerGroup]) -> None:
     for group in groups:
-        if group.resources.get("gpu", 0.0) % 1:
-            gpus = group.resources["gpu"]
-            cause = "shares of a GPU are not supported yet" if gpus < 1 else "expected a whole number of devices"
-            raise InstanceError(f".workers[{groups.index(group)}].resources.gpu: {cause}, got {gpus!r}")
+        gpus = group.resources.get("gpu", 0.0)
+        if gpus > 1 and gpus % 1:
+            place = f".workers[{groups.index(group)}].resources.gpu"
+            raise InstanceError(f"{place}: expected whole devices, or a share below 1 of one, got {gpus!r}")
 
 
-def _check_unique(path: str, items: Sequence[Tenant | Job | Plan]) -> None:
+def _check_unique(path: str, items: Sequence[Tenant | Job | Plan | Reservation]) -> None:
     if len({item.name for item in items}) == len(items):
         return
     first: dict[str, int] = {}
@@ -108,5 +162,5 @@ def _check_unique(path: str, items: Sequence[Tenant | Job | Plan]) -> None:
             raise InstanceError(f"{step(path, i, item)}.name: duplicate name {item.name!r}, as in {twin}")
 
 
-def _dangling(field: str, name: str, where: str, known: Iterable[str]) -> InstanceError:
-    return InstanceError(f".{field}: {name!r} is not among {where}{did_you_mean(name, sorted(known))}")
+def _dangling(path: str, name: str, where: str, known: Iterable[str]) -> InstanceError:
+    return InstanceError(f"{path}: {name!r} is not among {where}{did_you_mean(name, sorted(known))}")

@@ -1,16 +1,16 @@
 """The answer to one round: who runs where, who waits and why, and how far from the best that can be."""
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
-from rubick_opt.problem.instance import Instance, Job, Many, Plan, Span, WorkerGroup
+from rubick_opt.problem.instance import Many, Reservation, WorkerGroup
 
 OPTIMAL_GAP = 1e-4
 
 Action = Literal["start", "keep", "move", "reconfigure"]
-Cause = Literal["never_fits", "no_room", "outbid", "unassigned"]
+Cause = Literal["never_fits", "no_room", "outbid", "held", "unassigned"]
 StoppedBy = Literal["gap", "stall", "time", "policy"]
 
 
@@ -25,6 +25,7 @@ class Assignment(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     workers: Many[WorkerGroup]
     metadata: Any = None
     plan_metadata: Any = None
+    devices: tuple[tuple[int, ...], ...] | None = None  # per worker; given where the instance shares or names devices
 
 
 class Waiting(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
@@ -47,12 +48,31 @@ class Price(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     price: float
     gpu_types: tuple[str | None, ...] | None = None
     tenant: str | None = None
-    bundle: int | None = None
-    within: Span | None = None
+    bundle: float | None = None
+    within: str | None = None
+    nodes: tuple[str, ...] | None = None  # where it applies to only some nodes of those types
+
+
+class Step(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """Safe to take once the steps whose ids are in `after` are complete. A stop `benefits` the jobs it lets start."""
+
+    id: int
+    action: Literal["stop", "start"]
+    job: str
+    after: tuple[int, ...] = ()
+    benefits: tuple[str, ...] = ()
+
+
+class Override(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """A protection that had to yield."""
+
+    rule: Literal["disruption", "min_run_seconds", "max_disturbed_jobs"]
+    reason: str
+    job: str | None = None
 
 
 class Decision(msgspec.Struct, frozen=True):
-    """No valid decision that meets guarantees at least as well has an objective above `bound`."""
+    """No valid decision that ranks at least as high on the earlier levels has an objective above `bound`."""
 
     status: Literal["optimal", "feasible"]
     objective: float
@@ -65,54 +85,23 @@ class Decision(msgspec.Struct, frozen=True):
     stopped_by: StoppedBy
     objective_name: str | None = None
     prices: tuple[Price, ...] = ()
+    overridden: tuple[Override, ...] = ()
+    reservations: tuple[Reservation, ...] = ()  # those that the solver made for waiting jobs
+    steps: tuple[Step, ...] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The decision as plain data, as a decision file holds it."""
-        # The way through JSON turns tuples into lists. Metadata may be any object, so it is put back as it was.
-        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self, enc_hook=repr))
-        for entry, written in zip((*self.assignments, *self.waiting), plain["assignments"] + plain["waiting"]):
-            for field in ("metadata", "plan_metadata"):
-                if field in written:
-                    written[field] = getattr(entry, field)
+        # The way through JSON turns tuples into lists. Metadata may be any object, so it goes round that.
+        fields = ("metadata", "plan_metadata")
+        entries: list[Any] = [*self.assignments, *self.waiting]
+        tags = [{key: tag for key in fields if (tag := getattr(entry, key, None)) is not None} for entry in entries]
+        bare = [replace(entry, **dict.fromkeys(own)) if own else entry for entry, own in zip(entries, tags)]
+        runs = len(self.assignments)
+        plain = msgspec.json.decode(msgspec.json.encode(replace(self, assignments=bare[:runs], waiting=bare[runs:])))
+        for written, own in zip(plain["assignments"] + plain["waiting"], tags):
+            written |= own
         return plain
 
 
 def relative_gap(objective: float, bound: float) -> float:
     return 0.0 if bound == objective else abs(bound - objective) / max(abs(bound), abs(objective))
-
-
-def assign(job: Job, plan: Plan, nodes: tuple[str, ...], kept: bool) -> Assignment:
-    action: Action = "start"
-    if job.running is not None:
-        action = "keep" if kept else "move" if job.running.plan == plan.name else "reconfigure"
-        nodes = tuple(job.running.nodes) if kept else nodes
-    return Assignment(job.name, plan.name, nodes, action, plan.throughput, plan.workers, job.metadata, plan.metadata)
-
-
-def hold(job: Job, cause: Cause, reason: str) -> Waiting:
-    return Waiting(job.name, "wait" if job.running is None else "preempt", cause, reason, job.metadata)
-
-
-def conclude(
-    instance: Instance,
-    assignments: Sequence[Assignment],
-    waiting: Sequence[Waiting],
-    *,
-    objective_name: str,
-    objective: float,
-    bound: float | None,
-    guarantees_proven: bool,
-    stopped_by: StoppedBy,
-    prices: tuple[Price, ...] = (),
-) -> Decision:
-    """Fill in what follows from the rest. The caller sets `seconds`."""
-    speeds = {entry.job: entry.throughput for entry in assignments}
-    unmet = tuple(
-        job.name for job in instance.jobs if job.min_throughput and speeds.get(job.name, 0) < job.min_throughput
-    )
-    gap = None if bound is None else relative_gap(objective, bound)
-    optimal = guarantees_proven and gap is not None and gap <= OPTIMAL_GAP
-    return Decision(
-        "optimal" if optimal else "feasible", objective, bound, gap, 0.0, tuple(assignments), tuple(waiting), unmet,
-        stopped_by, objective_name, prices,
-    )  # fmt: skip

@@ -22,11 +22,15 @@ Name = Annotated[str, Meta(min_length=1, description="non-empty text")]
 Amount = Annotated[float, Meta(ge=0, le=_HIGH, description=f"a number from 0 to {_HIGH:g}")]
 Positive = Annotated[float, Meta(ge=_LOW, le=_HIGH, description=f"a positive number from {_LOW:g} to {_HIGH:g}")]
 Resources = Mapping[Name, Amount]
-Span = Literal["node", "rack", "cluster"]
+Text = Annotated[str, Meta(description="text")]
+Gpus = Amount | Mapping[Name, Amount]  # of any type, or by type
 
 
 def _count(least: int, most: int) -> Meta:
     return Meta(ge=least, le=most, description=f"a whole number from {least} to the limit of {most:,}")
+
+
+Devices = Many[Annotated[int, _count(0, limits.GPUS_PER_NODE)]]
 
 
 class Node(Record, frozen=True):
@@ -35,16 +39,39 @@ class Node(Record, frozen=True):
     name: Name
     resources: Resources
     gpu_type: Name | None = None
-    rack: Annotated[str, Meta(description="text")] | None = None
+    rack: Text | None = None
     count: Annotated[int, _count(0, limits.NODES)] | None = None
     metadata: Any = None
+    topology: Mapping[Name, Text] = {}
+    labels: Mapping[Name, Text] = {}
+    taints: Many[Name] = ()
+    cordoned: bool = False
+    used: Mapping[Name, Amount] = {}
+    used_devices: Devices = ()
+
+    @property
+    def devices(self) -> Sequence[int]:
+        """The GPUs that unmanaged work leaves. Where it does not say which it holds, it holds the last."""
+        spare = [index for index in range(int(self.resources.get("gpu", 0))) if index not in self.used_devices]
+        return spare[: max(0, int(self.resources.get("gpu", 0) - self.used.get("gpu", 0)))]
+
+    @property
+    def available(self) -> Resources:
+        """Its resources, less what unmanaged work uses."""
+        if not (self.used or self.used_devices):
+            return self.resources
+        left = {name: max(0.0, amount - self.used.get(name, 0.0)) for name, amount in self.resources.items()}
+        return left | {"gpu": float(len(self.devices))}
 
 
 class Tenant(Record, frozen=True):
-    """A team whose jobs together hold at most `max_gpus`."""
+    """A team. Its limits and its quota cover the teams below it too."""
 
     name: Name
     max_gpus: Amount | None = None
+    parent: Name | None = None
+    quota: Gpus | None = None
+    borrowing_limit: Gpus | None = None
 
 
 class WorkerGroup(Record, frozen=True, omit_defaults=False):
@@ -69,7 +96,7 @@ class Plan(Record, frozen=True):
     name: Name
     throughput: Positive
     workers: Workers
-    span: Span = "cluster"
+    span: Name = "cluster"
     distinct_nodes: bool = False
     metadata: Any = None
 
@@ -91,6 +118,9 @@ class Running(Record, frozen=True):
     plan: Name
     nodes: Many[Name]
     ready_in_seconds: Amount = 0.0
+    elapsed_seconds: Amount = 0.0
+    since_checkpoint_seconds: Amount = 0.0
+    devices: Many[Devices] | None = None  # per worker
 
 
 class Job(Record, frozen=True):
@@ -111,6 +141,32 @@ class Job(Record, frozen=True):
     done_work: Amount = 0.0
     remaining_work: Amount | None = None
     metadata: Any = None
+    priority: Annotated[int, Meta(ge=-(2**53), le=2**53, description="a whole number")] = 0
+    disruption: Literal["none", "resize", "any"] = "any"
+    min_run_seconds: Amount = 0.0
+    time_limit_seconds: Amount | None = None
+    guaranteed: bool = False
+    held: bool = False
+    node_selector: Mapping[Name, Text | Many[Text]] = {}
+    tolerations: Many[Name] = ()
+
+    @property
+    def protection(self) -> Literal["none", "resize", "any"]:
+        """The disruption that it may suffer in this round."""
+        if self.running is None:
+            return "any"
+        return "none" if self.running.elapsed_seconds < self.min_run_seconds else self.disruption
+
+
+class Reservation(Record, frozen=True):
+    """Nodes promised to a job, a tenant, or nobody. Others start there only if they end in time."""
+
+    name: Name
+    nodes: Many[Name]
+    starts_in_seconds: Amount = 0.0
+    job: Name | None = None
+    tenant: Name | None = None
+    min_priority: int | None = None  # jobs of this priority or higher may use the nodes too
 
 
 class Instance(Record, frozen=True):
@@ -122,6 +178,11 @@ class Instance(Record, frozen=True):
     profiles: Mapping[Name, Plans] = {}
     horizon_seconds: Positive = 1800.0
     version: Literal[1] = 1
+    topology: Annotated[Many[Name], Meta(max_length=limits.TOPOLOGY_LEVELS)] = ("rack",)  # the narrowest level first
+    reservations: Many[Reservation] = ()
+    max_disturbed_jobs: Annotated[int, _count(0, limits.JOBS)] | None = None
+    max_reservations: Annotated[int, _count(0, 100)] = 1
+    reserve_after_seconds: Amount | None = None
 
     def __post_init__(self) -> None:
         total = sum(1 if node.count is None else node.count for node in self.nodes)
@@ -136,6 +197,19 @@ class Instance(Record, frozen=True):
         if job.profile is not None:
             return self.profiles[job.profile]
         return job.plans or (msgspec.structs.replace(_DEFAULT_PLAN, workers=job.workers),)
+
+    def guarantee_of(self, job: Job) -> float:
+        """The throughput that the job is promised, or 0."""
+        if not job.guaranteed:
+            return job.min_throughput or 0.0
+        plans = self.plans_of(job)
+        return next((plan for plan in plans if plan.name == job.requested_plan), plans[0]).throughput
+
+    def path_of(self, node: Node) -> tuple[str, ...]:
+        """The node's domain at each level of the topology, the widest first. A missing name counts as one name."""
+        return tuple(
+            [(node.rack if level == "rack" else node.topology.get(level)) or "" for level in self.topology[::-1]]
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The instance as plain data, as an instance file holds it."""

@@ -7,6 +7,9 @@ GROUPS_PER_PLAN = 64
 WORKERS_PER_GROUP = 100_000
 GPUS_PER_NODE = 4_096
 RESOURCE_NAMES = 64
+TOPOLOGY_LEVELS = 16
+TENANT_DEPTH = 16
+TYPE_CHOICES_PER_PLAN = 256  # under a limit per GPU type, each group of a plan picks one type
 FILE_BYTES = 500_000_000
 YAML_VALUES = 20_000_000  # with aliases written out
 

@@ -7,16 +7,16 @@ from functools import partial
 
 import numpy as np
 
-from rubick_opt.solver.packing import Packing
-from rubick_opt.solver.problem import Hosts
+from rubick_opt.solver.homes import Hosts
+from rubick_opt.solver.packing import Packing, Seat
 
-Evicted = tuple[int, int, int, Hosts]  # a job, then what seats it again
+Evicted = tuple[int, Seat]
 
 
 class Clearing:
     """Evicts among the jobs in `prices`, which says what losing each would cost.
 
-    Costs rise as the packing fills, so nodes and racks wait in heaps under their last known cost, and are costed
+    Costs rise as the packing fills, so nodes and domains wait in heaps under their last known cost, and are costed
     again only when they reach the top.
     """
 
@@ -31,23 +31,24 @@ class Clearing:
     def make_room(self, layout: int, budget: float) -> tuple[Hosts, list[Evicted]] | None:
         """Nodes for the layout, and the jobs evicted from them for less than `budget`. On None, nothing changed."""
         packing = self.packing
-        groups, in_rack, distinct = self._layouts.all[layout]
+        groups, level, distinct = self._layouts.all[layout]
         evicted: list[Evicted] = []
-        self._evicted = evicted
-        if in_rack:
+        self._evicted, least_spare = evicted, min(packing.spare, 0)
+        if level:
             shape, workers = groups[self._layouts.order(layout)[0]]
-            cost = partial(self._rack_cost, shape, workers, distinct)
-            rack = self._cheapest(shape, (workers, distinct), cost, self._racks_of)
-            hosts = None if rack is None else packing.gather(layout, partial(self._pick_in, self._cluster.racks[rack]))
+            cost = partial(self._domain_cost, level, shape, workers, distinct)
+            domain = self._cheapest(shape, (level, workers, distinct), cost, partial(self._domains_of, level))
+            nodes = () if domain is None else self._cluster.members[level][domain]
+            hosts = packing.gather(layout, partial(self._pick_in, nodes))
         else:
             hosts = packing.gather(layout, self._pick)
-        if hosts is None or sum([self.prices[job] for job, *_ in evicted]) >= budget:
-            for each in evicted:
-                packing.seat(*each)
+        if hosts is None or packing.spare < least_spare or sum([self.prices[job] for job, _ in evicted]) >= budget:
+            for job, seat in evicted:
+                packing.seat(job, *seat)
             if len(groups) > 1 or groups[0].workers > 1:
                 self._forget(layout)
             return None
-        for job, *_ in evicted:
+        for job, _ in evicted:
             del self.prices[job]
         return hosts, evicted
 
@@ -78,9 +79,8 @@ class Clearing:
 
     def _evict_from(self, node: int | None, shape: int) -> None:
         if node is not None:
-            self._evicted += [
-                (job, *self.packing.release(job)) for job in self._victims(node, self._shapes.packed[shape])[1]
-            ]
+            _, victims = self.packing.victims(node, shape, 1, self.prices)
+            self._evicted += [(job, self.packing.release(job)) for job in victims]
 
     def _cheapest(
         self,
@@ -115,50 +115,26 @@ class Clearing:
         hosts, node_type = self.packing.hosts, self.packing.type
         return {node for job in self.prices for node in hosts[job] if node_type[node] in types}
 
-    def _racks_of(self, types: tuple[int, ...]) -> Iterable[int]:
-        racks: list[int] = np.unique(self._cluster.rack[np.isin(self._cluster.type, types)]).tolist()
-        return racks
+    def _domains_of(self, level: int, types: tuple[int, ...]) -> Iterable[int]:
+        return np.unique(self._cluster.domain[level, np.isin(self._cluster.type, types)]).tolist()
 
-    def _rack_cost(self, shape: int, workers: int, distinct: bool, rack: int) -> float:
-        need, costs = self._shapes.packed[shape], []
+    def _domain_cost(self, level: int, shape: int, workers: int, distinct: bool, domain: int) -> float:
+        costs = []
         types, node_type = self.packing.open_types[self._shapes.pool[shape]], self.packing.type
         per_node = 1 if distinct else min(workers, max(1, int(1 / max(self._shapes.bulk[shape], 1e-3))))
-        for node in self._cluster.racks[rack]:
+        for node in self._cluster.members[level][domain]:
             paid = 0.0
             for count in range(1, per_node + 1) if node_type[node] in types else ():
-                cost = self._victims(node, need * count)[0]
+                cost = self.packing.victims(node, shape, count, self.prices)[0]
                 if cost == math.inf:
                     break
                 costs.append(cost - paid)
                 paid = cost
-        # Among racks that cost the same, the tightest leaves the roomy ones to larger gangs.
+        # Among domains that cost the same, the tightest leaves the roomy ones to larger gangs.
         return sum(sorted(costs)[:workers]) + 1e-15 * len(costs) if len(costs) >= workers else math.inf
 
     def _node_cost(self, shape: int, node: int) -> float:
         shapes = self._shapes
         if self.packing.type[node] not in self.packing.open_types[shapes.pool[shape]]:
             return math.inf
-        return self._victims(node, shapes.packed[shape])[0]
-
-    def _victims(self, node: int, need: int) -> tuple[float, list[int]]:
-        """Evict everyone who may go, then let back in whoever still fits, the dearest first."""
-        prices, guards = self.prices, self._cluster.guards
-        room = self.packing.free[node] - need
-        if room & guards == guards:
-            return 0.0, []
-        suspects = []
-        for job, load in self.packing.residents[node].items():
-            if job in prices:
-                room += load
-                suspects.append((prices[job], job, load))
-        if room & guards != guards:
-            return math.inf, []
-        suspects.sort(reverse=True)
-        cost, victims = 0.0, []
-        for price, job, load in suspects:
-            if (room - load) & guards == guards:
-                room -= load
-            else:
-                cost += price
-                victims.append(job)
-        return cost, victims
+        return self.packing.victims(node, shape, 1, self.prices)[0]

@@ -20,6 +20,9 @@ class Clock:
     def sooner(self, seconds: float) -> Self:
         return replace(self, deadline=self.deadline - seconds)
 
+    def at_least(self, seconds: float) -> Self:
+        return replace(self, deadline=max(self.deadline, time.perf_counter() + seconds))
+
     def share(self, fraction: float) -> Self:
         """A clock that is up after this fraction of the time left."""
         return replace(self, deadline=time.perf_counter() + fraction * self.seconds_left())

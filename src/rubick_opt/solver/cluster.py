@@ -2,23 +2,27 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rubick_opt.objectives.offers import Floats, Ints
-from rubick_opt.problem.instance import Node
+from rubick_opt.problem.instance import Instance
+from rubick_opt.solver.sorts import Sorts, numbered
 
 # Units in the smallest node's amount. Highly divisible, so that everyday fractions of a node come out whole.
 _UNITS = 2**12 * 3**3 * 5**4 * 7 * 11 * 13 * 17
 _SLACK = 5e-10  # half of what verification allows
 _MAX_KINDS = 48
+DEVICE = 1 + _SLACK  # the room on one GPU
+SHARE = "gpu_share"
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """Resource 0 is `gpu`, counted in devices.
+    """Resource 0 is `gpu`, in whole devices. Where jobs share devices, one more adds up shares and wholes alike.
 
     A *packed* amount holds all resources in one Python integer, a field each. Room carries a guard bit above each
     field, so a need fits exactly when `(room - need) & guards == guards`.
@@ -36,11 +40,23 @@ class Cluster:
     capacity: Floats  # node by resource
     room: Sequence[int]  # per node: its packed capacity
     type: Ints
-    rack: Ints
-    racks: Sequence[Sequence[int]]
+    levels: Sequence[str]  # of the topology: the cluster first, and single nodes last
+    domain: Ints  # level by node
+    rank: Ints  # per node: its place in an order in which neighbours are close
+    devices: Sequence[Sequence[int]]  # per node, where decisions name devices, and otherwise empty
+    share_resource: int  # or 0
     kind: Ints
     kind_capacity: Floats
     kind_type: Ints
+
+    @cached_property
+    def members(self) -> list[list[list[int]]]:
+        """The nodes of each domain of each level."""
+        members: list[list[list[int]]] = [[[] for _ in range(each.max(initial=0) + 1)] for each in self.domain]
+        for listed, domains in zip(members, self.domain.tolist()):
+            for node, domain in enumerate(domains):
+                listed[domain].append(node)
+        return members
 
     def in_units(self, amounts: Floats) -> Floats:
         """Needs, rounded up past float noise, and capped just above the largest node."""
@@ -63,13 +79,17 @@ class Cluster:
         return np.array([[each >> low & mask for each in rows] for low, mask in fields], dtype=float).T
 
 
-def compile_cluster(nodes: Sequence[Node]) -> Cluster:
+def compile_cluster(instance: Instance, sorts: Sorts, shares: bool) -> Cluster:
+    nodes, node_type = instance.nodes, sorts.node_type
+    held = [node.available for node in nodes]
     resources = [
         "gpu",
         *sorted({name for node in nodes for name, amount in node.resources.items() if amount} - {"gpu"}),
     ]
-    amounts = np.array([[node.resources.get(name, 0.0) for node in nodes] for name in resources]).T
-    unit = np.maximum(np.min(amounts, axis=0, where=amounts > 0, initial=np.inf) / _UNITS, 1e-250)
+    columns = [[each.get(name, 0.0) for each in held] for name in resources]
+    amounts = np.array(columns + columns[:1] * shares).T
+    names_devices = shares or any(job.running and job.running.devices is not None for job in instance.jobs)
+    unit = np.maximum(np.min(amounts, axis=0, where=amounts > 0, initial=1e30) / _UNITS, 1e-250)
     unit[0] = 1
     exact = np.rint(amounts / unit)
     capacity = exact + np.floor(exact * _SLACK)
@@ -78,38 +98,51 @@ def compile_cluster(nodes: Sequence[Node]) -> Cluster:
     # A field holds twice the largest node, which is the largest need, under its guard bit.
     shifts = np.cumsum([0] + [int(most).bit_length() + 2 for most in capacity.max(axis=0, initial=1)]).tolist()
     guards = sum(1 << (shift - 1) for shift in shifts[1:])
-    types, node_type = _number([node.gpu_type for node in nodes])
-    rack_names, rack = _number([node.rack or "" for node in nodes])
-    racks: list[list[int]] = [[] for _ in rack_names]
-    for node, index in enumerate(rack.tolist()):
-        racks[index].append(node)
+    paths, path = numbered(map(instance.path_of, nodes))
+    by_depth = [numbered(each[:depth] for each in paths)[1][path] for depth in range(len(instance.topology) + 1)]
+    rank = np.argsort(np.lexsort(by_depth[::-1]))
 
     first, alike = unique_rows(np.column_stack((node_type, capacity)))
     packed = _pack(capacity[first], shifts)
     room = [packed[i] | guards for i in alike.tolist()]
-    kind, kind_capacity, kind_type = group_nodes(node_type, capacity, _MAX_KINDS, np.maximum)
-    gpu_mask = (1 << (shifts[1] - 1)) - 1
+    kind, kind_capacity, kind_type = _group_nodes(node_type, capacity)
     return Cluster(
-        resources, unit, full, shifts, guards, gpu_mask, types, capacity, room, node_type, rack, racks,
-        kind, kind_capacity, kind_type,
-    )  # fmt: skip
+        resources=resources + [SHARE] * shares,
+        unit=unit,
+        full=full,
+        shifts=shifts,
+        guards=guards,
+        gpu_mask=(1 << (shifts[1] - 1)) - 1,
+        types=sorts.gpu_types,
+        capacity=capacity,
+        room=room,
+        type=node_type,
+        levels=("cluster", *instance.topology[::-1], "node"),
+        domain=np.array([*by_depth, np.arange(len(nodes))]),
+        rank=rank,
+        devices=[node.devices for node in nodes] if names_devices else (),
+        share_resource=len(resources) * shares,
+        kind=kind,
+        kind_capacity=kind_capacity,
+        kind_type=kind_type,
+    )
 
 
-def group_nodes(node_type: Ints, capacity: Floats, most: int, extreme: np.ufunc) -> tuple[Ints, Floats, Ints]:
-    """Group like nodes, ever more coarsely until at most `most` groups remain or only types and GPUs tell them apart.
+def _group_nodes(node_type: Ints, capacity: Floats) -> tuple[Ints, Floats, Ints]:
+    """Group like nodes, ever more coarsely until few groups remain or only types and GPUs tell them apart.
 
-    Returns each node's group, and each group's `extreme` capacity and type.
+    Returns each node's group, and each group's largest capacity and type.
     """
     first, group = unique_rows(np.column_stack((node_type, capacity)))
-    if len(first) <= most:
+    if len(first) <= _MAX_KINDS:
         return group, capacity[first], node_type[first]
     share = capacity[:, 1:] / capacity[:, 1:].max(axis=0, initial=1)
     for bins in (64, 32, 16, 8, 4, 2, 0):
         first, group = unique_rows(np.column_stack((node_type, capacity[:, 0], np.rint(share * bins))))
-        if len(first) <= most:
+        if len(first) <= _MAX_KINDS:
             break
     envelope = capacity[first]
-    extreme.at(envelope, group, capacity)
+    np.maximum.at(envelope, group, capacity)
     return group, envelope, node_type[first]
 
 
@@ -138,8 +171,3 @@ def _pack(units: Floats, shifts: Sequence[int]) -> list[int]:
     for column, shift in zip(units.T.tolist(), shifts):
         packed = [before | int(amount) << shift for before, amount in zip(packed, column)]
     return packed
-
-
-def _number(labels: Sequence[str | None]) -> tuple[list[str | None], Ints]:
-    numbers = {label: i for i, label in enumerate(dict.fromkeys(labels))}
-    return list(numbers), np.array([numbers[label] for label in labels], dtype=np.intp)

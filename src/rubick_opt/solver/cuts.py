@@ -2,7 +2,7 @@
 
 All count workers in *units* of some shape. A worker counts as the units that fit inside it, and no node holds more
 units than fit in its capacity. That catches sizes that do not divide nodes, in any resource, and workers that only
-the best-equipped nodes can take. Gangs bound to a rack are counted in bundles of units in the same way.
+the best-equipped nodes can take. Gangs bound to a domain are counted in bundles of units in the same way.
 """
 
 import numpy as np
@@ -27,15 +27,18 @@ def cut_off(relaxation: Relaxation, choice: Ints) -> Relaxation | None:
     used = np.flatnonzero(bulk)
     if not len(used):
         return None
-    unit, types, bundle = _candidates(problem, used[np.argsort(-bulk[used], kind="stable")[:_MAX_CANDIDATES]])
+    unit, types, bundle, level = _candidates(problem, used[np.argsort(-bulk[used], kind="stable")[:_MAX_CANDIDATES]])
 
     first, alike = unique_rows(np.column_stack((cluster.type, cluster.capacity)))
     per_node = slots(unit, cluster.capacity[first]) * types[:, cluster.type[first]]
+    # Beyond that, `slots` stops counting, and rounding loses nothing anyway.
+    coarse = per_node.max(axis=1, initial=0) < 1e6
+    unit, types, bundle, level, per_node = (each[coarse] for each in (unit, types, bundle, level, per_node))
     capacity = per_node @ np.bincount(alike)
     for i in np.flatnonzero(bundle > 1):
-        capacity[i] = (np.bincount(cluster.rack, per_node[i, alike]) // bundle[i]).sum()
+        capacity[i] = (np.bincount(cluster.domain[level[i]], per_node[i, alike]) // bundle[i]).sum()
 
-    counts = _count(problem, used, unit, types, bundle) * jobs[used]
+    counts = _count(problem, used, unit, types, bundle, level) * jobs[used]
     demand = np.maximum(counts.sum(axis=1), 1)
     excess = (counts.sum(axis=1) - capacity) / demand * ((counts > 0) @ bulk[used]) / bulk.sum()
     shares = counts / demand[:, None]
@@ -47,13 +50,13 @@ def cut_off(relaxation: Relaxation, choice: Ints) -> Relaxation | None:
     if not picked:
         return None
     live = np.flatnonzero(layouts.may_fit)[1:]
-    coefficients = _count(problem, live, unit[picked], types[picked], bundle[picked])
+    coefficients = _count(problem, live, unit[picked], types[picked], bundle[picked], level[picked])
     row, at = np.nonzero(coefficients)
     return relaxation.with_rows(Entries(live[at], row, coefficients[row, at]), capacity[picked])
 
 
-def _candidates(problem: Problem, of: Ints) -> tuple[Floats, Flags, Floats]:
-    """Units, their GPU types and bundle sizes: these layouts' workers, whole or with only some of their resources."""
+def _candidates(problem: Problem, of: Ints) -> tuple[Floats, Flags, Floats, Ints]:
+    """Units, with their GPU types, bundle sizes and levels: these layouts' workers, or some of their resources."""
     layouts, shapes = problem.layouts, problem.layouts.shapes
     groups, owner = layouts.groups_of(of)
     shape = layouts.group_shape[groups]
@@ -61,20 +64,24 @@ def _candidates(problem: Problem, of: Ints) -> tuple[Floats, Flags, Floats]:
     resources = need.shape[1]
     alone = np.eye(resources)[:4]
     masks = np.vstack((alone, np.maximum(alone[1:], alone[0]), np.ones(resources)))
-    bundles = np.ones(len(groups)), np.where(layouts.in_rack[of][owner], layouts.group_workers[groups], 1)
+    level = layouts.level[of][owner]
+    bundles = (
+        np.tile((1, 0), (len(groups), 1)),
+        np.column_stack((np.where(level, layouts.group_workers[groups], 1), level)),
+    )
     table = np.vstack([np.column_stack((need * mask, types, bundle)) for mask in masks for bundle in bundles])
     table = table[table[:, :resources].any(axis=1)]
     table = table[unique_rows(table)[0]]
-    return table[:, :resources], table[:, resources:-1] > 0, table[:, -1]
+    return table[:, :resources], table[:, resources:-2] > 0, table[:, -2], table[:, -1].astype(np.intp)
 
 
-def _count(problem: Problem, of: Ints, unit: Floats, types: Flags, bundle: Floats) -> Floats:
+def _count(problem: Problem, of: Ints, unit: Floats, types: Flags, bundle: Floats, level: Ints) -> Floats:
     """Candidate by layout. A worker that could run on other GPU types counts for nothing."""
     layouts, shapes = problem.layouts, problem.layouts.shapes
     groups, owner = layouts.groups_of(of)
     shape, alike = np.unique(layouts.group_shape[groups], return_inverse=True)
-    confined = ~(~types @ shapes.accepts.T)[:, np.array(shapes.pool)[shape]]
+    confined = ((~types).astype(np.float32) @ shapes.accepts.T == 0)[:, np.array(shapes.pool)[shape]]
     per_group = (slots(unit, shapes.need[shape]) * confined)[:, alike] * layouts.group_workers[groups]
     units = np.add.reduceat(per_group, np.searchsorted(owner, np.arange(len(of))), axis=1)
-    counted: Floats = units // bundle[:, None] * ((bundle == 1)[:, None] | layouts.in_rack[of])
+    counted: Floats = units // bundle[:, None] * ((bundle == 1)[:, None] | (layouts.level[of] >= level[:, None]))
     return counted

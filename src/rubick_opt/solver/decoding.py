@@ -1,45 +1,93 @@
 """From the search's result to a Decision."""
 
 import math
+from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
+from msgspec.structs import replace
 
-from rubick_opt.objectives.offers import Floats, Offers
-from rubick_opt.problem.decision import Decision, assign, conclude, hold
+from rubick_opt.objectives.offers import Floats, Offers, list_offers
+from rubick_opt.problem.decision import Assignment, Decision, Waiting
+from rubick_opt.problem.drafting import WorkerDevices, assign, conclude, hold
+from rubick_opt.problem.instance import Instance, Plan
+from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.levels import Result
-from rubick_opt.solver.problem import Problem
-from rubick_opt.solver.reasons import Reasons, list_prices
+from rubick_opt.solver.market import list_prices
+from rubick_opt.solver.problem import Problem, compile_problem
+from rubick_opt.solver.reasons import Reasons, possible
 
 _ROUNDING = 2.0**-36  # the most by which the search's values, relative to themselves, fall short of the true ones
 
 
-def decode(offers: Offers, values: Floats, problem: Problem, result: Result, objective_name: str) -> Decision:
-    instance, solution = offers.instance, result.solution
-    offer = problem.offer[solution.choice]
-    runs, waits = np.flatnonzero(offer >= 0), np.flatnonzero(offer < 0)
-    offer = offer[runs]
-    names = [node.name for node in instance.nodes]
-    assignments = []
-    for job, index, kept in zip(runs.tolist(), offers.plan[offer].tolist(), offers.kept[offer].tolist()):
-        plan, nodes = offers.plans[index], tuple([names[node] for node in solution.hosts[job]])
-        if plan.span == "node":
-            nodes *= plan.worker_count
-        assignments.append(assign(instance.jobs[job], plan, nodes, kept))
-    reasons = Reasons(offers, problem, result).of(waits) if len(waits) else []
-    waiting = [hold(instance.jobs[job], *reason) for job, reason in zip(waits.tolist(), reasons)]
-
-    objective = math.fsum(values[offer].tolist())
-    bound = float(result.bound) * problem.scale
-    if bound <= objective * (1 + 4 * _ROUNDING):
-        bound = objective
+def decode(
+    offers: Offers, values: Floats, problem: Problem, result: Result, objective_name: str, clock: Clock
+) -> Decision:
+    offer = problem.offer[result.solution.choice]
+    objective, bound = math.fsum(values[offer[offer >= 0]].tolist()), float(result.bound) * problem.scale
     return conclude(
-        instance,
-        assignments,
-        waiting,
+        offers.instance,
+        _assignments(offers, problem, result),
+        _waiting(offers, problem, result, clock),
         objective_name=objective_name,
         objective=objective,
-        bound=bound if bound == objective else bound * (1 + _ROUNDING),
-        guarantees_proven=result.guarantees_proven,
+        bound=objective if bound <= objective * (1 + 4 * _ROUNDING) else bound * (1 + _ROUNDING),
+        levels_proven=result.levels_proven,
         stopped_by=result.stopped_by,
-        prices=list_prices(problem, result),
+        prices=list_prices(offers.instance, problem, result),
     )
+
+
+def _assignments(offers: Offers, problem: Problem, result: Result) -> list[Assignment]:
+    instance, solution = offers.instance, result.solution
+    offer = problem.offer[solution.choice]
+    runs = np.flatnonzero(offer >= 0)
+    names, rank = [node.name for node in instance.nodes], problem.cluster.rank.tolist()
+    assignments = []
+    for job, index, kept in zip(runs.tolist(), offers.plan[offer[runs]].tolist(), offers.kept[offer[runs]].tolist()):
+        plan, hosts, devices = offers.plans[index], solution.hosts[job], solution.devices.get(job)
+        if len(hosts) > 1 and not kept:
+            order = _ranks_in_order(plan, [rank[node] for node in hosts])
+            hosts, devices = tuple([hosts[i] for i in order]), devices and tuple([devices[i] for i in order])
+        elif len(hosts) < plan.worker_count:  # they were packed as one
+            hosts, devices = hosts * plan.worker_count, devices and _dealt_out(plan, devices[0])
+        assignments.append(assign(instance.jobs[job], plan, tuple([names[node] for node in hosts]), kept, devices))
+    return assignments
+
+
+def _ranks_in_order(plan: Plan, ranks: Sequence[int]) -> list[int]:
+    """Order each group's workers by their place in the topology, so that neighbouring ranks are close."""
+    workers = iter(range(len(ranks)))
+    return [each for group in plan.workers for each in sorted(islice(workers, group.count), key=ranks.__getitem__)]
+
+
+def _dealt_out(plan: Plan, devices: Sequence[int]) -> WorkerDevices:
+    deck = iter(devices)
+    return tuple(
+        tuple(islice(deck, int(group.resources.get("gpu", 0)))) for group in plan.workers for _ in range(group.count)
+    )
+
+
+def _waiting(offers: Offers, problem: Problem, result: Result, clock: Clock) -> list[Waiting]:
+    instance, jobs = offers.instance, np.flatnonzero(problem.offer[result.solution.choice] < 0)
+    reasons = dict(zip(jobs.tolist(), Reasons(offers, problem, result).of(jobs, clock))) if len(jobs) else {}
+    never = [job for job, (cause, _) in reasons.items() if cause == "never_fits"]
+    for job in _only_kept_out_for_now(instance, never, clock):
+        text = reasons[job][1].removeprefix("Can never fit: ")
+        reasons[job] = (
+            ("held", f"Held back: {text}") if "reservation" in text else ("no_room", f"Does not fit now: {text}")
+        )
+    return [hold(instance.jobs[job], *reason) for job, reason in reasons.items()]
+
+
+def _only_kept_out_for_now(instance: Instance, jobs: Sequence[int], clock: Clock) -> list[int]:
+    """Those of these jobs that would fit but for cordons, reservations and unmanaged work, which all pass."""
+    if not jobs or not (instance.reservations or any(n.cordoned or n.used or n.used_devices for n in instance.nodes)):
+        return []
+    nodes = [replace(node, cordoned=False, used={}, used_devices=()) for node in instance.nodes]
+    offers = list_offers(instance.replace(nodes=nodes, reservations=(), jobs=[instance.jobs[job] for job in jobs]))
+    problem = compile_problem(offers, offers.throughput)
+    fits = np.logical_or.reduceat(possible(problem, np.arange(len(problem.owner)), clock), problem.start[:-1])[
+        problem.cohort
+    ]
+    return [job for job, can in zip(jobs, fits) if can]

@@ -42,12 +42,15 @@ class Demand:
         supply = np.zeros((len(cluster.types), len(cluster.resources)))
         np.add.at(supply, cluster.type, cluster.capacity)
         by_pool = np.zeros((len(shapes.accepts), len(cluster.resources)))
-        np.add.at(by_pool, shapes.pool, shapes.need * problem.workers_by_shape(choice)[:, None])
+        workers = problem.workers_by_shape(choice)
+        np.add.at(by_pool, shapes.pool, shapes.need * workers[:, None])
         share = _share_out(
             shapes.accepts & (by_pool.sum(axis=1, keepdims=True) > 0), by_pool / cluster.full, supply / cluster.full
         )
         self.stranding = [Stranding(cluster.shifts, wanted, held) for wanted, held in zip(share.T @ by_pool, supply)]
-        self.quota: Floats = share * by_pool[:, :1]  # GPUs, pool by type
+        self.quota: Floats = (
+            share * np.bincount(shapes.pool, shapes.size * workers, len(by_pool))[:, None]
+        )  # GPUs, pool by type
 
 
 def _share_out(accepts: Flags, demand: Floats, supply: Floats) -> Floats:

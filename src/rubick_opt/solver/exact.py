@@ -25,19 +25,18 @@ class ExactModel:
         self._packing, self._core = packing, core
         problem = packing.problem
         self._jobs: list[int] = core.jobs.tolist()
-        inside = set(self._jobs)
-        room = [
-            packing.free[node] + sum([load for job, load in packing.residents[node].items() if job in inside])
-            for node in nodes.tolist()
-        ]
+        self._seats = [packing.release(job) for job in self._jobs]
         owner = problem.owner[core.options]
         most = np.bincount(problem.cohort[core.jobs], minlength=len(problem.size))[owner]
         columns = problem.layout[core.options], most, problem.member[owner], problem.kept[core.options]
         requests = [
-            Request(layout, count, problem.home[job] if kept else None)
+            Request(layout, count, problem.home[job], problem.pins.get(job)) if kept else Request(layout, count)
             for layout, count, job, kept in zip(*(column.tolist() for column in columns))
         ]
-        self._hosting = Hosting(problem, requests, nodes, problem.cluster.unpack(room))
+        self._hosting = Hosting(packing, requests, nodes)
+        for job, seat in zip(self._jobs, self._seats):
+            if seat[2]:
+                packing.seat(job, *seat)
         self.width = self._hosting.width
 
     def solve(self, clock: Clock, *, scale: float, gap: float, polls: float) -> Verdict:
@@ -63,7 +62,7 @@ class ExactModel:
         )
 
         present = np.searchsorted(core.options, core.base[core.jobs]).tolist()
-        start = hosting.encode([(index, packing.hosts[job]) for index, job in zip(present, self._jobs)])
+        start = hosting.encode([(index, *seat[2:]) for index, seat in zip(present, self._seats)])
         outcome = program.solve_mip(clock, gap=gap * factor, polls=polls, start=start)
         if outcome.columns is None:  # the start is a solution, so this proves nothing
             return Verdict(np.inf, False, False)
@@ -71,7 +70,8 @@ class ExactModel:
         if improved:
             for job in self._jobs:
                 packing.release(job)
-            for job, (index, hosts) in zip(self._jobs, hosting.decode(outcome.columns)):
+            for job, (index, hosts, devices) in zip(self._jobs, hosting.decode(outcome.columns)):
                 option = int(core.options[index])
-                packing.seat(job, option, int(problem.layout[option]), hosts)
+                if hosts:
+                    packing.seat(job, option, int(problem.layout[option]), hosts, devices)
         return Verdict(outcome.bound / factor + core.outside_value(), improved, outcome.finished)

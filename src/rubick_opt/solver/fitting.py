@@ -1,35 +1,43 @@
-"""Decide for certain whether one layout fits in what is free."""
+"""Decide whether one layout fits in what is free."""
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 
 from rubick_opt.objectives.offers import Ints
+from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.cluster import slots, unique_rows
 from rubick_opt.solver.highs import Program
+from rubick_opt.solver.homes import Hosts
 from rubick_opt.solver.hosting import Hosting, Request
 from rubick_opt.solver.packing import Packing
-from rubick_opt.solver.problem import Hosts
 
+GRACE_SECONDS = 0.1  # what fitting may take even when time is up
 _MAX_POLLS = 2000  # fitting is bin packing, so a contrived plan could take for ever
 
 
-def find_surely(packing: Packing, layout: int) -> Hosts | None:
+class Fit(NamedTuple):
+    hosts: Hosts = ()  # none if no room was found
+    devices: WorkerDevices | None = None
+    is_certain: bool = True
+
+
+def find_surely(packing: Packing, layout: int, clock: Clock) -> Fit:
     """Best fit, and where groups of workers could have got in each other's way, an exact search."""
     problem = packing.problem
     hosts = packing.find(layout)
-    groups, in_rack, distinct = problem.layouts.all[layout]
+    groups, level, distinct = problem.layouts.all[layout]
     if hosts is not None or len(groups) == 1:
-        return hosts
+        return Fit(hosts or ())
     if any(packing.best_node(shape) is None for shape, _ in groups):
-        return None
+        return Fit()
     cluster, shapes = problem.cluster, problem.layouts.shapes
     shape, workers = np.array(groups).T
     free = cluster.unpack(packing.free)
     need = shapes.need[shape]
     fit = slots(need, free) * shapes.accepts[np.array(shapes.pool)[shape]][:, cluster.type]
-    domain = cluster.rack * in_rack
+    domain = cluster.domain[level]
     roomy = np.ones(domain.max() + 1, dtype=bool)
     for own in fit > 0:
         # The groups that fit nowhere else must all find room on this group's nodes.
@@ -42,17 +50,22 @@ def find_surely(packing: Packing, layout: int) -> Hosts | None:
         roomy &= np.bincount(domain, own) >= count
     nodes = np.flatnonzero(fit.any(axis=0) & roomy[domain])
     if not len(nodes):
-        return None
-    nodes = nodes[_first_few(unique_rows(np.column_stack((domain, cluster.type, free))[nodes])[1], workers.sum())]
-    hosting = Hosting(problem, [Request(layout, 1)], nodes, free[nodes])
+        return Fit()
+    if not cluster.devices:
+        nodes = nodes[_first_few(unique_rows(np.column_stack((domain, cluster.type, free))[nodes])[1], workers.sum())]
+    if clock.is_up():
+        return Fit(is_certain=False)
+    hosting = Hosting(packing, [Request(layout, 1)], nodes)
     picks = len(hosting.request)
     if not picks:
-        return None
+        return Fit()
     entries = hosting.finish()
     program = Program(hosting.row_lower, hosting.row_upper)
     program.add_columns(np.arange(len(hosting.upper)) < picks, np.array(hosting.upper), entries)
-    columns = program.solve_mip(Clock(math.inf), gap=0.5, polls=_MAX_POLLS).columns
-    return None if columns is None else next((hosts for _, hosts in hosting.decode(columns)), None)
+    outcome = program.solve_mip(clock, gap=0.5, polls=_MAX_POLLS)
+    for _, hosts, devices in () if outcome.columns is None else hosting.decode(outcome.columns):
+        return Fit(hosts, devices)
+    return Fit(is_certain=outcome.finished)
 
 
 def _first_few(labels: Ints, most: int) -> Ints:

@@ -1,35 +1,27 @@
-"""The best solution so far, and the order in which solutions rank."""
-
-from collections.abc import Sequence
+"""The best solution so far."""
 
 import numpy as np
 
 from rubick_opt.objectives.offers import Ints
+from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.demand import Demand
+from rubick_opt.solver.devices import new_packing
 from rubick_opt.solver.packing import Packing
 from rubick_opt.solver.problem import Problem
+from rubick_opt.solver.ranking import outranks
 from rubick_opt.solver.settling import Settler
-
-TIE = 1e-10  # relative; above the rounding of values, so that noise never counts as a gain
 
 
 def rank_of(problem: Problem, choice: Ints) -> list[float]:
-    """The levels in order, and last the jobs kept, so that nothing is disturbed for no gain."""
-    return [float(level[choice].sum()) for level in (*problem.levels, problem.kept)]
-
-
-def outranks(ours: Sequence[float], theirs: Sequence[float]) -> bool:
-    for mine, other in zip(ours, theirs):
-        if abs(mine - other) > TIE * max(mine, other):
-            return mine > other
-    return False
+    """The levels in order, the objective, and last the jobs kept, so that nothing is disturbed for no gain."""
+    return [*problem.ranking.sums(choice), float(problem.worth[choice].sum()), float(problem.kept[choice].sum())]
 
 
 class Incumbent:
     """`best` starts as the running jobs left in place, which are settled only if nothing better turns up."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem, self._settler = problem, Settler(problem)
+    def __init__(self, problem: Problem, clock: Clock) -> None:
+        self._problem, self._settler = problem, Settler(problem, clock)
         self._start = self._keep_running()
         self.best = self._start.snapshot()
         self.rank = rank_of(problem, self.best.choice)
@@ -50,10 +42,10 @@ class Incumbent:
     def unpacked(self) -> Packing:
         """The best solution, in a form that can be changed."""
         problem, best = self._problem, self.best
-        packing = Packing(problem, Demand(problem, best.choice))
+        packing = new_packing(problem, Demand(problem, best.choice))
         for job, seat in enumerate(zip(best.choice.tolist(), problem.layout[best.choice].tolist(), best.hosts)):
             if seat[2]:
-                packing.seat(job, *seat)
+                packing.seat(job, *seat, best.devices.get(job))
         return packing
 
     def settle_start(self) -> None:
@@ -61,11 +53,10 @@ class Incumbent:
             self.offer(self._start)
 
     def _keep_running(self) -> Packing:
-        """Where not all fit, guarantees go first, and then the most valuable."""
+        """Where not all fit, those of higher standing go first, and then the most valuable."""
         problem, stay = self._problem, self._problem.stay
-        packing = Packing(problem, Demand(problem, stay))
-        jobs = np.flatnonzero(problem.kept[stay])
-        jobs = jobs[np.lexsort([-level[stay[jobs]] for level in reversed(problem.levels)])]
-        for job, option, layout in zip(jobs.tolist(), stay[jobs].tolist(), problem.layout[stay[jobs]].tolist()):
-            packing.seat(job, option, layout, problem.home[job] or ())
+        packing = new_packing(problem, Demand(problem, stay))
+        jobs = np.flatnonzero(problem.home_node >= 0)
+        jobs = jobs[np.lexsort((-problem.worth[stay[jobs]], -problem.ranking.standing[stay[jobs]]))]
+        packing.seat_at_home(jobs)
         return packing

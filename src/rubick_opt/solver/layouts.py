@@ -1,14 +1,17 @@
 """What a plan asks of the nodes, apart from its name and speed. Many plans share a layout, and many layouts a shape."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from rubick_opt.objectives.offers import Flags, Floats, Ints, ranges
 from rubick_opt.problem.instance import Plan, WorkerGroup
-from rubick_opt.solver.cluster import Cluster, slots, unique_rows
+from rubick_opt.solver.cluster import DEVICE, Cluster, slots, unique_rows
+from rubick_opt.solver.variants import Variant
 
 IDLE = 0  # the layout of a job that waits
 
@@ -19,11 +22,16 @@ class Group(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """The workers of a plan that spans one node count as a single, larger worker."""
+    """The workers of a plan that spans one node count as a single, larger worker, unless they share GPUs."""
 
     groups: tuple[Group, ...]
-    in_rack: bool
+    level: int  # of the topology, within one domain of which it lies; 0 is the cluster
     distinct: bool
+
+    @property
+    def workers(self) -> list[int]:
+        """The shape of each."""
+        return [shape for shape, count in self.groups for _ in range(count)]
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,9 @@ class Shapes:
 
     need: Floats  # shape by resource, in the cluster's units
     packed: Sequence[int]
-    gpus: Sequence[int]
+    gpus: Sequence[int]  # whole ones
+    share: Sequence[float]  # of one GPU, or 0
+    size: Floats  # their sum
     pool: Sequence[int]
     pool_types: Sequence[tuple[int, ...]]
     accepts: Flags  # pool by GPU type
@@ -49,8 +59,9 @@ class Layouts:
     group_shape: Ints
     group_workers: Ints
     first_need: Sequence[int]  # packed, of each layout's first worker
+    workers: Floats
     gpus: Floats
-    in_rack: Flags
+    level: Ints
     distinct: Flags
     may_fit: Flags  # False proves that it does not fit the empty cluster
 
@@ -65,65 +76,80 @@ class Layouts:
         groups, shapes = self.all[layout].groups, self.shapes
         if len(groups) == 1:
             return (0,)
-        choosy = [(-shapes.gpus[s], len(shapes.pool_types[shapes.pool[s]]), -shapes.bulk[s]) for s, _ in groups]
+        choosy = [(-shapes.size[s], len(shapes.pool_types[shapes.pool[s]]), -shapes.bulk[s]) for s, _ in groups]
         return sorted(range(len(groups)), key=choosy.__getitem__)
 
 
-def compile_layouts(plans: Sequence[Plan], cluster: Cluster) -> tuple[Layouts, Ints]:
-    """Return the layouts, and each plan's."""
-    type_number = {name: i for i, name in enumerate(cluster.types)}
-    known, many_racks = set(cluster.resources), len(cluster.racks) > 1
+def compile_layouts(variants: Sequence[Variant], cluster: Cluster) -> tuple[Layouts, Ints]:
+    """Return the layouts, and each variant's."""
+    known = cluster.resources[: cluster.share_resource or None]
+    level_of = {name: level * bool(cluster.domain[level].any()) for level, name in enumerate(cluster.levels)}
     pools: dict[tuple[int, ...], int] = {}
     shapes: dict[tuple[float, ...], int] = {}
     seen: dict[Hashable, int] = {}
 
-    def shape_of(parts: Sequence[WorkerGroup], together: bool) -> int:
-        types = set(type_number.values())
-        need = dict.fromkeys(cluster.resources, 0.0)
+    types_named = defaultdict[str | None, list[int]](list)
+    for each, name in enumerate(cluster.types):
+        types_named[name].append(each)
+
+    @cache
+    def pool_of(admitted: frozenset[int], named: tuple[tuple[str, ...], ...]) -> int:
+        types = admitted.intersection(
+            *({each for name in names for each in types_named[name]} for names in named if names)
+        )
+        return pools.setdefault(tuple(sorted(types)), len(pools))
+
+    def shape_of(parts: Sequence[WorkerGroup], admitted: frozenset[int], together: bool) -> int:
+        need = dict.fromkeys(known, 0.0)
         for part in parts:
-            if part.gpu_type is not None:
-                types &= {type_number.get(name) for name in part.gpu_types}
             for name, amount in part.resources.items():
-                if name in known:
+                if name in need:
                     need[name] += amount * part.count if together else amount
                 elif amount:
-                    types.clear()
-        pool = pools.setdefault(tuple(sorted(types)), len(pools))
-        return shapes.setdefault((pool, *need.values()), len(shapes))
+                    admitted = frozenset()
+        return shapes.setdefault((pool_of(admitted, tuple([p.gpu_types for p in parts])), *need.values()), len(shapes))
 
-    layouts: dict[tuple[tuple[tuple[int, int], ...], bool, bool], int] = {((), False, False): IDLE}
-    layout_of_plan = []
-    for plan in plans:
+    layouts: dict[tuple[tuple[tuple[int, int], ...], int, bool], int] = {((), 0, False): IDLE}
+    layout_of_variant = []
+    for plan, admitted in variants:
         groups, workers = [], 0
         for group in plan.workers:
-            key = (group.gpu_type, *group.resources.items())
+            key = (admitted, group.gpu_type, *group.resources.items())
             shape = seen.get(key)
             if shape is None:
-                shape = seen[key] = shape_of((group,), together=False)
+                shape = seen[key] = shape_of((group,), admitted, together=False)
             groups.append((shape, group.count))
             workers += group.count
-        if workers > 1 and plan.span == "node":
-            groups, workers = [(shape_of(plan.workers, together=True), 1)], 1
-            if plan.distinct_nodes:  # asks for one node and for several
-                groups = [(groups[0][0], len(cluster.room) + 1)]
-                workers = 2
-        gang = workers > 1
-        layout = tuple(groups), gang and many_racks and plan.span == "rack", gang and plan.distinct_nodes
-        layout_of_plan.append(layouts.setdefault(layout, len(layouts)))
+        if workers > 1 and plan.span == "node" and not (plan.distinct_nodes or shares_gpus(plan)):
+            groups, workers = [(shape_of(plan.workers, admitted, together=True), 1)], 1
+        layout = tuple(groups), level_of[plan.span] if workers > 1 else 0, workers > 1 and plan.distinct_nodes
+        layout_of_variant.append(layouts.setdefault(layout, len(layouts)))
 
-    listed = [Layout(tuple(map(Group._make, groups)), in_rack, distinct) for groups, in_rack, distinct in layouts]
-    table = np.array(list(shapes), dtype=float).reshape(len(shapes), 1 + len(cluster.resources))
+    listed = [Layout(tuple(map(Group._make, groups)), level, distinct) for groups, level, distinct in layouts]
+    table = np.array(list(shapes), dtype=float).reshape(len(shapes), 1 + len(known))
     tabulated = _tabulate(listed, _describe_shapes(table, list(pools), cluster), cluster)
-    return tabulated, np.array(layout_of_plan, dtype=np.intp)
+    return tabulated, np.array(layout_of_variant, dtype=np.intp)
+
+
+def shares_gpus(plan: Plan) -> bool:
+    return any([group.resources.get("gpu", 0.0) % 1 for group in plan.workers])
 
 
 def _describe_shapes(table: Floats, named_types: Sequence[Sequence[int]], cluster: Cluster) -> Shapes:
-    need = cluster.in_units(table[:, 1:])
+    # Shares are rounded up to binary fractions, whose sums are exact.
+    whole, share = np.floor(table[:, 1]), np.ceil(table[:, 1] % 1 * 2.0**40) / 2.0**40
+    need = cluster.in_units(np.column_stack((whole, table[:, 2:], *[table[:, 1]] * bool(cluster.share_resource))))
     named = np.zeros((len(named_types), len(cluster.types)), dtype=bool)
     for i, types in enumerate(named_types):
         named[i, list(types)] = True
     per_kind = slots(need, cluster.kind_capacity)
-    roomy = (per_kind > 0) @ (cluster.kind_type[:, None] == np.arange(len(cluster.types)))
+    per_kind[share > 0] = np.minimum(
+        per_kind[share > 0], DEVICE // share[share > 0, None] * cluster.kind_capacity[:, 0]
+    )
+    roomy = np.zeros((len(cluster.types), len(need)), dtype=bool)
+    for gpu_type, counts in zip(cluster.kind_type.tolist(), per_kind.T):
+        roomy[gpu_type] |= counts > 0
+    roomy = roomy.T
     usable = named[table[:, 0].astype(np.intp)]
     # A shape that fits nowhere keeps its types, for the explanation.
     usable &= roomy | ~(usable & roomy).any(axis=1, keepdims=True)
@@ -137,6 +163,8 @@ def _describe_shapes(table: Floats, named_types: Sequence[Sequence[int]], cluste
         need,
         cluster.pack(need),
         need[:, 0].astype(int).tolist(),
+        share.tolist(),
+        whole + share,
         pool.tolist(),
         pool_types,
         accepts,
@@ -151,21 +179,34 @@ def _tabulate(layouts: Sequence[Layout], shapes: Shapes, cluster: Cluster) -> La
     owner = np.arange(count).repeat(lengths)
     flat = [number for layout in layouts for group in layout.groups for number in group]
     shape, workers = np.array(flat, dtype=np.intp).reshape(-1, 2).T
-    in_rack = np.array([layout.in_rack for layout in layouts])
+    level = np.array([layout.level for layout in layouts])
     distinct = np.array([layout.distinct for layout in layouts])
-    gpus = np.bincount(owner, shapes.need[shape, 0] * workers, count).astype(float)
+    gpus = np.bincount(owner, shapes.size[shape] * workers, count).astype(float)
 
     kinds = len(cluster.kind_type)
     per_node = np.minimum(shapes.slots[shape], np.where(distinct[owner], 1, np.inf)[:, None])
     short = per_node @ np.bincount(cluster.kind, minlength=kinds) < workers
     may_fit = np.bincount(owner, short, count) == 0
-    if in_rack.any():
-        rack_kinds = np.zeros((len(cluster.racks), kinds))
-        np.add.at(rack_kinds, (cluster.rack, cluster.kind), 1)
-        bound = np.flatnonzero(in_rack[owner])
-        holds = per_node[bound] @ rack_kinds[unique_rows(rack_kinds)[0]].T >= workers[bound, None]
-        firsts = np.searchsorted(owner[bound], np.flatnonzero(in_rack))
-        may_fit[in_rack] &= np.logical_and.reduceat(holds, firsts).any(axis=1)
+    for each in np.unique(level[level > 0]).tolist():
+        domain_kinds = np.zeros((cluster.domain[each].max() + 1, kinds))
+        np.add.at(domain_kinds, (cluster.domain[each], cluster.kind), 1)
+        bound = np.flatnonzero(level[owner] == each)
+        holds = per_node[bound] @ domain_kinds[unique_rows(domain_kinds)[0]].T >= workers[bound, None]
+        firsts = np.searchsorted(owner[bound], np.flatnonzero(level == each))
+        may_fit[level == each] &= np.logical_and.reduceat(holds, firsts).any(axis=1)
     start = np.cumsum([0, *lengths])
     first_need = [0, *(shapes.packed[layout.groups[0].shape] for layout in layouts[1:])]
-    return Layouts(layouts, shapes, start, owner, shape, workers, first_need, gpus, in_rack, distinct, may_fit)
+    return Layouts(
+        layouts,
+        shapes,
+        start,
+        owner,
+        shape,
+        workers,
+        first_need,
+        np.bincount(owner, workers, count).astype(float),
+        gpus,
+        level,
+        distinct,
+        may_fit,
+    )

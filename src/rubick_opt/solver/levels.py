@@ -1,15 +1,12 @@
-"""Optimise the levels of the ranking one after another: guarantees, then the objective."""
+"""Optimise the levels of the ranking one after another, and then the objective."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.objectives.offers import Floats
 from rubick_opt.problem.decision import OPTIMAL_GAP, StoppedBy
-from rubick_opt.solver import steps
+from rubick_opt.solver import goals, steps
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.incumbent import TIE, Incumbent
+from rubick_opt.solver.incumbent import Incumbent
 from rubick_opt.solver.packing import Solution
 from rubick_opt.solver.pools import pool_supply
 from rubick_opt.solver.problem import Problem
@@ -18,65 +15,67 @@ from rubick_opt.solver.search import Search
 
 DEFAULT_GAP = 0.01
 _FEW_OPTIONS = 100  # up to here a proof of optimality takes milliseconds, so it is the default
+_MAX_LEVEL_SEARCHES = 16  # beyond them, levels keep what the first draft gave them
 
 
 @dataclass(frozen=True)
 class Result:
     solution: Solution
     bound: float  # in the problem's scale
-    guarantees_proven: bool
+    levels_proven: bool
     stopped_by: StoppedBy
     relaxation: Relaxation
     quote: Quote  # the relaxation's prices
 
 
 def optimise(problem: Problem, gap: float | None, clock: Clock) -> Result:
-    supply, incumbent = pool_supply(problem), Incumbent(problem)
+    ranking, supply, incumbent = problem.ranking, pool_supply(problem), Incumbent(problem, clock)
     effort = steps.BOUNDED if gap is None else steps.THOROUGH
-    timed_out = False
+    target = gap if gap is not None else OPTIMAL_GAP if len(problem.owner) <= _FEW_OPTIONS else DEFAULT_GAP
+    levels = len(ranking.most)
 
-    def maximise(level: int, target: float, until: Clock) -> tuple[Search, Relaxation, Quote]:
-        nonlocal timed_out
-        goal = _goal(problem, problem.levels[level], list(zip(problem.levels[:level], incumbent.rank)))
-        if goal.floors or (level == 0 < len(problem.levels) - 1 and incumbent.rank[0]):
-            # First hold on to the very guarantees that are met, which placement can do. Trading them comes after.
-            narrow = Relaxation(problem, supply, _holding_guarantees(problem, goal.value, incumbent.best.choice))
-            steps.run(Search(narrow, incumbent, max(target, DEFAULT_GAP / 2), until), steps.BOUNDED)
-        relaxation = Relaxation(problem, supply, goal)
-        search = Search(relaxation, incumbent, target, until)
-        quote = steps.run(search, effort)
-        timed_out |= until.is_up() and not search.is_proven()
-        return search, relaxation, quote
+    def search_for(goal: Goal, within: float, until: Clock) -> Search:
+        return Search(Relaxation(problem, supply, goal), incumbent, within, until)
 
-    proven = True
-    for level, value in enumerate(problem.levels[:-1]):
-        if incumbent.rank[level] < np.maximum.reduceat(value, problem.start[:-1]) @ problem.size * (1 - TIE):
-            proven &= maximise(level, 0.0, clock.share(0.4))[0].is_proven()
-    if gap is None:
-        gap = OPTIMAL_GAP if len(problem.owner) <= _FEW_OPTIONS else DEFAULT_GAP
-    search, relaxation, quote = maximise(len(problem.levels) - 1, gap, clock)
+    def maximise_holding(value: Floats, held: int, within: float, until: Clock) -> None:
+        goal = goals.holding(problem, value, incumbent.best.choice, held)
+        steps.run(search_for(goal, max(within, DEFAULT_GAP / 2), until), steps.BOUNDED, is_first=False)
+
+    # Usually every job can have what it is owed, and then one pass settles all levels together.
+    draft = None
+    if ranking.open_levels(incumbent.rank):
+        draft = search_for(goals.all_at_once(problem, incumbent.best.choice), target, clock.share(0.5))
+        steps.sketch(draft)
+    drafted, unproven, timed_out, searches = incumbent.best, [], False, 0
+    for level in range(levels):
+        if not ranking.is_open(level, incumbent.rank):
+            continue
+        # On a large instance, the draft serves a class as well as its own search would, and the objective better.
+        is_due = level < len(ranking.fixed) or gap is not None or steps.is_small(problem)
+        if not is_due or searches == _MAX_LEVEL_SEARCHES:
+            unproven.append(level)
+            continue
+        searches += 1
+        until, value = clock.share(0.7 if level < len(ranking.fixed) else 0.3), ranking.value(level)
+        search = search_for(goals.above(problem, value, incumbent.rank[:level]), 0.0, until)
+        search.prove(ranking.most[level])
+        if search.goal.is_fragile and not steps.is_small(problem):
+            maximise_holding(value, level, 0.0, until)
+        steps.run(search, steps.DOGGED if gap is None and level < len(ranking.fixed) else effort, is_first=False)
+        if not search.is_proven():
+            unproven.append(level)
+            timed_out |= until.is_up()
+
+    # A decision that ranks higher on a level not proven best may be lower on the later ones, so they set no floor.
+    goal = goals.above(problem, problem.worth, incumbent.rank[: unproven[0] + 1 if unproven else levels])
+    if goal.is_fragile and incumbent.best is not drafted:
+        maximise_holding(problem.worth, levels, target, clock)
+    search = search_for(goal, target, clock)
+    relaxation = search.relaxation
+    if draft and len(draft.quote.prices) == len(relaxation.capacity):
+        search.adopt(relaxation.quote(draft.quote.prices))
+    quote = steps.run(search, effort, is_first=draft is None)
     incumbent.settle_start()
-    stopped_by: StoppedBy = "time" if timed_out else "gap" if search.is_proven() else "stall"
-    return Result(incumbent.best, search.bound, proven, stopped_by, relaxation, quote)
-
-
-def _goal(problem: Problem, value: Floats, floors: Sequence[tuple[Floats, float]]) -> Goal:
-    """Ban the options that alone would break a floor. A floor that the bans cannot uphold becomes a row."""
-    rows, value = [], value.copy()
-    for level, floor in floors:
-        best = np.maximum.reduceat(level, problem.start[:-1])
-        floor *= 1 - TIE
-        options, _ = problem.options_of(np.flatnonzero(best))
-        loss = best[problem.owner[options]] - level[options]
-        value[options[loss > best @ problem.size - floor]] = -np.inf
-        if loss[np.isfinite(value[options])].any():
-            rows.append((level, floor))
-    return Goal(value, rows)
-
-
-def _holding_guarantees(problem: Problem, value: Floats, choice: Ints) -> Goal:
-    """Require the guarantees that `choice` meets, where it meets those of a whole cohort."""
-    met = problem.levels[0] > 0
-    promised = np.ones(len(problem.size), dtype=bool)
-    promised[problem.cohort[~met[choice]]] = False
-    return Goal(np.where(promised[problem.owner] & ~met, -np.inf, value))
+    timed_out |= clock.is_up() and not search.is_proven()
+    stopped_by: StoppedBy = "time" if timed_out else "gap" if search.is_proven() and not unproven else "stall"
+    return Result(incumbent.best, search.bound, not unproven, stopped_by, relaxation, quote)

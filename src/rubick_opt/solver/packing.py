@@ -3,19 +3,24 @@
 This is the sequential heart of the solver, so it works on plain lists and packed integers, not on arrays.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from rubick_opt.objectives.offers import Ints
+from rubick_opt.problem.drafting import WorkerDevices
+from rubick_opt.solver.billing import Bill
 from rubick_opt.solver.demand import Demand
+from rubick_opt.solver.homes import Hosts
 from rubick_opt.solver.layouts import IDLE
-from rubick_opt.solver.problem import Hosts, Problem
+from rubick_opt.solver.problem import Problem
 
 Picker = Callable[[int, Collection[int]], int | None]  # a node for a shape, other than some
+Seat = tuple[int, int, Hosts, WorkerDevices | None]  # an option, its layout, and where
 
 _GLANCE = 24  # fitting rooms to compare before settling for the best of them
 
@@ -24,31 +29,35 @@ _GLANCE = 24  # fitting rooms to compare before settling for the best of them
 class Solution:
     choice: Ints
     hosts: Sequence[Hosts]
+    devices: Mapping[int, WorkerDevices]  # by job, where decisions name devices
     free: Sequence[int]  # per node: its packed room
-    held: Sequence[float]  # GPUs per tenant
+    held: Sequence[float]  # GPUs per account
 
 
 class Packing:
-    """A valid placement that jobs can join and leave."""
+    """A valid placement that jobs can join and leave. It counts GPUs; `DevicePacking` also tells them apart."""
 
     def __init__(self, problem: Problem, demand: Demand) -> None:
         cluster = problem.cluster
         self.problem, self.demand = problem, demand
         self.open_types = list(problem.layouts.shapes.pool_types)  # per pool; narrowing it steers flexible workers
         self.idle: list[int] = problem.idle.tolist()
+        self.stay: list[int] = np.where(problem.home_node >= 0, problem.stay, -1).tolist()
         self.option = self.idle.copy()
         self.layout = [IDLE] * len(self.idle)
         self.hosts: list[Hosts] = [()] * len(self.idle)
+        self.devices: dict[int, WorkerDevices] = {}
         self.free = list(cluster.room)
         self.residents: list[dict[int, int]] = [{} for _ in self.free]  # per node: job to its packed load there
-        self.held = [0.0] * len(problem.limit)
-        self.tenant: list[int] = problem.tenant.tolist()
-        self.gpus: list[float] = problem.layouts.gpus.tolist()
+        self.held = [0.0] * len(problem.payers.limit)
+        self.spare = -problem.ranking.must_keep or math.inf  # how many more jobs may be disturbed
         self.type: list[int] = cluster.type.tolist()
-        self.rack: list[int] = cluster.rack.tolist()
-        self._first_need, self._limit = problem.layouts.first_need, problem.limit
+        self._bills, self._limit = problem.bills, problem.payers.limit
+        self._payer: list[int] = (problem.payers.of_job * problem.bills.width).tolist()
+        self._signature: list[int] = problem.bills.signature.tolist()
         self._guards, self._gpu_mask = cluster.guards, cluster.gpu_mask
         self._layouts, self._shapes = problem.layouts.all, problem.layouts.shapes
+        self._first_need = problem.layouts.first_need
         # Nodes by GPU type, free GPUs and exact room. Brought up to date only before a search.
         self._most_gpus = int(cluster.capacity[:, 0].max(initial=0))
         self._rooms: list[list[dict[int, dict[int, None]]]] = [
@@ -58,18 +67,28 @@ class Packing:
         self._stale = dict.fromkeys(range(len(self.free)))
 
     def snapshot(self) -> Solution:
-        return Solution(np.array(self.option, dtype=np.intp), self.hosts.copy(), self.free.copy(), self.held.copy())
+        choice = np.array(self.option, dtype=np.intp)
+        return Solution(choice, self.hosts.copy(), self.devices.copy(), self.free.copy(), self.held.copy())
 
-    def within_limit(self, job: int, layout: int) -> bool:
-        """Whether the tenant could afford this layout in place of the job's present one."""
-        tenant = self.tenant[job]
-        return self.held[tenant] + self.gpus[layout] - self.gpus[self.layout[job]] <= self._limit[tenant]
+    def bill(self, job: int, layout: int) -> Bill:
+        return self._bills[self._payer[job] + self._signature[layout]]
 
-    def seat(self, job: int, option: int, layout: int, hosts: Hosts) -> bool:
-        """Put a waiting job on these nodes, if there is room on them and in its tenant's limit."""
-        tenant, gpus, free, guards = self.tenant[job], self.gpus[layout], self.free, self._guards
-        if self.held[tenant] + gpus > self._limit[tenant]:
-            return False
+    def over_limit(self, job: int, layout: int) -> int | None:
+        """An account that could not afford this layout in place of the job's present one."""
+        for account, gpus in self._bills[self._payer[job] + self._signature[layout]]:
+            if self.held[account] + gpus > self._limit[account]:
+                refund = dict(self.bill(job, self.layout[job])).get(account, 0)
+                if self.held[account] + gpus - refund > self._limit[account]:
+                    return account
+        return None
+
+    def seat(self, job: int, option: int, layout: int, hosts: Hosts, devices: WorkerDevices | None = None) -> bool:
+        """Put a waiting job on these nodes, if there is room on them and in its tenant's limits."""
+        free, held, guards = self.free, self.held, self._guards
+        bill = self._bills[self._payer[job] + self._signature[layout]]
+        for account, gpus in bill:
+            if held[account] + gpus > self._limit[account]:
+                return False
         loads = ((hosts[0], self._first_need[layout]),) if len(hosts) == 1 else self.loads(layout, hosts)
         for node, load in loads:
             if (free[node] - load) & guards != guards:
@@ -78,21 +97,60 @@ class Packing:
             free[node] -= load
             self.residents[node][job] = load
             self._stale[node] = None
+        for account, gpus in bill:
+            held[account] += gpus
         self.option[job] = option
         self.layout[job] = layout
         self.hosts[job] = hosts
-        self.held[tenant] += gpus
+        if option == self.stay[job]:
+            self.spare += 1
         return True
 
-    def release(self, job: int) -> tuple[int, int, Hosts]:
+    def seat_at_home(self, jobs: Ints) -> list[int]:
+        """Keep as many of these as fit, in this order, and return those."""
+        problem = self.problem
+        seats = zip(jobs.tolist(), problem.stay[jobs].tolist(), problem.layout[problem.stay[jobs]].tolist())
+        return [job for job, option, layout in seats if self.seat(job, option, layout, problem.home[job] or ())]
+
+    def release(self, job: int) -> Seat:
         """Make the job wait. Returns the arguments that seat it again."""
-        was = self.option[job], self.layout[job], self.hosts[job]
-        for node in was[2]:
+        option, layout, hosts = self.option[job], self.layout[job], self.hosts[job]
+        for node in hosts:
             self.free[node] += self.residents[node].pop(job, 0)
             self._stale[node] = None
-        self.held[self.tenant[job]] -= self.gpus[was[1]]
+        for account, gpus in self.bill(job, layout):
+            self.held[account] -= gpus
         self.option[job], self.layout[job], self.hosts[job] = self.idle[job], IDLE, ()
-        return was
+        if option == self.stay[job]:
+            self.spare -= 1
+        return option, layout, hosts, None
+
+    def takes(self, node: int, shape: int) -> bool:
+        """Whether there is room for one more such worker, whatever the node's type."""
+        return (self.free[node] - self._shapes.packed[shape]) & self._guards == self._guards
+
+    def victims(self, node: int, shape: int, workers: int, prices: Mapping[int, float]) -> tuple[float, list[int]]:
+        """Whom among `prices` to evict for these workers: everyone, less whoever still fits, the dearest first."""
+        guards = self._guards
+        room = self.free[node] - self._shapes.packed[shape] * workers
+        if room & guards == guards:
+            return 0.0, []
+        suspects = []
+        for job, load in self.residents[node].items():
+            if job in prices:
+                room += load
+                suspects.append((prices[job], job, load))
+        if room & guards != guards:
+            return math.inf, []
+        suspects.sort(reverse=True)
+        cost, victims = 0.0, []
+        for price, job, load in suspects:
+            if (room - load) & guards == guards:
+                room -= load
+            else:
+                cost += price
+                victims.append(job)
+        return cost, victims
 
     def loads(self, layout: int, hosts: Hosts) -> Collection[tuple[int, int]]:
         """What the workers take from each of their nodes, which must be able to hold that when empty."""
@@ -107,12 +165,13 @@ class Packing:
 
     def best_node(self, shape: int, avoid: Collection[int] = ()) -> int | None:
         """The fullest node on which one worker strands nothing, or else the one on which it strands least."""
+        return self._best_room(self._shapes.packed[shape], self.open_types[self._shapes.pool[shape]], avoid)
+
+    def _best_room(self, need: int, types: Sequence[int], avoid: Collection[int]) -> int | None:
         if self._stale:
             self._refile()
-        shapes, guards = self._shapes, self._guards
-        need, types = shapes.packed[shape], self.open_types[shapes.pool[shape]]
-        best, least, looks = None, 1e18, _GLANCE
-        for gpus in range(shapes.gpus[shape], self._most_gpus + 1):
+        guards, best, least, looks = self._guards, None, 1e18, _GLANCE
+        for gpus in range(need & self._gpu_mask, self._most_gpus + 1):
             for gpu_type in types:
                 for room, nodes in self._rooms[gpu_type][gpus].items():
                     if (room - need) & guards != guards:
@@ -131,11 +190,12 @@ class Packing:
                 break
         return best
 
-    def best_racks(self, shape: int, workers: int, distinct: bool) -> Iterable[int]:
-        """Racks with room for this many workers, those with the fullest nodes first."""
+    def _best_domains(self, level: int, shape: int, workers: int, distinct: bool) -> Iterable[int]:
+        """Domains with room for this many workers, those with the fullest nodes first."""
         self._refile()
         shapes, guards = self._shapes, self._guards
         need, types = shapes.packed[shape], self.open_types[shapes.pool[shape]]
+        domains = self.problem.cluster.domain[level]
         missing: defaultdict[int, int] = defaultdict(lambda: workers)
         for gpus in range(shapes.gpus[shape], self._most_gpus + 1):
             for gpu_type in types:
@@ -144,53 +204,62 @@ class Packing:
                     while fit < (1 if distinct else workers) and (room := room - need) & guards == guards:
                         fit += 1
                     for node in nodes if fit else ():
-                        rack = self.rack[node]
-                        missing[rack] -= fit
-                        if -fit < missing[rack] <= 0:
-                            yield rack
+                        domain = int(domains[node])
+                        missing[domain] -= fit
+                        if -fit < missing[domain] <= 0:
+                            yield domain
 
     def find(self, layout: int) -> Hosts | None:
         """Nodes for all workers, by best fit. For a single group, None proves that there are none."""
-        groups, in_rack, distinct = self._layouts[layout]
+        groups, level, distinct = self._layouts[layout]
         if len(groups) == 1 and groups[0].workers == 1:
             node = self.best_node(groups[0].shape)
             return None if node is None else (node,)
-        if not in_rack:
+        if not level:
             return self.gather(layout, self.best_node)
         largest = groups[self.problem.layouts.order(layout)[0]]
-        for rack in self.best_racks(*largest, distinct):
-            if hosts := self.gather(layout, partial(self.fullest_of, self.problem.cluster.racks[rack])):
+        for domain in self._best_domains(level, *largest, distinct):
+            if hosts := self.gather(layout, partial(self.fullest_of, self.problem.cluster.members[level][domain])):
                 return hosts
         return None
 
     def gather(self, layout: int, pick: Picker) -> Hosts | None:
         """Pick a node for each worker, the bulkiest first, holding its room until all are picked."""
         groups, _, distinct = self._layouts[layout]
-        packed = self._shapes.packed
         picked: list[list[int]] = [[] for _ in groups]
+        holds: list[tuple[int, int, tuple[int, ...]]] = []
         avoid: set[int] = set()
         try:
             for index in self.problem.layouts.order(layout):
                 shape, workers = groups[index]
                 for _ in range(workers):
                     node = pick(shape, avoid)
-                    if node is None:
+                    if node is None or (devices := self._hold(node, shape)) is None:
                         return None
-                    self._shift(node, -packed[shape])
+                    holds.append((node, shape, devices))
                     picked[index].append(node)
                     if distinct:
                         avoid.add(node)
             return tuple([node for nodes in picked for node in nodes])
         finally:
-            for (shape, _), nodes in zip(groups, picked):
-                for node in nodes:
-                    self._shift(node, packed[shape])
+            for hold in holds:
+                self._drop(*hold)
 
     def fullest_of(self, nodes: Iterable[int], shape: int, avoid: Collection[int]) -> int | None:
         shapes, guards, free = self._shapes, self._guards, self.free
         need, types = shapes.packed[shape], self.open_types[shapes.pool[shape]]
         fitting = [n for n in nodes if (free[n] - need) & guards == guards and self.type[n] in types and n not in avoid]
+        if shapes.share[shape]:
+            fitting = [node for node in fitting if self.takes(node, shape)]
         return min(fitting, key=lambda node: free[node] & self._gpu_mask, default=None)
+
+    def _hold(self, node: int, shape: int) -> tuple[int, ...] | None:
+        """Take one worker's room, and return its devices."""
+        self._shift(node, -self._shapes.packed[shape])
+        return ()
+
+    def _drop(self, node: int, shape: int, devices: tuple[int, ...]) -> None:
+        self._shift(node, self._shapes.packed[shape])
 
     def _shift(self, node: int, amount: int) -> None:
         self.free[node] += amount

@@ -26,9 +26,7 @@ _COMMON_STATES = 12
 def is_tractable(problem: Problem) -> bool:
     """The program has a row per cohort and node, and its knapsacks a layer per GPU of a node."""
     gpus = problem.cluster.capacity[:, 0]
-    return bool(
-        len(problem.size) + len(gpus) <= 20_000 and 0 < gpus.max(initial=0) <= 128 and len(problem.cluster.types) <= 200
-    )
+    return bool(len(problem.size) + len(gpus) <= 20_000 and 0 < gpus.max(initial=0) <= 128)
 
 
 class Patterns:
@@ -128,8 +126,10 @@ class Patterns:
         # A pinned job needs no worker from the market. Its node decides whether it stays.
         loose = quote.reduced.copy()
         loose[self._pinned] = -np.inf
-        surplus = np.maximum.reduceat(loose, problem.start[:-1])
         staying = quote.reduced[self._pinned] + np.r_[class_price, 0][sacks.class_of[self._pinned_shape]]
+        waits = problem.start[problem.owner[self._pinned]]
+        loose[waits] = np.maximum(loose[waits], staying - 1e3 / self._factor)  # a job that must stay pays dearly to go
+        surplus = np.maximum.reduceat(loose, problem.start[:-1])
         advantage = np.zeros(self._pin.shape)
         advantage[self._pin >= 0] = staying - surplus[problem.owner[self._pinned]]
         worth = np.where(self._possible, advantage @ _SUBSETS.T + sacks.value[self._state], -np.inf)
@@ -139,6 +139,7 @@ class Patterns:
             with_seat = np.where(_SUBSETS > 0, worth[:, :, None], -np.inf).max(axis=1)
             regret = (worth.max(axis=1, keepdims=True) - with_seat)[self._pin >= 0]
             loose[self._pinned] = surplus[problem.owner[self._pinned]] - regret
+            loose[waits] = quote.reduced[waits]
             self.quote = replace(quote, bound=bound, reduced=loose, surplus=surplus)
         self._add_stays(worth.argmax(axis=1))
         rent = duals[self._first_state :]
@@ -204,7 +205,7 @@ class Patterns:
 
 def _pins(problem: Problem, quote: Quote) -> Ints:
     """On each node, the jobs with a single worker that gain most from staying."""
-    single = np.array([bool(home) and len(home or ()) == 1 for home in problem.home])
+    single = np.array([len(home or ()) == 1 for home in problem.home])
     jobs = np.flatnonzero(single & np.isfinite(quote.reduced[problem.stay]))
     node, stay = problem.home_node[jobs], problem.stay[jobs]
     gain = quote.reduced[stay] - quote.reduced[problem.restart[jobs]] - quote.regret[stay]

@@ -1,5 +1,6 @@
 """Turn a choice of options into nodes, losing as little of its value as packing allows."""
 
+import math
 from itertools import islice
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from rubick_opt.objectives.offers import Ints
 from rubick_opt.solver.clearing import Clearing
 from rubick_opt.solver.cluster import unique_rows
+from rubick_opt.solver.homes import Hosts
 from rubick_opt.solver.layouts import IDLE
 from rubick_opt.solver.packing import Packing
-from rubick_opt.solver.problem import Hosts, Problem
+from rubick_opt.solver.problem import Problem
 from rubick_opt.solver.relaxation import Goal, Quote
 
 _MOVE_COST = 1e-12  # so that jobs which restart for free still move as seldom as possible
@@ -25,51 +27,56 @@ def place(packing: Packing, choice: Ints, goal: Goal, quote: Quote, urgency: Int
     # Where moving is free, a choice may have a job start its own plan anew for no reason.
     indifferent = (choice == problem.restart) & (goal.value[choice] == goal.value[problem.stay])
     choice = np.where(indifferent, problem.stay, choice)
+    if (missing := int(problem.ranking.must_keep - problem.kept[choice].sum())) > 0:  # lost to rounding
+        away = np.flatnonzero((problem.home_node >= 0) & (choice != problem.stay))
+        back = away[np.argsort(quote.regret[problem.stay[away]], kind="stable")[:missing]]
+        choice[back] = problem.stay[back]
     jobs = np.flatnonzero(problem.layout[choice] != IDLE)
-    options, fresh = choice[jobs], np.where(choice == problem.stay, problem.restart, choice)[jobs]
-    layouts = problem.layout[options]
-    difficulty = _difficulty(problem)[layouts] + urgency[layouts] * len(urgency)
+    options, anew = choice[jobs], np.where(choice == problem.stay, problem.restart, choice)[jobs]
+    difficulty = (_difficulty(problem) + urgency * len(urgency))[problem.layout[options]]
     surplus = quote.loss_if_idle(problem)[jobs]
     turn = np.lexsort((-surplus, -difficulty))
-    bonus = goal.value[options] - goal.value[fresh] + _MOVE_COST
-    columns = (jobs, options, fresh, layouts, bonus, goal.value[options] - bonus, surplus)
-    queue = list(zip(*(column[turn].tolist() for column in columns)))
+    jobs, options, anew, levels = jobs[turn], options[turn], anew[turn], difficulty[turn].tolist()
 
     movable: dict[int, float] = {}
-    steering = _Steering(packing)
-    for job, option, anew, layout, price, *_ in queue:
-        home = problem.home[job]
-        if option != anew and home and packing.seat(job, option, layout, home):
-            movable[job] = price
-            if layout in steering.flexible:
-                steering.charge(layout, home)
+    steering, stays = _Steering(packing), np.flatnonzero(options != anew)
+    bonus = goal.value[options[stays]] - goal.value[anew[stays]] + _MOVE_COST
+    if problem.ranking.must_keep:  # each move then uses up one of a few
+        bonus += np.maximum(quote.reduced[options[stays]] - quote.reduced[anew[stays]], 0)
+    prices = dict(zip(jobs[stays].tolist(), bonus.tolist()))
+    for job in packing.seat_at_home(jobs[stays]):
+        if prices[job] < math.inf:
+            movable[job] = prices[job]
+        if packing.layout[job] in steering.flexible:
+            steering.charge(packing.layout[job], packing.hosts[job])
+    budgets = np.maximum(np.maximum(problem.worth[anew], surplus[turn]), 1e-6)
+    queue = list(zip(jobs.tolist(), anew.tolist(), problem.layout[anew].tolist(), budgets.tolist()))
     # Nobody is moved for a worker of their own size, so those stop being movable when their size comes up.
     levels = difficulty[turn].tolist()
     clearing = Clearing(packing, movable)
 
     def find(layout: int, budget: float) -> Hosts | None:
-        # Clearing remembers which racks are hopeless, so it finds even a free one sooner.
-        in_rack = problem.layouts.all[layout].in_rack
-        if not in_rack and (hosts := packing.find(layout)):
+        # Clearing remembers which domains are hopeless, so it finds even a free one sooner.
+        confined = problem.layouts.all[layout].level
+        if not confined and (hosts := packing.find(layout)):
             return hosts
         room = clearing.make_room(layout, budget)
         if room is None:
-            return packing.find(layout) if in_rack else None
-        for _, _, left, nodes in room[1]:
+            return packing.find(layout) if confined else None
+        for _, (_, left, nodes, _) in room[1]:
             if left in steering.flexible:
                 steering.charge(left, nodes, -1)
         return room[0]
 
     failed, fixed = [], 0
-    for position, (job, _, option, layout, _, value, surplus) in enumerate(queue):
+    for position, (job, option, layout, budget) in enumerate(queue):
         while fixed < len(queue) and levels[fixed] >= levels[position]:
             movable.pop(queue[fixed][0], None)
             fixed += 1
         if packing.layout[job] != IDLE:
             continue
         hosts = None
-        if packing.within_limit(job, layout):
-            budget = max(value, surplus, 1e-6)
+        if layout != IDLE and packing.over_limit(job, layout) is None:
             if layout in steering.flexible:
                 steering.narrow(layout)
                 hosts = find(layout, budget)
@@ -89,6 +96,7 @@ class _Steering:
         self._packing, self._layouts = packing, packing.problem.layouts
         self._quota: list[list[float]] = packing.demand.quota.tolist()
         layouts = self._layouts
+        self._size: list[float] = layouts.shapes.size.tolist()
         types = layouts.shapes.accepts.sum(axis=1)[layouts.shapes.pool][layouts.group_shape]
         self.flexible = set(layouts.group_layout[types > 1].tolist())
 
@@ -96,7 +104,7 @@ class _Steering:
         shapes = self._layouts.shapes
         for shape, workers in self._layouts.all[layout].groups:
             quota, types = self._quota[shapes.pool[shape]], shapes.pool_types[shapes.pool[shape]]
-            enough = tuple([each for each in types if quota[each] >= shapes.gpus[shape] * workers - 1e-6])
+            enough = tuple([each for each in types if quota[each] >= self._size[shape] * workers - 1e-6])
             self._packing.open_types[shapes.pool[shape]] = enough or tuple([each for each in types if quota[each] > 0])
 
     def widen(self) -> None:
@@ -106,11 +114,11 @@ class _Steering:
         shapes, nodes = self._layouts.shapes, iter(hosts)
         for shape, workers in self._layouts.all[layout].groups:
             for node in islice(nodes, workers):
-                self._quota[shapes.pool[shape]][self._packing.type[node]] -= sign * shapes.gpus[shape]
+                self._quota[shapes.pool[shape]][self._packing.type[node]] -= sign * self._size[shape]
 
 
 def _difficulty(problem: Problem) -> Ints:
-    """A rank per layout: by its bulkiest worker, then gangs bound to a rack by size, then by how few nodes suit it."""
+    """Rank layouts by their bulkiest worker, then gangs bound to a domain by size, then by how few nodes suit."""
     layouts = problem.layouts
     shapes, count = layouts.shapes, len(layouts.all)
     bulk, suited = np.zeros(count), np.full(count, np.inf)
@@ -118,7 +126,7 @@ def _difficulty(problem: Problem) -> Ints:
     np.minimum.at(
         suited, layouts.group_layout, ((shapes.slots > 0) @ np.bincount(problem.cluster.kind))[layouts.group_shape]
     )
-    workers = np.bincount(layouts.group_layout, layouts.group_workers, count)
-    bulk = np.minimum(np.where(layouts.in_rack, bulk * workers, bulk), 1)
-    keys = workers * layouts.distinct, -suited, workers * layouts.in_rack, bulk.round(3)
+    workers = layouts.workers
+    bulk = np.minimum(np.where(layouts.level, bulk * workers, bulk), 1)
+    keys = workers * layouts.distinct, -suited, workers * (layouts.level > 0), bulk.round(3)
     return unique_rows(np.column_stack(keys))[1]

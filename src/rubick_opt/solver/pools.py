@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from rubick_opt.objectives.offers import Flags, Floats, Ints
+from rubick_opt.solver.cluster import DEVICE
 from rubick_opt.solver.highs import NO_ENTRIES, Entries, joined
 from rubick_opt.solver.problem import Problem
 from rubick_opt.solver.relaxation import Row, Supply, supply_of
@@ -55,15 +56,21 @@ def _pool_rows(
         if need[:, resource].any() and not implied:
             yield Row(types, resource), per_layout(need[:, resource] / full), totals[resource] / full
 
-    # A node with 7 GPUs holds one worker of 4, not 1.75; likewise for gangs in a rack, and for jobs in the cluster.
+    # A node with 7 GPUs holds one worker of 4, not 1.75; likewise for jobs in a rack or in the cluster.
     for bundle, count in _bundles(gpus, held[:, 0]):
         yield Row(types, 0, bundle, "node"), per_layout(gpus // bundle), count
     layout_gpus = per_layout(gpus)
-    racked = layout_gpus * layouts.in_rack[present]
-    for bundle, count in _bundles(racked, np.bincount(cluster.rack[nodes], held[:, 0]).astype(float)):
-        yield Row(types, 0, bundle, "rack"), racked // bundle, count
-    for bundle, count in _bundles(layout_gpus, totals[:1]):
-        yield Row(types, 0, bundle, "cluster"), layout_gpus // bundle, count
+    for level in {0, *layouts.level[present].tolist()}:
+        within = layout_gpus * (layouts.level[present] >= level)
+        for bundle, count in _bundles(within, np.bincount(cluster.domain[level, nodes], held[:, 0]).astype(float)):
+            yield Row(types, 0, bundle, cluster.levels[level]), within // bundle, count
+    # Likewise a device holds one share of 0.6.
+    shares = np.array(layouts.shapes.share)[layouts.group_shape[groups]]
+    sizes, uses = np.unique(shares[shares > 0], return_counts=True)
+    sizes = sizes[np.argsort(-uses * sizes, kind="stable")]
+    for size in sizes[DEVICE // sizes * sizes < 0.96][:4].tolist():
+        per_worker = gpus * (DEVICE // size) + shares // size
+        yield Row(types, cluster.share_resource, size, "device"), per_layout(per_worker), totals[0] * (DEVICE // size)
 
 
 def _bundles(sizes: Floats, domains: Floats) -> Iterator[tuple[int, float]]:

@@ -54,8 +54,8 @@ class _Master:
 def find_prices(relaxation: Relaxation, start: Quote, feasible: Ints, clock: Clock) -> Pricing:
     problem, rows = relaxation.problem, len(relaxation.capacity)
     # No block straddles tenants, so that each tenant's price is learnt apart from the others.
-    slices = max(1, _BLOCKS // len(problem.limit))
-    _, block = np.unique(problem.tenant * slices + problem.cohort % slices, return_inverse=True)
+    slices = max(1, _BLOCKS // len(problem.payers.chains))
+    _, block = np.unique(problem.payers.of_job * slices + problem.cohort % slices, return_inverse=True)
     master = _Master(relaxation, block, relaxation.capacity)
     master.propose(feasible)
     best = latest = start
@@ -66,7 +66,7 @@ def find_prices(relaxation: Relaxation, start: Quote, feasible: Ints, clock: Clo
         if vertex is None:
             break
         mix = vertex.columns
-        if best.bound - vertex.objective <= _TOLERANCE * best.bound or clock.is_up():
+        if best.bound - vertex.objective <= _TOLERANCE * max(best.bound, relaxation.goal.size) or clock.is_up():
             break
         # The master's own prices swing wildly, so stay halfway to the best so far.
         latest = relaxation.quote((best.prices + vertex.duals[:rows]) / 2)

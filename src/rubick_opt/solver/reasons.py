@@ -1,132 +1,190 @@
-"""Why each waiting job waits, and what resources are worth."""
+"""Why each waiting job waits."""
 
+from collections import Counter
+from collections.abc import Sequence
 from functools import cache, cached_property
 
 import numpy as np
 
 from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers
-from rubick_opt.problem.decision import Cause, Price
+from rubick_opt.problem.access import obstacle
+from rubick_opt.problem.decision import Cause
+from rubick_opt.problem.instance import Plan
+from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.demand import Demand
-from rubick_opt.solver.fitting import find_surely
+from rubick_opt.solver.devices import new_packing
+from rubick_opt.solver.fitting import GRACE_SECONDS, find_surely
 from rubick_opt.solver.levels import Result
-from rubick_opt.solver.packing import Packing
 from rubick_opt.solver.problem import Problem
 from rubick_opt.solver.shortfall import shortfall, unknown_name
+
+Reason = tuple[Cause, str]
 
 _PLANS_NAMED = 3
 
 
-def list_prices(problem: Problem, result: Result) -> tuple[Price, ...]:
-    cluster, relaxation = problem.cluster, result.relaxation
-    prices = (result.quote.prices * problem.scale).tolist()
-    per_unit = (cluster.full * cluster.unit).tolist()
-    listed = [
-        Price(
-            cluster.resources[row.resource],
-            price / per_unit[row.resource],
-            gpu_types=tuple(cluster.types[each] for each in row.types),
-            bundle=row.bundle,
-            within=row.within,
-        )
-        for row, price in zip(relaxation.supply.names, prices)
-        if price or not (row.bundle or row.resource)
-    ]
-    tenants = zip(problem.tenant_names[1:], prices[relaxation.first_tenant :])
-    return (*listed, *(Price("gpu", price, tenant=name) for name, price in tenants if price))
+def possible(problem: Problem, options: Ints, clock: Clock) -> Flags:
+    """Which of these options may fit the empty cluster. The others are proven not to."""
+    cluster, starts, layouts = problem.cluster, problem.layouts.group_start, problem.layout[options]
+    # Compilation has settled this for one group of workers, unless it had to blur the nodes.
+    blurred = (cluster.kind_capacity[cluster.kind] != cluster.capacity).any()
+    doubtful = starts[layouts + 1] - starts[layouts] > (0 if blurred else 1)
+    fits = ~doubtful & (problem.offer[options] >= 0)
+    if doubtful.any():
+        empty = new_packing(problem, Demand(problem, problem.idle))
+        distinct, position = np.unique(layouts[doubtful], return_inverse=True)
+        clock = clock.at_least(GRACE_SECONDS)
+        found = [find_surely(empty, layout, clock) for layout in distinct.tolist()]
+        fits[doubtful] = np.array([bool(each.hosts) or not each.is_certain for each in found])[position]
+    return fits
+
+
+def going_prices(result: Result, options: Ints) -> Floats:
+    """What the resources of these options cost, in the problem's scale."""
+    column, row, amount = result.relaxation.entries(options)
+    charged = amount * result.quote.prices[row] * (row < result.relaxation.first_floor)
+    return np.bincount(column, charged, len(options)).astype(float)
 
 
 class Reasons:
     def __init__(self, offers: Offers, problem: Problem, result: Result) -> None:
         self._offers, self._problem, self._result = offers, problem, result
+        self._instance = offers.instance
 
-    def of(self, jobs: Ints) -> list[tuple[Cause, str]]:
+    def of(self, jobs: Ints, clock: Clock) -> list[Reason]:
         """A job's reason speaks of its option that came closest to being bought."""
         problem, offers, quote = self._problem, self._offers, self._result.quote
         cohorts, position = np.unique(problem.cohort[jobs], return_inverse=True)
         options, owner = problem.options_of(cohorts)
-        layout = problem.layout[options]
-        possible = (problem.offer[options] >= 0) & self._possible(layout)
-        bid = np.where(possible, np.maximum(quote.reduced[options], -1e300), -np.inf)
+        bid = np.where(possible(problem, options, clock), np.maximum(quote.reduced[options], -1e300), -np.inf)
         best = np.maximum.reduceat(bid, np.searchsorted(owner, np.arange(len(cohorts))))
         ties = np.flatnonzero(bid == best[owner])
         closest = np.zeros(len(cohorts), dtype=np.intp)
         closest[owner[ties]] = options[ties]
 
-        worth = problem.levels[-1][closest]
-        cost = worth - quote.reduced[closest]
-        outbid = (cost > 0) & (worth <= cost * (1 + 1e-3)) & self._could_be_bought(closest)
-        member, layout = problem.member[cohorts], problem.layout[closest]
+        worth, cost = problem.worth[closest], going_prices(self._result, closest)
+        lacks, outranked = self._shortage(closest)
+        outbid = lacks & ~outranked & (problem.ranking.standing[closest] == 0)
+        member = problem.member[cohorts]
         columns = (
-            np.isfinite(best), outbid, offers.menu[member], problem.tenant[member], offers.plan[problem.offer[closest]],
-            problem.layouts.gpus[layout], worth * problem.scale, cost * problem.scale,
-        )  # fmt: skip
-        never, not_now = cache(self._explain_never), cache(self._explain_not_now)
-        held, reasons = self._result.solution.held, []
-        for fits, is_outbid, menu, tenant, plan, gpus, value, price in zip(*(column.tolist() for column in columns)):
-            if not fits:
-                reasons.append(never(menu, tenant))
-                continue
-            name, limit = offers.plans[plan].name, problem.limit[tenant]
-            over = held[tenant] + gpus > limit
-            quota = (
-                f"tenant {problem.tenant_names[tenant]!r} holds {held[tenant]:g} of its {limit} GPUs" if over else ""
-            )
-            if is_outbid:
-                text = f"Outbid: plan {name!r} ({gpus:g} gpu) is worth {value:.4g}, at a going price of {price:.4g}"
-                reasons.append(("outbid", f"{text}; {quota}." if over else f"{text}."))
-            elif over:
-                reasons.append(("no_room", f"Does not fit now: plan {name!r} needs {gpus:g} gpu, but {quota}."))
+            member,
+            np.isfinite(best),
+            outbid,
+            outranked,
+            offers.plan[problem.offer[closest]],
+            problem.layout[closest],
+            problem.bill_table.of_option[closest],
+            problem.sorts.job_pass[member],
+            worth * problem.scale,
+            cost * problem.scale,
+        )
+        never, lack = cache(self._never), cache(self._lack)
+        at_limit, closed = cache(self._at_limit), cache(self._closed)
+        gpus, reasons = problem.layouts.gpus.tolist(), list[Reason]()
+        for job, fits, is_outbid, is_outranked, plan, layout, bill, held, value, price in zip(
+            *(c.tolist() for c in columns)
+        ):
+            name = offers.plans[plan].name
+            if self._instance.jobs[job].held:
+                reasons.append(("held", "Held: it may not start until `held` is lifted."))
+            elif not fits:
+                reasons.append(
+                    never(problem.variants.first[job], problem.variants.count[job], problem.payers.of_job[job], held)
+                )
+            elif is_outbid:
+                bids = f"plan {name!r} ({gpus[layout]:g} gpu) is worth {value:.4g}"
+                if value < price * (1 - 1e-6):
+                    bids += f", at a going price of {price:.4g}"
+                else:  # prices are for slivers of room, and jobs come whole
+                    bids += ", no more than the whole jobs that it would displace"
+                reasons.append(("outbid", f"Outbid: {bids}{'; ' + at_limit(bill) if at_limit(bill) else ''}."))
+            elif at_limit(bill):
+                reasons.append(
+                    ("no_room", f"Does not fit now: plan {name!r} needs {gpus[layout]:g} gpu, but {at_limit(bill)}.")
+                )
             else:
-                reasons.append(not_now(plan))
+                note, reserved = closed(held, offers.plans[plan].workers[0].gpu_types)
+                holders = ". Protected or guaranteed jobs, or those of its rank or higher, hold the rest" * is_outranked
+                text = f"plan {name!r} {lack(plan, layout)}{note}{holders}."
+                reasons.append(
+                    ("held", f"Held back: {text}")
+                    if reserved >= gpus[layout] > 0
+                    else ("no_room", f"Does not fit now: {text}")
+                )
         return [reasons[i] for i in position.tolist()]
 
-    def _could_be_bought(self, options: Ints) -> Flags:
-        """Whether more weight would help: the room is neither free but in pieces, nor held under guarantees."""
+    def _shortage(self, options: Ints) -> tuple[Flags, Flags]:
+        """Whether the free room is too small even in one piece, and whether all that is for sale is too."""
         problem, relaxation, choice = self._problem, self._result.relaxation, self._result.solution.choice
-        guaranteed = choice[problem.levels[0][choice] > 0] if len(problem.levels) > 1 else choice[:0]
-        free, on_offer = (relaxation.capacity - relaxation.usage(taken) for taken in (choice, guaranteed))
-        free[[i for i, row in enumerate(relaxation.supply.names) if row.bundle]] = np.inf
-        free[relaxation.first_floor :] = on_offer[relaxation.first_floor :] = np.inf
+        standing, rows = problem.ranking.standing, len(relaxation.capacity)
+        ranks, rank = np.unique(np.maximum(standing[options], 1), return_inverse=True)
+        job, row, amount = relaxation.entries(choice)
+        held_by = np.bincount(
+            ranks.searchsorted(standing[choice[job]], "right") * rows + row, amount, (len(ranks) + 1) * rows
+        )
+        room = relaxation.capacity - held_by.reshape(len(ranks) + 1, rows)[::-1].cumsum(axis=0)[::-1]
+        room[0, [i for i, each in enumerate(relaxation.supply.names) if each.bundle]] = np.inf
+        room[:, relaxation.first_floor :] = np.inf
         column, row, amount = relaxation.entries(options)
-        lacks, barred = (np.bincount(column, amount > room[row] + 1e-9, len(options)) > 0 for room in (free, on_offer))
-        return lacks & ~barred
+        lacks, outranked = (amount > room[at, row] + 1e-9 for at in (0, rank[column] + 1))
+        return np.bincount(column, lacks, len(options)) > 0, np.bincount(column, outranked, len(options)) > 0
 
-    def _possible(self, layouts: Ints) -> Flags:
-        """Compilation has already settled this for one group of workers, unless it had to blur the nodes."""
-        cluster, starts = self._problem.cluster, self._problem.layouts.group_start
-        blurred = (cluster.kind_capacity[cluster.kind] != cluster.capacity).any()
-        doubtful = starts[layouts + 1] - starts[layouts] > (0 if blurred else 1)
-        possible = ~doubtful
-        fits = cache(lambda layout: find_surely(self._empty, layout) is not None)
-        possible[doubtful] = [fits(layout) for layout in layouts[doubtful].tolist()]
-        return possible
+    def _at_limit(self, bill: int) -> str:
+        table, payers, held = self._problem.bill_table, self._problem.payers, self._result.solution.held
+        for item in range(*table.start[bill : bill + 2]):
+            index = table.account[item]
+            if held[index] + table.gpus[item] > payers.limit[index]:
+                tenant, gpu_type, limit = payers.accounts[index]
+                return (
+                    f"tenant {tenant!r} holds {held[index]:g} of its {limit:g} {gpu_type + ' ' if gpu_type else ''}GPUs"
+                )
+        return ""
 
-    def _explain_never(self, menu: int, tenant: int) -> tuple[Cause, str]:
-        offers, problem = self._offers, self._problem
-        cluster, limit = problem.cluster, problem.limit[tenant]
-        unknown = {i: unknown_name(offers.plans[i], cluster) for i in range(*offers.menu_start[menu : menu + 2])}
+    def _lack(self, plan: int, layout: int) -> str:
+        problem = self._problem
+        return shortfall(self._offers.plans[plan], layout, problem.layouts, problem.cluster, self._free, "free")
+
+    def _closed(self, held: int, gpu_types: Sequence[str]) -> tuple[str, float]:
+        """A note on the nodes of these types that a pass does not open, and the free GPUs that reservations keep."""
+        sorts = self._problem.sorts
+        shut = [
+            t
+            for t, name in enumerate(sorts.gpu_types)
+            if t not in sorts.admitted[held] and (name in gpu_types or not gpu_types)
+        ]
+        nodes = np.flatnonzero(np.isin(sorts.node_type, shut)).tolist() if shut else []
+        why = {
+            gate: obstacle(sorts.passes[held], gate, self._instance.reservations) or ""
+            for gate in {sorts.gates[n] for n in nodes}
+        }
+        counts = Counter(why[sorts.gates[node]] for node in nodes)
+        note = ", ".join(f"{count} node{'s' * (count > 1)} {words}" for words, count in counts.most_common(3))
+        reserved = [node for node in nodes if why[sorts.gates[node]].startswith("kept by")]
+        return f"; closed to it: {note}" if note else "", self._free[reserved, 0].sum()
+
+    def _never(self, first: int, count: int, payer: int, held: int) -> Reason:
+        problem = self._problem
+        cluster, payers = problem.cluster, problem.payers
+        plans: dict[str, tuple[Plan, int]] = {}
+        for variant in range(first, first + count):
+            plan = problem.variants.all[variant][0]
+            plans.setdefault(plan.name, (plan, int(problem.variant_layout[variant])))
+        unknown = {name: unknown_name(plan, cluster) for name, (plan, _) in plans.items()}
         parts = []
-        for index in sorted(unknown, key=lambda i: (not unknown[i], offers.plans[i].gpus))[:_PLANS_NAMED]:
-            plan, gpus = offers.plans[index], offers.plans[index].gpus
-            why = unknown[index]
-            if not why and gpus > limit:
-                why = f"needs {gpus:g} gpu, but tenant {problem.tenant_names[tenant]!r} may hold {limit}"
-            why = why or shortfall(
-                plan, problem.plan_layout[index], problem.layouts, cluster, cluster.capacity, "installed"
-            )
-            parts.append(f"plan {plan.name!r} {why}")
-        if len(unknown) > _PLANS_NAMED:
-            parts.append(f"nor do its {len(unknown) - _PLANS_NAMED} other plans fit")
+        for name in sorted(plans, key=lambda each: (not unknown[each], plans[each][0].gpus))[:_PLANS_NAMED]:
+            plan, layout = plans[name]
+            why = unknown[name]
+            for index, gpus in problem.bills[payer * problem.bills.width + problem.bills.signature[layout]]:
+                if not why and gpus > payers.limit[index]:
+                    tenant, gpu_type, limit = payers.accounts[index]
+                    why = f"needs {gpus:g} {gpu_type or 'gpu'}, but tenant {tenant!r} may hold {limit:g}"
+            if not why:
+                why = shortfall(plan, layout, problem.layouts, cluster, cluster.capacity, "installed")
+                why += self._closed(held, plan.workers[0].gpu_types)[0]
+            parts.append(f"plan {name!r} {why}")
+        if len(plans) > _PLANS_NAMED:
+            parts.append(f"nor do its {len(plans) - _PLANS_NAMED} other plans fit")
         return "never_fits", f"Can never fit: {'; '.join(parts)}."
-
-    def _explain_not_now(self, index: int) -> tuple[Cause, str]:
-        problem, plan = self._problem, self._offers.plans[index]
-        why = shortfall(plan, problem.plan_layout[index], problem.layouts, problem.cluster, self._free, "free")
-        return "no_room", f"Does not fit now: plan {plan.name!r} {why}."
-
-    @cached_property
-    def _empty(self) -> Packing:
-        return Packing(self._problem, Demand(self._problem, self._problem.idle))
 
     @cached_property
     def _free(self) -> Floats:

@@ -8,7 +8,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rubick_opt.objectives.offers import Floats, Ints, ranges
-from rubick_opt.problem.instance import Span
 from rubick_opt.solver.highs import Entries, joined
 from rubick_opt.solver.problem import Problem
 
@@ -18,8 +17,8 @@ class Row(NamedTuple):
 
     types: Sequence[int]
     resource: int
-    bundle: int | None = None
-    within: Span | None = None
+    bundle: float | None = None
+    within: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,8 @@ class Goal:
 
     value: Floats
     floors: Sequence[tuple[Floats, float]] = ()
+    is_fragile: bool = False  # whether it has a floor that placement cannot be trusted to uphold
+    size: float = 0.0  # what tolerances are relative to, where penalties may cancel the values out
 
 
 @dataclass(frozen=True)
@@ -70,16 +71,14 @@ class Quote:
 
 
 class Relaxation:
-    """The rows are the supply's, then one per limited tenant, then one per floor."""
+    """The rows are the supply's, then one per limit of a tenant, then one per floor."""
 
     def __init__(self, problem: Problem, supply: Supply, goal: Goal) -> None:
         self.problem, self.supply, self.goal = problem, supply, goal
-        self.capacity = np.concatenate((supply.capacity, problem.limit[1:], [-floor for _, floor in goal.floors]))
+        self.capacity = np.concatenate((supply.capacity, problem.payers.limit, [-floor for _, floor in goal.floors]))
         self.first_tenant = len(supply.capacity)
-        self.first_floor = self.first_tenant + len(problem.limit) - 1
-        self._tenant = problem.tenant[problem.member].repeat(np.diff(problem.start))
+        self.first_floor = self.first_tenant + len(problem.payers.limit)
         self._scratch = np.empty(len(problem.owner))
-        self._gpus = problem.layouts.gpus[problem.layout]
 
     def with_rows(self, by_layout: Entries, capacity: Floats) -> Self:
         """With more supply rows, which `by_layout` numbers from 0."""
@@ -93,18 +92,18 @@ class Relaxation:
 
     def entries(self, options: Ints) -> Entries:
         """A column for each of these options."""
-        supply = self.supply
-        layout = self.problem.layout[options]
-        starts = supply.start[layout]
-        lengths = supply.start[layout + 1] - starts
-        at = ranges(starts, lengths)
-        parts = [Entries(np.arange(len(options)).repeat(lengths), supply.row[at], supply.coefficient[at])]
-        tenant, gpus = self._tenant[options], self._gpus[options]
-        limited = np.flatnonzero(tenant * gpus)
-        parts.append(Entries(limited, self.first_tenant - 1 + tenant[limited], gpus[limited]))
-        for row, (level, _) in enumerate(self.goal.floors, self.first_floor):
+        supply, bills = self.supply, self.problem.bill_table
+        parts = []
+        for start, index, row, amount, first_row in (
+            (supply.start, self.problem.layout[options], supply.row, supply.coefficient, 0),
+            (bills.start, bills.of_option[options], bills.account, bills.gpus, self.first_tenant),
+        ):
+            lengths = start[index + 1] - start[index]
+            at = ranges(start[index], lengths)
+            parts.append(Entries(np.arange(len(options)).repeat(lengths), first_row + row[at], amount[at]))
+        for floor_row, (level, _) in enumerate(self.goal.floors, self.first_floor):
             adds = np.flatnonzero(level[options])
-            parts.append(Entries(adds, np.full(len(adds), row), -level[options[adds]]))
+            parts.append(Entries(adds, np.full(len(adds), floor_row), -level[options[adds]]))
         return joined(*parts)
 
     def usage(self, options: Ints) -> Floats:
@@ -121,9 +120,9 @@ class Relaxation:
         np.subtract(self.goal.value, reduced, out=reduced)
         tenant_price = prices[self.first_tenant : self.first_floor]
         if tenant_price.any():
-            charge = np.append(0, tenant_price).take(self._tenant, out=self._scratch, mode="clip")
-            charge *= self._gpus
-            reduced -= charge
+            bills = problem.bill_table
+            bill_price = np.bincount(bills.bill, bills.gpus * tenant_price[bills.account], len(bills.start) - 1)
+            reduced -= bill_price.astype(float).take(bills.of_option, out=self._scratch, mode="clip")
         for price, (level, _) in zip(prices[self.first_floor :], self.goal.floors):
             reduced += price * level
         surplus = np.maximum.reduceat(reduced, problem.start[:-1])

@@ -2,87 +2,138 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from rubick_opt.solver.clearing import Clearing
-from rubick_opt.solver.layouts import IDLE
+from rubick_opt.solver.clearing import Clearing, Evicted
+from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.packing import Packing, Solution
 from rubick_opt.solver.relaxation import Goal, Quote
 
 _ALTERNATIVES = 4
 
 
-def repair(packing: Packing, failed: Sequence[int], goal: Goal, quote: Quote) -> None:
+def repair(packing: Packing, failed: Sequence[int], goal: Goal, quote: Quote, clock: Clock) -> None:
     """Give jobs that found no room their next best options, evicting jobs that are worth less."""
-    problem, value = packing.problem, goal.value
     if not failed:
         return
-    choice = np.array(packing.option)
-    optional = np.flatnonzero((choice != problem.idle) & np.isfinite(value[problem.idle]))
-    clearing = Clearing(packing, dict(zip(optional.tolist(), value[choice[optional]].tolist())))
-    surplus = quote.loss_if_idle(problem)
+    problem, choice = packing.problem, np.array(packing.option)
+    optional = np.flatnonzero((choice != problem.idle) & np.isfinite(goal.value[problem.idle]))
+    losses = goal.value[choice[optional]] - goal.value[problem.idle[optional]]
+    clearing, surplus = Clearing(packing, dict(zip(optional.tolist(), losses.tolist()))), quote.loss_if_idle(problem)
     queue = [(-surplus[job], job) for job in failed]
     heapq.heapify(queue)
-    while queue:
+    while queue and (queue[0][0] == -math.inf or not clock.is_up()):
         _, job = heapq.heappop(queue)
-        cohort = problem.cohort[job]
-        first, end = problem.start[cohort], problem.start[cohort + 1]
-        required = value[first] == -math.inf
+        first, end = problem.start[problem.cohort[job] : problem.cohort[job] + 2].tolist()
         ranked = first + 1 + np.argsort(-quote.reduced[first + 1 : end], kind="stable")
-        ranked = ranked[(quote.reduced[ranked] > quote.reduced[first]) & ~problem.kept[ranked]][:_ALTERNATIVES]
-        tries = [(o, layout) for o, layout in zip(ranked.tolist(), problem.layout[ranked].tolist())]
-        if required and tries:
-            _shed(packing, job, min((layout for _, layout in tries), key=packing.gpus.__getitem__), clearing.prices)
-        tries = [(option, layout) for option, layout in tries if packing.within_limit(job, layout)]
-        if any(
-            (hosts := packing.find(layout)) and packing.seat(job, option, layout, hosts) for option, layout in tries
-        ):
+        options = ranked[(quote.reduced[ranked] > quote.reduced[first]) & ~problem.kept[ranked]][:_ALTERNATIVES]
+        budgets = (goal.value[options] - goal.value[first]).tolist()
+        for victim, _ in _squeeze_in(clearing, job, list(zip(options.tolist(), budgets))) or ():
+            heapq.heappush(queue, (-surplus[victim], victim))
+
+
+def outrank(packing: Packing) -> None:
+    """Let each job that lacks its due evict jobs of lower standing, whatever they are worth."""
+    problem = packing.problem
+    standing, choice = problem.ranking.standing, np.array(packing.option)
+    due = np.maximum.reduceat(standing * ~problem.kept, problem.start[:-1])[problem.cohort]
+    has = standing[choice]
+    queue = [(-int(due[job]), job) for job in np.flatnonzero(due > has).tolist()]
+    running = np.flatnonzero((choice != problem.idle) & (has < -min(queue, default=(0,))[0]))
+    running = running[np.argsort(has[running], kind="stable")]
+    # Any loss of value is cheaper than one of standing.
+    prices = dict(zip(running.tolist(), (problem.worth[choice[running]] + 1e3 * has[running] + 1e-9).tolist()))
+    clearing, by_standing = Clearing(packing, prices), list(zip(has[running].tolist(), running.tolist()))
+    heapq.heapify(queue)
+    hopeless: set[tuple[int, ...]] = set()
+    gpus = problem.layouts.gpus
+    while queue and prices:
+        negated, job = heapq.heappop(queue)
+        while by_standing and by_standing[-1][0] >= -negated:
+            prices.pop(by_standing.pop()[1], None)
+        first, end = problem.start[problem.cohort[job] : problem.cohort[job] + 2].tolist()
+        options = first + np.flatnonzero((standing[first:end] == -negated) & ~problem.kept[first:end])
+        options = options[np.lexsort((-problem.worth[options], gpus[problem.layout[options]]))][:_ALTERNATIVES]
+        kind = (problem.payers.of_job[job], *problem.layout[options].tolist())
+        if kind in hopeless or (packing.option[job] == packing.stay[job] and packing.spare < 1):
             continue
-        for option, layout in tries:
-            if room := clearing.make_room(layout, math.inf if required else value[option]):
-                packing.seat(job, option, layout, room[0])
-                for victim, *_ in room[1]:
-                    heapq.heappush(queue, (-surplus[victim], victim))
+        price, was = prices.pop(job, None), packing.release(job)
+        evicted = _squeeze_in(clearing, job, [(option, math.inf) for option in options.tolist()])
+        if evicted is None:
+            hopeless.add(kind)
+            if was[2] and packing.seat(job, *was) and price is not None:
+                prices[job] = price
+        for victim, _ in evicted or ():
+            if due[victim]:
+                heapq.heappush(queue, (-int(due[victim]), victim))
+
+
+def _squeeze_in(clearing: Clearing, job: int, tries: Sequence[tuple[int, float]]) -> list[Evicted] | None:
+    """Seat a waiting job under the first of these options that fits, or else for which evictions cost under its budget.
+
+    Returns the evicted, or None if nothing changed.
+    """
+    packing, prices = clearing.packing, clearing.prices
+    layouts = packing.problem.layout[[option for option, _ in tries]].tolist()
+    for (option, _), layout in zip(tries, layouts):
+        if (
+            packing.over_limit(job, layout) is None
+            and (hosts := packing.find(layout))
+            and packing.seat(job, option, layout, hosts)
+        ):
+            return []
+    for (option, budget), layout in zip(tries, layouts):
+        least_spare, evicted, known = min(packing.spare, 0), list[Evicted](), dict[int, float]()
+        # Only a job with a claim of its own is worth a search through its tenant's jobs.
+        while budget == math.inf and (account := packing.over_limit(job, layout)) is not None:
+            victim = min(_charged_to(packing, account, prices), key=prices.__getitem__, default=None)
+            if victim is None:
                 break
+            known[victim] = prices.pop(victim)
+            evicted.append((victim, packing.release(victim)))
+        if packing.over_limit(job, layout) is None and packing.spare >= least_spare:
+            hosts = packing.find(layout)
+            room = (hosts, []) if hosts else clearing.make_room(layout, budget)
+            if room and packing.seat(job, option, layout, room[0]):
+                return evicted + room[1]
+            evicted += room[1] if room else []
+        for victim, seat in evicted:
+            packing.seat(victim, *seat)
+        prices |= known
+    return None
 
 
-def _shed(packing: Packing, job: int, layout: int, prices: dict[int, float]) -> None:
-    """Stop the job's cheapest colleagues among `prices` until its tenant can afford the layout."""
-    if not packing.within_limit(job, layout):
-        tenant = packing.tenant[job]
-        colleagues = [each for each in prices if packing.tenant[each] == tenant and packing.gpus[packing.layout[each]]]
-        for victim in sorted(colleagues, key=prices.__getitem__):
-            packing.release(victim)
-            del prices[victim]
-            if packing.within_limit(job, layout):
-                return
+def _charged_to(packing: Packing, account: int, jobs: Iterable[int]) -> list[int]:
+    return [job for job in jobs for each, _ in packing.bill(job, packing.layout[job]) if each == account]
 
 
 def anchor(packing: Packing, goal: Goal, fallback: Solution) -> None:
-    """Send required jobs that still wait to their seats in `fallback`. Those fit together, so this cannot fail."""
+    """Send jobs left with a banned option to their seats in `fallback`. Those fit together, so this cannot fail."""
     problem = packing.problem
     required = ~np.isfinite(goal.value[problem.idle])
-    homeless = np.flatnonzero(required & (np.array(packing.layout) == IDLE)).tolist()
+    homeless = np.flatnonzero(~np.isfinite(goal.value[packing.option])).tolist()
+    for job in homeless:
+        packing.release(job)
     anchored: set[int] = set()
-
-    def evict_one_of(jobs: Sequence[int]) -> None:
-        victim = min((j for j in jobs if j not in anchored), key=lambda j: (required[j], goal.value[packing.option[j]]))
-        packing.release(victim)
-        if required[victim]:
-            homeless.append(victim)
-
     guards = problem.cluster.guards
     while homeless:
         job = homeless.pop()
         option, hosts = int(fallback.choice[job]), fallback.hosts[job]
         layout = int(problem.layout[option])
-        for node, load in packing.loads(layout, hosts):
-            while (packing.free[node] - load) & guards != guards:
-                evict_one_of(list(packing.residents[node]))
-        while not packing.within_limit(job, layout):
-            colleagues = np.flatnonzero(problem.tenant == problem.tenant[job]).tolist()
-            evict_one_of([each for each in colleagues if packing.gpus[packing.layout[each]]])
-        packing.seat(job, option, layout, hosts)
+        while not packing.seat(job, option, layout, hosts, fallback.devices.get(job)):
+            short = [
+                node for node, load in packing.loads(layout, hosts) if (packing.free[node] - load) & guards != guards
+            ]
+            if not short and (account := packing.over_limit(job, layout)) is not None:
+                in_the_way = _charged_to(packing, account, range(len(required)))
+            else:
+                in_the_way = [each for node in short[:1] or hosts for each in packing.residents[node]]
+            victim = min(
+                set(in_the_way) - anchored, key=lambda each: (required[each], goal.value[packing.option[each]], each)
+            )
+            packing.release(victim)
+            if required[victim]:
+                homeless.append(victim)
         anchored.add(job)

@@ -8,11 +8,12 @@ from rubick_opt.objectives.offers import Floats, Ints
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.core import Core, select_core
 from rubick_opt.solver.demand import Demand
-from rubick_opt.solver.incumbent import TIE, Incumbent
-from rubick_opt.solver.packing import Packing
+from rubick_opt.solver.devices import new_packing
+from rubick_opt.solver.incumbent import Incumbent
 from rubick_opt.solver.placement import place
+from rubick_opt.solver.ranking import TIE
 from rubick_opt.solver.relaxation import Quote, Relaxation
-from rubick_opt.solver.repair import anchor, repair
+from rubick_opt.solver.repair import anchor, outrank, repair
 
 _PLACEMENTS = 4
 
@@ -24,7 +25,7 @@ class Search:
         self.gap = max(gap, 10 * TIE)
         self.quote = relaxation.quote(np.zeros(len(relaxation.capacity)))  # the one with the lowest bound
         self.bound = self.quote.bound
-        self._step = _common_step(self.goal.value)
+        self._step = 0.0 if self.goal.size else _common_step(self.goal.value)
 
     @property
     def value(self) -> float:
@@ -34,6 +35,11 @@ class Search:
     def enough(self) -> float:
         """The highest bound that would prove the gap."""
         return max(self.value / max(1 - self.gap, 1e-12), self.value + 0.99 * self._step)
+
+    @property
+    def size(self) -> float:
+        """What tolerances and the scale of programs are relative to."""
+        return max(self.bound, self.goal.size)
 
     def is_proven(self) -> bool:
         return self.value >= self.bound * (1 - self.gap)
@@ -62,13 +68,17 @@ class Search:
         problem, goal, demand = self.problem, self.goal, Demand(self.problem, choice)
         urgency = np.zeros(len(problem.layouts.all), dtype=np.intp)
         for _ in range(_PLACEMENTS):
-            packing = Packing(problem, demand)
+            packing = new_packing(problem, demand)
             failed = place(packing, choice, goal, quote, urgency)
-            repair(packing, failed, goal, quote)
+            repair(packing, failed, goal, quote, self.clock)
             anchor(packing, goal, self.incumbent.best)
+            if problem.ranking.open_levels(problem.ranking.sums(np.array(packing.option))):
+                outrank(packing)
             self.incumbent.offer(packing)
-            lost = [o for o in choice[failed].tolist() if problem.layouts.all[problem.layout[o]].groups[0].workers > 1]
-            if self.may_stop() or goal.value[lost].sum() < 0.2 * (self.bound - self.value):
+            lost = choice[failed][problem.layouts.workers[problem.layout[choice[failed]]] > 1]
+            if self.may_stop() or (goal.value[lost] - goal.value[problem.start[problem.owner[lost]]]).sum() < 0.2 * (
+                self.bound - self.value
+            ):
                 return
             urgency[problem.layout[lost]] += 1
 

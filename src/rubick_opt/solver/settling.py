@@ -3,21 +3,27 @@
 import numpy as np
 
 from rubick_opt.objectives.offers import Flags, Floats, Ints, ranges
+from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.cluster import slots, unique_rows
-from rubick_opt.solver.fitting import find_surely
+from rubick_opt.solver.fitting import GRACE_SECONDS, find_surely
 from rubick_opt.solver.layouts import IDLE
-from rubick_opt.solver.packing import Packing
+from rubick_opt.solver.packing import Packing, Seat
 from rubick_opt.solver.problem import Problem
+from rubick_opt.solver.ranking import GUARANTEES, PROTECTIONS
 
 _UPGRADE_PASSES = 8
 _MISSES = 16  # in a row, after which the candidates are sifted again
 
 
 class Settler:
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
-        # Orders one job's options as decisions rank: a guarantee outweighs any value.
-        self._merit = problem.levels[-1] + (2.0 * (problem.levels[0] > 0) if len(problem.levels) > 1 else 0)
+    def __init__(self, problem: Problem, clock: Clock) -> None:
+        self._problem, self._clock = problem, clock
+        # Orders one job's options as decisions rank. The limit on disturbance is no matter for a single job.
+        self._merit = problem.worth.copy()
+        for level, bonus in ((PROTECTIONS, 4), (GUARANTEES, 2)):
+            for each in problem.ranking.fixed:
+                if each.name == level:
+                    self._merit[each.value > 0] += bonus
         self._gpus = problem.layouts.gpus[problem.layout]
         self._by_cohort = np.argsort(problem.cohort, kind="stable")
 
@@ -29,45 +35,53 @@ class Settler:
         self._admit(packing)
 
     def _admit(self, packing: Packing) -> None:
-        """Start every waiting job that fits, those with the most merit per GPU first."""
+        """Start every waiting job that fits, by rank and then by merit per GPU."""
         layout_of = self._problem.layout
         jobs, options = self._candidates(packing, np.where(np.array(packing.layout) == IDLE, -1.0, np.inf))
-        order = np.argsort(-self._merit[options] / (self._gpus[options] + 1e-12), kind="stable")
+        order = np.lexsort(
+            (-self._merit[options] / (self._gpus[options] + 1e-12), -self._problem.ranking.standing[options])
+        )
         too_large: set[int] = set()
+        clock = self._clock.at_least(GRACE_SECONDS)
         for job, option, layout in zip(
             jobs[order].tolist(), options[order].tolist(), layout_of[options[order]].tolist()
         ):
-            if layout not in too_large and packing.layout[job] == IDLE and packing.within_limit(job, layout):
-                hosts = find_surely(packing, layout)
-                if hosts is None:
+            if layout not in too_large and packing.layout[job] == IDLE and packing.over_limit(job, layout) is None:
+                hosts, devices, _ = find_surely(packing, layout, clock)
+                if not hosts:
                     too_large.add(layout)
                 else:
-                    packing.seat(job, option, layout, hosts)
+                    packing.seat(job, option, layout, hosts, devices)
 
     def _put_back(self, packing: Packing) -> None:
         problem, choice = self._problem, np.array(packing.option)
         stay, home, first_need = problem.stay, problem.home_node, problem.layouts.first_need
         free, residents, guards = packing.free, packing.residents, problem.cluster.guards
-        jobs = np.flatnonzero((home >= 0) & (choice != stay) & (self._merit[stay] >= self._merit[choice]))
+        # While too many are disturbed, keeping one more outranks all but the protections, which staying always honours.
+        wanted = (self._merit[stay] >= self._merit[choice]) | (packing.spare < 0)
+        jobs = np.flatnonzero((home >= 0) & (choice != stay) & wanted)
         away = list(zip(jobs.tolist(), stay[jobs].tolist(), problem.layout[stay[jobs]].tolist(), home[jobs].tolist()))
         while True:  # each return may free someone else's home
             returned = [
                 _go_home(packing, job, option, layout)
                 for job, option, layout, node in away
-                if (free[node] + residents[node].get(job, 0) - first_need[layout]) & guards == guards
+                if ((free[node] - first_need[layout]) & guards == guards or job in residents[node])
                 and packing.option[job] != option
+                and (packing.spare < 0 or self._merit[option] >= self._merit[packing.option[job]])
             ]
             if not any(returned):
                 return
 
     def _upgrade(self, packing: Packing) -> None:
         """Switch jobs to better options that fit, those that gain most per extra GPU first."""
-        merit, layout_of = self._merit, self._problem.layout
+        merit, layout_of, standing = self._merit, self._problem.layout, self._problem.ranking.standing
         choice = np.array(packing.option)
-        jobs, options = self._candidates(packing, merit[choice])
+        frozen = (choice == packing.stay) & (packing.spare < 1)
+        jobs, options = self._candidates(packing, np.where(frozen, np.inf, merit[choice]))
         for _ in range(_UPGRADE_PASSES):
             gain, extra = (each[options] - each[choice[jobs]] for each in (merit, self._gpus))
-            order = np.argsort(-gain / np.maximum(extra, 1e-9), kind="stable")
+            rise = standing[options] * (standing[options] > standing[choice[jobs]])
+            order = np.lexsort((-gain / np.maximum(extra, 1e-9), -rise))
             misses = tried = 0
             while tried < len(order) and misses < _MISSES:
                 job, option = int(jobs[order[tried]]), int(options[order[tried]])
@@ -100,9 +114,14 @@ class Settler:
 def _gpus_at_hand(packing: Packing) -> Floats:
     """Per job: what it holds, and what else is both free and within its tenant's limit."""
     problem = packing.problem
-    free = problem.cluster.capacity[:, 0].sum() - sum(packing.held)
-    spare = np.minimum(np.array(problem.limit) - packing.held, free)
-    return spare[problem.tenant] + problem.layouts.gpus[packing.layout]
+    payers, held = problem.payers, problem.layouts.gpus[packing.layout]
+    free = problem.cluster.capacity[:, 0].sum() - held.sum()
+    left = [
+        free if each.gpu_type else limit - used
+        for each, limit, used in zip(payers.accounts, payers.limit, packing.held)
+    ]
+    spare = np.array([min([free, *(left[account] for account in chain)]) for chain in payers.chains])
+    return spare[payers.of_job] + held + 1e-6
 
 
 def _may_fit(packing: Packing, jobs: Ints, new: Ints) -> Flags:
@@ -131,27 +150,30 @@ def _may_fit(packing: Packing, jobs: Ints, new: Ints) -> Flags:
     own, host = own[same_type], host[same_type]
     old_group, need = layouts.group_start[present[own]], shapes.need[shape[own]]
     room = free[host] + shapes.need[layouts.group_shape[old_group]]
+    room[:, 0] += np.array(shapes.share)[layouts.group_shape[old_group]] > 0
     reused = layouts.group_workers[old_group] * np.floor((room[:, 0] + 1e-3) / (need[:, 0] + 1e-6))
     fits[own] = (need <= room).all(axis=1) & (room_for[shape[own]] + reused >= workers[own])
     return fits & (layouts.gpus[new] <= _gpus_at_hand(packing)[jobs])
 
 
 def _go_home(packing: Packing, job: int, option: int, layout: int) -> bool:
-    home, guards = packing.problem.home[job] or (), packing.problem.cluster.guards
-    for node, load in packing.loads(layout, home):
-        if (packing.free[node] + packing.residents[node].get(job, 0) - load) & guards != guards:
-            return False
-    if not packing.within_limit(job, layout):
-        return False
-    packing.release(job)
-    return packing.seat(job, option, layout, home)
+    was = packing.release(job)
+    if packing.seat(job, option, layout, packing.problem.home[job] or ()):
+        return True
+    _undo(packing, job, was)
+    return False
 
 
 def _switch(packing: Packing, job: int, option: int, layout: int) -> bool:
-    if not packing.within_limit(job, layout):
+    if packing.over_limit(job, layout) is not None or (packing.spare < 1 and packing.option[job] == packing.stay[job]):
         return False
     was = packing.release(job)
-    hosts = packing.find(layout)
-    if hosts is None:
+    if (hosts := packing.find(layout)) and packing.seat(job, option, layout, hosts):
+        return True
+    _undo(packing, job, was)
+    return False
+
+
+def _undo(packing: Packing, job: int, was: Seat) -> None:
+    if was[1] != IDLE:
         packing.seat(job, *was)
-    return hosts is not None and packing.seat(job, option, layout, hosts)

@@ -17,6 +17,7 @@ from rubick_opt.solver.layouts import IDLE
 from rubick_opt.solver.neighbourhoods import neighbourhood
 from rubick_opt.solver.patterns import Patterns, is_tractable
 from rubick_opt.solver.prices import find_prices
+from rubick_opt.solver.problem import Problem
 from rubick_opt.solver.relaxation import Quote
 from rubick_opt.solver.search import Search
 
@@ -32,13 +33,18 @@ class Effort:
     """Limits in counts of work, so that the same input takes the same path on any machine."""
 
     pattern_pivots: float
-    neighbourhoods: float
+    visits: float  # to neighbourhoods
+    misses: float  # visits in a row without a gain
+    max_nodes: float  # beyond which a few visits cannot move the gap
     exact_columns: int
     exact_polls: float  # for a dozen nodes; fewer for more, where each costs more and proves less
 
 
-BOUNDED = Effort(pattern_pivots=9000, neighbourhoods=8, exact_columns=2500, exact_polls=5000)
-THOROUGH = Effort(pattern_pivots=math.inf, neighbourhoods=math.inf, exact_columns=20_000, exact_polls=math.inf)
+BOUNDED = Effort(pattern_pivots=9000, visits=8, misses=4, max_nodes=320, exact_columns=2500, exact_polls=5000)
+# For guarantees and protections, and for an objective that is still far from its bound.
+DOGGED = replace(BOUNDED, visits=60, misses=16, max_nodes=1000, exact_columns=5000, exact_polls=10_000)
+THOROUGH = Effort(math.inf, math.inf, math.inf, math.inf, 20_000, math.inf)
+_FAR = 0.05
 
 
 @dataclass(frozen=True)
@@ -50,20 +56,25 @@ class _Draft:
     choice: Ints
 
 
-def run(search: Search, effort: Effort) -> Quote:
-    """Returns the prices of the relaxation as it was given."""
-    if search.bound <= search.value:
+def sketch(search: Search) -> None:
+    """Only the first pass."""
+    search.try_choice(_choose(search).choice, search.quote)
+
+
+def run(search: Search, effort: Effort, *, is_first: bool) -> Quote:
+    """Returns the prices of the relaxation as it was given. The first search always places a choice of its own."""
+    if search.bound <= search.value or (search.is_proven() and not is_first):
         return search.quote
     draft = _choose(search)
-    search.try_choice(draft.choice, search.quote)
+    if is_first or not (search.may_stop() or (search.goal.is_fragile and not is_small(search.problem))):
+        search.try_choice(draft.choice, search.quote)
     market = search.quote
 
     def go_on(after: str) -> bool:
         _log.debug("after %s: value %.6g, bound %.6g", after, search.value, search.bound)
         return not search.may_stop()
 
-    # Placement cannot be trusted to uphold a floor, so under one only the exact models are of use.
-    if not search.goal.floors:
+    if not search.goal.is_fragile:  # if it is, only the exact models are of use
         if go_on("the first placement"):
             draft = _cut(search, draft)
         if go_on("cuts"):
@@ -73,15 +84,21 @@ def run(search: Search, effort: Effort) -> Quote:
         if go_on("patterns") and _rounding_matters(search, draft, 0.5):
             _solve_pooled(search, effort)
     rng = random.Random(0)
+    if effort is BOUNDED and search.value < (1 - _FAR) * search.bound and not search.goal.is_fragile:
+        effort = DOGGED
     if go_on("the pooled model"):
         _visit_neighbourhoods(search, effort, _NEIGHBOURHOOD, rng)
     exhausted = go_on("neighbourhoods") and _solve_whole(search, effort)
     for lap in count():
-        if not go_on("the exact model") or exhausted or math.isfinite(effort.neighbourhoods):
+        if not go_on("the exact model") or exhausted or effort is not THOROUGH:
             break
         size = _NEIGHBOURHOOD + 4 * (lap % 3)
         exhausted = not _visit_neighbourhoods(search, effort, size, rng) and size == _NEIGHBOURHOOD
     return market
+
+
+def is_small(problem: Problem) -> bool:
+    return len(problem.owner) < 20 * _FIRST_CORE
 
 
 def _choose(search: Search) -> _Draft:
@@ -91,16 +108,16 @@ def _choose(search: Search) -> _Draft:
         pricing = find_prices(relaxation, search.quote, base, search.clock)
         base, rivals = pricing.choice, pricing.rivals
         search.adopt(pricing.quote)
-    tolerance = max(search.gap, 1e-3) / 20 * search.bound
+    tolerance = max(search.gap, 1e-3) / 20 * search.size
     for most in (_FIRST_CORE, 5 * _FIRST_CORE):
         core = select_core(relaxation, search.quote, base, most, rivals=rivals)
-        tree = Tree(search.problem, core.pooled(search.bound))
+        tree = Tree(search.problem, core.pooled(search.size))
         choice = tree.grow(tolerance, 20, search.clock)
         if tree.root_duals is not None:
             search.adopt(relaxation.quote(tree.root_duals[: len(relaxation.capacity)]))
         search.prove(max(tree.bound, core.outside_bound))
         # Rounding a large gang can take more give than a small core has. On a large instance, a wider one is cheap.
-        if search.bound - tree.best_value <= 2 * tolerance or len(search.problem.owner) < 20 * _FIRST_CORE:
+        if search.bound - tree.best_value <= 2 * tolerance or is_small(search.problem):
             break
     return _Draft(core, tree, base if choice is None else choice)
 
@@ -176,13 +193,11 @@ def _visit_neighbourhoods(search: Search, effort: Effort, size: int, rng: random
     nodes = len(search.problem.cluster.room)
     if nodes <= 2 * size:
         return False
-    is_bounded = math.isfinite(effort.neighbourhoods)
-    # A few visits cannot move the gap of a cluster that is a hundred times their size.
-    if is_bounded and nodes > 40 * size:
+    if nodes > effort.max_nodes:
         return True
     packing, misses = search.incumbent.unpacked(), 0
     for visit in count():
-        if search.may_stop() or visit >= effort.neighbourhoods or misses >= (4 if is_bounded else nodes):
+        if search.may_stop() or visit >= effort.visits or misses >= min(effort.misses, nodes):
             break
         core, part = neighbourhood(packing, search.relaxation, search.quote, size, rng)
         model = ExactModel(packing, core, part)

@@ -1,0 +1,78 @@
+"""All that a Pyomo model is made from, by the user's own names."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from rubick_opt.api import in_own_thread
+from rubick_opt.objectives.offers import Offers, list_offers
+from rubick_opt.objectives.values import objective_named
+from rubick_opt.problem.instance import Instance, Job, Plan
+from rubick_opt.solver.levels import optimise
+from rubick_opt.solver.problem import Problem, compile_problem
+
+Key = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Floor:
+    """A level of the ranking must reach this sum, with terms by job, plan and whether it is kept."""
+
+    terms: dict[tuple[str, str, bool], float]
+    least: float
+
+
+@dataclass(frozen=True)
+class Origin:
+    instance: Instance
+    objective: str
+    names_devices: bool = False
+    plans: dict[Key, tuple[Job, Plan]] = field(default_factory=dict)  # by job and plan, like the values
+    start_value: dict[Key, float] = field(default_factory=dict)
+    keep_value: dict[Key, float] = field(default_factory=dict)  # only for jobs that can be kept
+    floors: dict[str, Floor] = field(default_factory=dict)
+
+    def __deepcopy__(self, _: object) -> "Origin":
+        return self
+
+
+def trace(instance: Instance, objective: str) -> Origin:
+    value_of = objective_named(objective)
+    if not instance.jobs:
+        return Origin(instance, objective)
+    offers = list_offers(instance)
+    values = value_of(offers)
+    problem = compile_problem(offers, values)
+    origin = Origin(instance, objective, bool(problem.cluster.devices), floors=_floors(offers, problem))
+    for index, listed, kept, value in zip(*(each.tolist() for each in (offers.job, offers.plan, offers.kept, values))):
+        job, plan = instance.jobs[index], offers.plans[listed]
+        if not kept:
+            origin.plans[job.name, plan.name] = job, plan
+            origin.start_value[job.name, plan.name] = value
+        elif problem.home[index]:
+            origin.keep_value[job.name, plan.name] = value
+    return origin
+
+
+def seats_of(job: Job, plan: Plan) -> list[tuple[int, str]]:
+    """The group and the node of each worker, as the job runs now."""
+    groups = [index for index, group in enumerate(plan.workers) for _ in range(group.count)]
+    return list(zip(groups, job.running.nodes if job.running else ()))
+
+
+def _floors(offers: Offers, problem: Problem) -> dict[str, Floor]:
+    """As much of each earlier level as the solver reaches."""
+    ranking = problem.ranking
+    if not ranking.most:
+        return {}
+    sums = ranking.sums(in_own_thread(lambda clock: optimise(problem, None, clock), math.inf).solution.choice)
+    options, jobs = problem.options_of(problem.cohort)
+    floors = {}
+    for level in (level for level, least in enumerate(sums) if least):
+        adds, terms = ranking.value(level)[options], {}
+        for job, option, value in zip(jobs[adds > 0].tolist(), options[adds > 0].tolist(), adds[adds > 0].tolist()):
+            plan = offers.plans[offers.plan[problem.offer[option]]]
+            terms[offers.instance.jobs[job].name, plan.name, bool(problem.kept[option])] = value
+        name = ranking.fixed[level].name if level < len(ranking.fixed) else f"class {ranking.class_of(level)}"
+        floors[name] = Floor(terms, sums[level] * (1 - 1e-9))
+    return floors

@@ -1,0 +1,182 @@
+"""The variables and rows of the Pyomo model."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import pyomo.environ as pyo
+
+from rubick_opt.integrations.pyomo_origin import Key, Origin, seats_of
+from rubick_opt.problem.access import gates_of, obstacle, passes_of
+from rubick_opt.problem.instance import Job, Node, WorkerGroup
+from rubick_opt.problem.quotas import lineages, list_accounts
+from rubick_opt.problem.verification.ledger import SLACK
+
+Sums = defaultdict[Key, list[Any]]
+
+
+class _Occupants(NamedTuple):
+    """How many of a group's workers are on a node, having started there or having stayed."""
+
+    place: Key  # job, plan, group and node
+    job: Job
+    group: WorkerGroup
+    node: Node
+    workers: Any
+    stayed: bool
+
+
+def build_model(origin: Origin) -> Any:
+    model = pyo.ConcreteModel("rubick_opt")
+    model.origin = origin
+    _add_decisions(model, origin)
+    occupants = list(_occupants(model, origin))
+    _add_summaries(model, origin, occupants)
+    _add_placement_rules(model, origin)
+    _add_limits(model, origin, occupants)
+    _add_devices(model, origin, occupants if origin.names_devices else [])
+    levels = {
+        name: pyo.quicksum(a * (model.keep if kept else model.start)[j, p] for (j, p, kept), a in floor.terms.items())
+        >= floor.least
+        for name, floor in origin.floors.items()
+    }
+    _constrain(model, "levels", levels)
+    worth = [value * model.start[key] for key, value in origin.start_value.items()]
+    worth += [value * model.keep[key] for key, value in origin.keep_value.items()]
+    model.worth = pyo.Objective(expr=pyo.quicksum(worth), sense=pyo.maximize)
+    return model
+
+
+def _add_decisions(model: Any, origin: Origin) -> None:
+    instance, passes = origin.instance, passes_of(origin.instance)
+    gated = list(zip(instance.nodes, gates_of(instance, passes)))
+    open_to = {
+        held: [node for node, gate in gated if not obstacle(held, gate, instance.reservations)] for held in set(passes)
+    }
+    nodes = {job.name: [] if job.held else open_to[held] for job, held in zip(instance.jobs, passes)}
+    most = {
+        (*key, index, node.name): 1 if plan.distinct_nodes else group.count
+        for key, (job, plan) in origin.plans.items()
+        for index, group in enumerate(plan.workers)
+        for node in nodes[job.name]
+        if _suits(node, group)
+    }
+    model.start = pyo.Var(list(origin.plans), domain=pyo.Binary, doc="starts this plan afresh")
+    model.keep = pyo.Var(list(origin.keep_value), domain=pyo.Binary, doc="stays as it runs now")
+    model.workers = pyo.Var(list(most), domain=pyo.NonNegativeIntegers, bounds=lambda _, *key: (0, most[key]))
+
+
+def _add_summaries(model: Any, origin: Origin, occupants: list[_Occupants]) -> None:
+    runs = {key: model.start[key] + (model.keep[key] if key in origin.keep_value else 0) for key in origin.plans}
+    model.runs = pyo.Expression(list(runs), initialize=runs)
+    by_job, gpus, on_node = Sums(list), Sums(list), Sums(list)
+    for key, (job, plan) in origin.plans.items():
+        by_job[job.name,].append(runs[key])
+        gpus[job.name,].append(plan.gpus * runs[key])
+    for each in occupants:
+        on_node[each.job.name, each.node.name].append(each.workers)
+    jobs, nodes = [job.name for job in origin.instance.jobs], [node.name for node in origin.instance.nodes]
+    model.is_running = pyo.Expression(jobs, rule=lambda _, *key: pyo.quicksum(by_job[key]))
+    model.gpus = pyo.Expression(jobs, rule=lambda _, *key: pyo.quicksum(gpus[key]))
+    model.workers_on = pyo.Expression(jobs, nodes, rule=lambda _, *key: pyo.quicksum(on_node.get(key, ())))
+    _constrain(model, "one_plan_per_job", {job: model.is_running[job] <= 1 for job in jobs})
+
+
+def _add_placement_rules(model: Any, origin: Origin) -> None:
+    instance = origin.instance
+    nodes, lineage = {node.name: node for node in instance.nodes}, lineages(instance)
+    typed = {account.tenant for account in list_accounts(instance) if account.gpu_type}
+    depth = {name: i for i, name in enumerate(("cluster", *instance.topology[::-1], "node"))}
+    paths = {node.name: (*instance.path_of(node), node.name) for node in instance.nodes}
+    in_domain, on_node, of_type = Sums(list), Sums(list), Sums(list)
+    domains = defaultdict[Key, dict[str, None]](dict)
+    for (name, plan_name, group, node), variable in model.workers.items():
+        job, plan = origin.plans[name, plan_name]
+        domain = repr(paths[node][: depth[plan.span]])
+        domains[name, plan_name][domain] = None
+        in_domain[name, plan_name, domain, group].append(variable)
+        if plan.distinct_nodes and len(plan.workers) > 1:
+            on_node[name, plan_name, node].append(variable)
+        if typed.intersection(lineage[job.tenant]) and plan.workers[group].resources.get("gpu"):
+            of_type[name, plan_name, group, nodes[node].gpu_type or ""].append(variable)
+    places = [(*key, domain) for key, listed in domains.items() for domain in listed]
+    model.within = pyo.Var(places, domain=pyo.Binary, doc="starts within this domain of its span")
+    model.of_type = pyo.Var(list(of_type), domain=pyo.Binary, doc="starts this group on this GPU type")
+
+    def count_of(key: Key, group: int) -> int:
+        return origin.plans[key[:2]][1].workers[group].count
+
+    one_domain = {
+        key: model.start[key] == pyo.quicksum(model.within[*key, d] for d in domains[key]) for key in origin.plans
+    }
+    all_placed = {
+        (*place, group): pyo.quicksum(in_domain[*place, group]) == count_of(place, group) * model.within[place]
+        for place in places
+        for group in range(len(origin.plans[place[:2]][1].workers))
+    }
+    one_type = {key: pyo.quicksum(each) == count_of(key, key[2]) * model.of_type[key] for key, each in of_type.items()}
+    _constrain(model, "one_domain", one_domain)
+    _constrain(model, "all_workers_placed", all_placed)
+    _constrain(model, "one_type", one_type)
+    _constrain(model, "distinct_nodes", {key: pyo.quicksum(workers) <= 1 for key, workers in on_node.items()})
+
+
+def _add_limits(model: Any, origin: Origin, occupants: list[_Occupants]) -> None:
+    accounts, lineage = list_accounts(origin.instance), lineages(origin.instance)
+    available = {node.name: node.available for node in origin.instance.nodes}
+    load, held = Sums(list), Sums(list)
+    for _, job, group, node, workers, _ in occupants:
+        for resource, amount in group.resources.items():
+            if amount:  # as a share of the node, so that no unit upsets a solver's tolerances
+                load[node.name, resource].append(amount / available[node.name][resource] * workers)
+        for tenant, gpu_type, limit in accounts if group.resources.get("gpu") else ():
+            if tenant in lineage[job.tenant] and gpu_type in (None, node.gpu_type):
+                held[tenant, gpu_type or "", limit].append(group.resources["gpu"] * workers)
+    _constrain(model, "node_capacity", {key: pyo.quicksum(shares) <= 1 for key, shares in load.items()})
+    _constrain(model, "tenant_limit", {key[:2]: pyo.quicksum(gpus) <= key[2] for key, gpus in held.items()})
+
+
+def _add_devices(model: Any, origin: Origin, occupants: list[_Occupants]) -> None:
+    loose, load, where = Sums(list), Sums(list), {}
+    for each in occupants:
+        gpus, running = each.group.resources.get("gpu", 0), each.job.running
+        if each.stayed and running and running.devices is not None:
+            for seat, devices in zip(seats_of(*origin.plans[each.place[:2]]), running.devices):
+                for device in devices if seat == each.place[2:] else ():
+                    load[each.node.name, device].append(min(gpus, 1) * model.keep[each.place[:2]])
+        elif gpus:
+            loose[each.place].append(math.ceil(gpus) * each.workers)
+            where[each.place] = each.node.devices, min(gpus, 1)
+    spots = [(*place, device) for place, (devices, _) in where.items() for device in devices]
+    model.on_device = pyo.Var(spots, domain=pyo.NonNegativeIntegers, doc="workers of the group that use this device")
+    for spot in spots:
+        load[spot[3:]].append(where[spot[:4]][1] * model.on_device[spot])
+    taken = {place: pyo.quicksum(model.on_device[*place, d] for d in where[place][0]) for place in loose}
+    _constrain(model, "has_devices", {place: taken[place] == pyo.quicksum(wanted) for place, wanted in loose.items()})
+    _constrain(model, "device_capacity", {key: pyo.quicksum(shares) <= 1 for key, shares in load.items()})
+
+
+def _constrain(model: Any, name: str, rows: dict[Any, Any]) -> None:
+    model.add_component(name, pyo.Constraint(list(rows), rule=rows))
+
+
+def _occupants(model: Any, origin: Origin) -> Iterator[_Occupants]:
+    nodes = {node.name: node for node in origin.instance.nodes}
+
+    def occupants(place: Key, workers: Any, stayed: bool) -> _Occupants:
+        job, plan = origin.plans[place[:2]]
+        return _Occupants(place, job, plan.workers[place[2]], nodes[place[3]], workers, stayed)
+
+    for place, variable in model.workers.items():
+        yield occupants(place, variable, stayed=False)
+    for key in origin.keep_value:
+        for seat, workers in Counter(seats_of(*origin.plans[key])).items():
+            yield occupants((*key, *seat), workers * model.keep[key], stayed=True)
+
+
+def _suits(node: Node, group: WorkerGroup) -> bool:
+    available = node.available
+    return (group.gpu_type is None or node.gpu_type in group.gpu_types) and all(
+        amount <= available.get(name, 0) * SLACK for name, amount in group.resources.items()
+    )

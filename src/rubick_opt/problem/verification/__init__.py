@@ -1,0 +1,45 @@
+"""Check a decision against its instance. This shares no logic with the solver, so that it can catch its faults."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from rubick_opt.problem.decision import Decision
+from rubick_opt.problem.errors import InvalidDecisionError
+from rubick_opt.problem.instance import Instance, Job
+from rubick_opt.problem.verification.ledger import Ledger, Placed
+from rubick_opt.problem.verification.placement import check_access, check_action, check_placement
+from rubick_opt.problem.verification.report import check_report, check_steps
+
+
+def check_decision(instance: Instance, decision: Decision) -> None:
+    """Raise InvalidDecisionError at the first broken rule or false statement."""
+    jobs = {job.name: job for job in instance.jobs}
+    _check_listed_once(jobs, [entry.job for entry in decision.assignments] + [entry.job for entry in decision.waiting])
+    ledger, placed = Ledger(instance), []
+    for entry in decision.assignments:
+        job = jobs[entry.job]
+        for plan in instance.plans_of(job):
+            if plan.name == entry.plan:
+                break
+        else:
+            raise InvalidDecisionError(f"job {job.name!r} has no plan {entry.plan!r}")
+        check_placement(entry, job, plan, ledger)
+        check_action(entry, job, plan)
+        placed.append(Placed(entry, job, plan))
+    for waiting in decision.waiting:
+        if (waiting.action == "preempt") != (jobs[waiting.job].running is not None):
+            raise InvalidDecisionError(f"job {waiting.job!r}: the action is not {waiting.action!r}")
+    ledger.check_nodes()
+    ledger.check_tenants(ledger.held)
+    check_access(placed, (*instance.reservations, *decision.reservations), ledger)
+    check_report(instance, decision, placed)
+    if decision.steps is not None:
+        check_steps(decision.steps, placed, ledger)
+
+
+def _check_listed_once(jobs: Mapping[str, Job], listed: Sequence[str]) -> None:
+    if len(listed) != len(jobs) or jobs.keys() != set(listed):
+        times = Counter(listed)
+        name = next(name for name in (*listed, *jobs) if times[name] != (name in jobs))
+        fault = f"is listed {times[name]} times, not once" if name in jobs else "is not in the instance"
+        raise InvalidDecisionError(f"job {name!r} {fault}")

@@ -1,0 +1,116 @@
+"""The rules about where one job may run."""
+
+import math
+from collections.abc import Sequence
+
+from rubick_opt.problem.decision import Assignment
+from rubick_opt.problem.errors import InvalidDecisionError
+from rubick_opt.problem.instance import Job, Plan, Reservation
+from rubick_opt.problem.verification.ledger import Ledger, Placed
+
+
+def check_placement(entry: Assignment, job: Job, plan: Plan, ledger: Ledger) -> None:
+    """Check its types, span and devices, and add its workers to the ledger."""
+    nodes, used, first = ledger.nodes, ledger.used, 0
+    for group in plan.workers:
+        types, gpus = group.gpu_type, group.resources.get("gpu", 0)
+        for name in entry.nodes[first : first + group.count]:
+            if name not in nodes:
+                raise InvalidDecisionError(f"job {entry.job!r} is on {name!r}, which is not a node")
+            found = nodes[name].gpu_type
+            if types is not None and found != types and (isinstance(types, str) or found not in types):
+                raise InvalidDecisionError(f"job {entry.job!r} needs GPU type {types!r}, but {name!r} has {found!r}")
+            for resource, amount in group.resources.items():
+                used[resource][name] += amount
+            ledger.held[job.tenant, found] += gpus
+        first += group.count
+        if entry.devices is None and gpus % 1:
+            raise InvalidDecisionError(f"job {entry.job!r} shares GPUs, so it must name its devices")
+    if first != len(entry.nodes):
+        raise InvalidDecisionError(f"job {entry.job!r} has {first} workers, but {len(entry.nodes)} nodes are named")
+    if first > 1:
+        _check_gang(entry, job, plan, ledger)
+    if entry.devices is not None:
+        needs = [group.resources.get("gpu", 0) for group in plan.workers for _ in range(group.count)]
+        if [len(set(each)) for each in entry.devices] != [math.ceil(gpus) for gpus in needs]:
+            raise InvalidDecisionError(f"job {entry.job!r} does not name each worker's devices")
+        for name, gpus, devices in zip(entry.nodes, needs, entry.devices):
+            for index in devices:
+                ledger.on_device[name, index] += min(gpus, 1)
+
+
+def _check_gang(entry: Assignment, job: Job, plan: Plan, ledger: Ledger) -> None:
+    instance, hosts = ledger.instance, set(entry.nodes)
+    if plan.distinct_nodes and len(hosts) < len(entry.nodes):
+        raise InvalidDecisionError(f"job {entry.job!r} needs distinct nodes, but two workers share one")
+    if plan.span != "cluster" and len(hosts) > 1:
+        domains = len(hosts)
+        if plan.span != "node":
+            depth = len(instance.topology) - instance.topology.index(plan.span)
+            domains = len({instance.path_of(ledger.nodes[name])[:depth] for name in hosts})
+        if domains > 1:
+            raise InvalidDecisionError(f"job {entry.job!r} must lie within one {plan.span}, but spans {domains}")
+    if job.tenant in ledger.limited_by_type and entry.action != "keep":
+        groups = [(i, group) for i, group in enumerate(plan.workers) for _ in range(group.count)]
+        mix = {(i, ledger.nodes[name].gpu_type) for (i, g), name in zip(groups, entry.nodes) if g.resources.get("gpu")}
+        if len(mix) > len(dict(mix)):
+            raise InvalidDecisionError(f"job {entry.job!r} is limited by GPU type, so no group of it may mix types")
+
+
+def check_action(entry: Assignment, job: Job, plan: Plan) -> None:
+    running = job.running
+    if running is None:
+        action = "start"
+    elif running.plan != plan.name:
+        action = "reconfigure"
+    elif running.nodes == entry.nodes and (running.devices is None or running.devices == entry.devices):
+        action = "keep"
+    else:
+        action = "move"
+        if len(running.nodes) == len(entry.nodes) > 1:
+            groups = [i for i, group in enumerate(plan.workers) for _ in range(group.count)]
+            seats = [
+                sorted(zip(groups, each.nodes, *([map(sorted, each.devices or ())] if running.devices else [])))
+                for each in (running, entry)
+            ]
+            if seats[0] == seats[1]:
+                raise InvalidDecisionError(f"job {job.name!r} is kept, so it must repeat the order of `running`")
+    if entry.action != action:
+        raise InvalidDecisionError(f"job {job.name!r}: the action is {action!r}, not {entry.action!r}")
+    if entry.throughput != plan.throughput or entry.workers != plan.workers:
+        raise InvalidDecisionError(f"job {job.name!r}: throughput or workers differ from those of plan {plan.name!r}")
+
+
+def check_access(placed: Sequence[Placed], reservations: Sequence[Reservation], ledger: Ledger) -> None:
+    """A job that is not kept must be free to start, and on those nodes."""
+    reserved: dict[str, list[Reservation]] = {}
+    for reservation in reservations:
+        for name in reservation.nodes:
+            reserved.setdefault(name, []).append(reservation)
+    guarded = reserved.keys() | {name for name, node in ledger.nodes.items() if node.taints or node.cordoned}
+    for entry, job, _ in placed:
+        if entry.action == "keep" or not (guarded or job.held or job.node_selector):
+            continue
+        if job.held:
+            raise InvalidDecisionError(f"job {job.name!r} is held, so it may not start")
+        for name in entry.nodes if job.node_selector else guarded.intersection(entry.nodes):
+            if fault := _fault(job, name, reserved.get(name, ()), ledger):
+                raise InvalidDecisionError(f"job {job.name!r} may not start on {name!r}, which {fault}")
+
+
+def _fault(job: Job, name: str, reservations: Sequence[Reservation], ledger: Ledger) -> str | None:
+    node = ledger.nodes[name]
+    if node.cordoned:
+        return "is cordoned"
+    if untolerated := set(node.taints) - set(job.tolerations):
+        return f"has the taint {min(untolerated)!r}"
+    for key, wanted in job.node_selector.items():
+        if node.labels.get(key) not in ([wanted] if isinstance(wanted, str) else wanted):
+            return f"does not match its selector on {key!r}"
+    ends = math.inf if job.time_limit_seconds is None else job.restart_seconds + job.time_limit_seconds
+    for each in reservations:
+        owns = each.job == job.name or each.tenant in ledger.lineage[job.tenant]
+        outranks = each.min_priority is not None and job.priority >= each.min_priority
+        if ends > each.starts_in_seconds and not (owns or outranks):
+            return f"is kept by the reservation {each.name!r}"
+    return None

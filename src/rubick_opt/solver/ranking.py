@@ -1,0 +1,150 @@
+"""The levels by which decisions rank before the objective does. Each is a sum over the chosen options."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers, ranges
+from rubick_opt.problem.quotas import BORROWER, coverage, guarantees_in_force
+
+PROTECTIONS, KEPT, GUARANTEES, MET_NOW = "protections", "kept", "guarantees", "guarantees met now"
+_LEAST_WEIGHT = 2.0**-20  # of the greatest; anything less would vanish in the tolerances of LPs
+TIE = 1e-10  # relative; above the rounding of values, so that noise never counts as a gain
+
+
+class Claims(NamedTuple):
+    """Per job, what it is owed."""
+
+    protection: Ints  # 0 for none, 1 if it may not stop, 2 if it must stay as it is
+    guarantee: Floats  # a throughput, or 0
+    weight: Floats  # where a guarantee or a class counts it, and otherwise 0
+    job_class: Ints  # 0 for the jobs left to the objective; higher classes rank first
+
+
+def list_claims(offers: Offers) -> Claims:
+    instance = offers.instance
+    protection = np.zeros(len(instance.jobs), dtype=np.intp)
+    for i, job in enumerate(instance.jobs):
+        if job.disruption != "any" or job.min_run_seconds:
+            protection[i] = ("any", "resize", "none").index(job.protection)
+    distances = coverage(instance)
+    guarantee = np.array(guarantees_in_force(instance, distances))
+    priority = np.unique([job.priority for job in instance.jobs], return_inverse=True)[1]
+    key = priority + (BORROWER - np.array(distances or BORROWER)) * len(priority)
+    job_class = np.unique(np.append(key, 0), return_inverse=True)[1][:-1]
+    return Claims(protection, guarantee, offers.per_job("weight") * ((guarantee > 0) | (job_class > 0)), job_class)
+
+
+class Level(NamedTuple):
+    name: str
+    value: Floats  # per option
+    cap: float = math.inf  # more than this counts for nothing
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The `fixed` levels, then one per class, the highest first. Classes may be many, so they share arrays."""
+
+    fixed: Sequence[Level]
+    cohort_class: Ints
+    class_weight: Floats  # per cohort: what running adds to its class
+    owner: Ints
+    runs: Flags  # per option
+    standing: Ints  # per option: greater for an earlier level that it adds to, and 0 if it adds to none
+    most: Sequence[float]  # per level: its sum if every job had its best
+    must_keep: float  # jobs, for the limit on disturbance
+
+    @property
+    def classes(self) -> int:
+        return len(self.most) - len(self.fixed)
+
+    def class_of(self, level: int) -> int:
+        return len(self.most) - level
+
+    def value(self, level: int) -> Floats:
+        if level < len(self.fixed):
+            return self.fixed[level].value
+        return (self.class_weight * (self.cohort_class == self.class_of(level)))[self.owner] * self.runs
+
+    def sums(self, choice: Ints) -> list[float]:
+        fixed = [min(float(level.value[choice].sum()), level.cap) for level in self.fixed]
+        if not self.classes:
+            return fixed
+        cohorts = self.owner[choice[self.runs[choice]]]
+        return (
+            fixed
+            + np.bincount(self.cohort_class[cohorts], self.class_weight[cohorts], self.classes + 1)[:0:-1].tolist()
+        )
+
+    def is_open(self, level: int, sums: Sequence[float]) -> bool:
+        """Whether more might be had on this level."""
+        return sums[level] < self.most[level] * (1 - TIE)
+
+    def open_levels(self, sums: Sequence[float]) -> list[int]:
+        return [level for level in range(min(len(sums), len(self.most))) if self.is_open(level, sums)]
+
+
+def rank_options(
+    offers: Offers, claims: Claims, member: Ints, size: Ints, start: Ints, owner: Ints, offer: Ints
+) -> Ranking:
+    """`member`, `size` and `start` are per cohort, and `owner` and `offer` per option."""
+    instance, lengths = offers.instance, np.diff(start)
+    runs, weight, cohort_class = offer >= 0, claims.weight[member], claims.job_class[member]
+    normalise(weight)
+    weight[weight > 0] = np.maximum(weight[weight > 0], _LEAST_WEIGHT)
+    classes = int(cohort_class.max())
+    class_weight = weight * (cohort_class > 0)
+    standing = (cohort_class * (weight > 0))[owner] * runs if classes else np.zeros(len(owner), dtype=np.intp)
+
+    def running_options(cohorts: Flags) -> Ints:
+        return ranges(start[:-1][cohorts] + 1, lengths[cohorts] - 1)
+
+    def level_on(name: str, options: Ints, values: Floats | float, cap: float = math.inf) -> Level:
+        value = np.zeros(len(owner))
+        value[options] = values
+        return Level(name, value, cap)
+
+    last = start[1:] - 1
+    stays = runs[last] & offers.kept[offer[last]]
+    guarantee, protection = claims.guarantee[member] * (weight > 0), claims.protection[member]
+    meeting = running_options(guarantee > 0)
+    meeting = meeting[offers.throughput[offer[meeting]] >= guarantee[owner[meeting]]]
+    honouring = np.r_[running_options(protection == 1), last[stays & (protection == 2)]]
+    standing[meeting], standing[honouring] = classes + 1, classes + 2
+
+    fixed, must_keep = [], 0
+    if len(honouring):
+        fixed.append(level_on(PROTECTIONS, honouring, 1.0))
+    if instance.max_disturbed_jobs is not None:
+        must_keep = min(
+            sum(job.running is not None for job in instance.jobs) - instance.max_disturbed_jobs, stays.sum()
+        )
+    if must_keep > 0:
+        fixed.append(level_on(KEPT, last[stays], 1.0, float(must_keep)))
+    if len(meeting):
+        met = level_on(GUARANTEES, meeting, weight[owner[meeting]])
+        # Among equal weights of guarantees, those that are met now come first.
+        fixed += [met, level_on(MET_NOW, meeting, (met.value[last] * stays)[owner[meeting]])]
+    most = [min(float(np.maximum.reduceat(each.value, start[:-1]) @ size), each.cap) for each in fixed]
+    most += np.bincount(cohort_class, class_weight * size * (lengths > 1))[:0:-1].tolist()
+    return Ranking(fixed, cohort_class, class_weight, owner, runs, standing, most, max(must_keep, 0))
+
+
+def normalise(values: Floats) -> float:
+    """Scale in place to at most 1 and round to 36 bits, so that the search takes the same path in any unit."""
+    scale = float(values.max(initial=0)) or 1.0
+    values /= scale
+    bits = values.view(np.int64)
+    bits += 0x8000
+    bits &= ~0xFFFF
+    return scale
+
+
+def outranks(ours: Sequence[float], theirs: Sequence[float]) -> bool:
+    for mine, other in zip(ours, theirs):
+        if abs(mine - other) > TIE * max(mine, other):
+            return mine > other
+    return False
