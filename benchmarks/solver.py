@@ -17,7 +17,7 @@ from statistics import median
 
 from benchmarks.openb import openb_instance
 from benchmarks.plain_milp import solve_plain
-from instances.generate import FAMILIES, generate
+from instances.generate import PLAIN_FAMILIES, generate
 from rubick_opt import solve
 
 
@@ -33,14 +33,16 @@ def cases(openb):
     def sized(gpus, *families):
         return [partial(generate, family, gpus, None) for family in families]
 
-    yield Case("64 GPUs, all families", sized(64, *FAMILIES), "node")
-    yield Case("the same, `gap=1e-4`", sized(64, *FAMILIES), "node", 1e-4)
+    yield Case("64 GPUs, all families", sized(64, *PLAIN_FAMILIES), "node")
+    yield Case("the same, `gap=1e-4`", sized(64, *PLAIN_FAMILIES), "node", 1e-4)
     for gpus, baseline in ((256, "node"), (1024, "node"), (10_240, "pool")):
         for family in ("elastic", "gangs"):
             yield Case(f"{family}, {gpus:,} GPUs", sized(gpus, family), baseline)
+    yield Case("elastic under all rules, 10,240 GPUs", sized(10_240, "rules"))
     if openb:
         yield Case("openb, 6,212 GPUs", [lambda _: openb_instance(openb)], "pool")
-    for family in list(FAMILIES)[2:]:
+        yield Case("openb with true shares", [lambda _: openb_instance(openb, shares=True)], "pool")
+    for family in PLAIN_FAMILIES[2:]:
         yield Case(f"{family}, 4,096 GPUs", sized(4096, family))
     for family in ("elastic", "gangs"):
         yield Case(f"{family}, 102,400 GPUs", sized(102_400, family))

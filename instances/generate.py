@@ -33,6 +33,7 @@ class Family:
     guaranteed: float = 0.15  # the share of running jobs
     mixed: bool = False
     tied: bool = False
+    ruled: bool = False
 
 
 _GANGS = Family("jobs run at one or two sizes, and large ones are worth more")
@@ -46,14 +47,16 @@ FAMILIES = {
     "mixed-gangs": replace(_GANGS, about="gangs span GPU types and have parameter servers", mixed=True),
     "guarantees": replace(_GANGS, about="nearly every running job is guaranteed", guaranteed=0.9),
     "ties": replace(_ELASTIC, about="every GPU is worth the same to every job", tied=True, guaranteed=0),
+    "rules": replace(_ELASTIC, about="the elastic family under all of the operators' rules", ruled=True),
 }
+PLAIN_FAMILIES = [name for name, family in FAMILIES.items() if not family.ruled]
 _SIZES = (1, 2, 3, 4, 6, 8, 16, 32, 64)
 _TEAMS = ("red", "green", "blue", "grey")
 
 
 def generate(family, gpus, jobs=None, seed=0):
     """An instance as plain data. About 80% of its GPUs are in use at the start, by scattered small jobs."""
-    spec, rng = FAMILIES[family], random.Random(f"{family} {seed}")
+    spec, rng = FAMILIES[family], random.Random(f"{family.replace('rules', 'elastic')} {seed}")
     jobs = gpus // (2 if spec.elastic else 3) if jobs is None else jobs
     nodes = [
         {
@@ -75,7 +78,55 @@ def generate(family, gpus, jobs=None, seed=0):
     ]
     tenants = [{"name": name, "max_gpus": gpus // 3 + 8} for name in _TEAMS]
     _scatter(listed, profiles, nodes, gpus // 3, spec, rng)
-    return {"version": 1, "nodes": nodes, "tenants": tenants, "profiles": profiles, "jobs": listed}
+    instance = {"version": 1, "nodes": nodes, "tenants": tenants, "profiles": profiles, "jobs": listed}
+    return with_rules(instance, rng) if spec.ruled else instance
+
+
+def with_rules(instance, rng):
+    """Add every rule to an instance, each for a fair share of its nodes or jobs."""
+    nodes, jobs = instance["nodes"], instance["jobs"]
+    supply = Counter()
+    for i, node in enumerate(nodes):
+        supply[node["gpu_type"]] += node["resources"]["gpu"]
+        node["topology"] = {"spine": f"{node['gpu_type']}-{int(node['rack'].split('-')[-1]) // 4}"}
+        node["labels"] = {"network": "infiniband" if i // 32 % 2 else "ethernet"}
+        node |= rng.choices(({}, {"cordoned": True}, {"taints": ["spot"]}, {"used": {"cpu": 4}}), (91, 2, 4, 3))[0]
+    for plan in (plan for plans in instance["profiles"].values() for plan in plans if plan["name"].endswith("spread")):
+        plan["span"] = rng.choice(("spine", "cluster"))
+    instance["profiles"]["notebook"] = [
+        {
+            "name": f"{share}-{name}",
+            "throughput": share**0.5,
+            "workers": [{"gpu_type": name, "resources": {"gpu": share, "cpu": 2}}],
+        }
+        for share in (0.25, 0.5)
+        for name in supply
+    ]
+    for job in jobs:
+        job["priority"] = rng.choices((0, 1, 2), (6, 3, 1))[0]
+        job["time_limit_seconds"] = rng.choice((3600, 86400))
+        job |= rng.choices(({}, {"tolerations": ["spot"]}, {"node_selector": {"network": "infiniband"}}), (8, 1, 1))[0]
+        if "running" in job:
+            job["running"] |= {"elapsed_seconds": rng.randrange(3600), "since_checkpoint_seconds": rng.randrange(300)}
+            job |= {"disruption": rng.choices(("any", "resize", "none"), (8, 1, 1))[0], "min_run_seconds": 120}
+        else:
+            job |= rng.choices(({}, {"held": True}, {"profile": "notebook", "reference_throughput": 8}), (90, 2, 8))[0]
+    quota = {name: gpus // 8 for name, gpus in supply.items()}
+    teams = [
+        team | {"parent": f"unit-{i % 2}", "quota": quota, "borrowing_limit": supply.total() // 12}
+        for i, team in enumerate(instance["tenants"])
+    ]
+    maintenance = {
+        "name": "maintenance",
+        "nodes": [node["name"] for node in nodes[: len(nodes) // 50]],
+        "starts_in_seconds": 7200,
+    }
+    return instance | {
+        "topology": ["rack", "spine"],
+        "tenants": [*teams, *({"name": f"unit-{i}", "max_gpus": supply.total() * 6 // 10} for i in range(2))],
+        "reservations": [maintenance],
+        "max_disturbed_jobs": sum("running" in job for job in jobs) // 2,
+    }
 
 
 def _plans(spec, rng):

@@ -66,6 +66,11 @@ def test_standard_input(text, decisions):
     assert [json.loads(line)["objective"] for line in lines] == [9] * decisions
 
 
+def test_any_metadata_reaches_the_output():
+    text = "nodes: []\njobs: [{name: j, metadata: {true: 1, id: 1180591620717411303424}, workers: [{resources: {}}]}]"
+    assert json.loads(run("solve", "--json", text=text).stdout)["waiting"][0]["metadata"] == {"true": 1, "id": 2**70}
+
+
 def test_names_stay_text(tmp_path):
     instance = {"nodes": [node("[/bold]")], "jobs": [job("[red]:smile:\x1b[2J", 1)]}
     result = run("solve", saved(tmp_path / "a.json", instance))

@@ -12,15 +12,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.openb import openb_instance
+from benchmarks.openb import best_fit, openb_instance
 from benchmarks.plain_milp import solve_plain
 from formulations.pooled_model import dual_model, primal_model
-from instances.generate import FAMILIES, generate
+from instances.generate import FAMILIES, PLAIN_FAMILIES, generate
 from rubick_opt import load, solve
 from rubick_opt.objectives.offers import list_offers
 from rubick_opt.objectives.values import throughput
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.cuts import cut_off
+from rubick_opt.solver.facets import cut_by_sets
 from rubick_opt.solver.incumbent import Incumbent
 from rubick_opt.solver.patterns import Patterns, is_tractable
 from rubick_opt.solver.pools import pool_supply
@@ -46,12 +47,14 @@ def test_any_prices_cuts_and_patterns_bound_the_optimum(instance, seed):
     best = brute_force(instance, VALUES["throughput"])[-1] / problem.scale - 1e-7
     relaxation = Relaxation(problem, pool_supply(problem), Goal(problem.worth))
     free = relaxation.quote(np.zeros(len(relaxation.capacity)))
-    relaxation = cut_off(relaxation, free.best_options()[problem.cohort]) or relaxation
+    with ThreadPoolExecutor(1) as thread:  # other tests have set up HiGHS in this one
+        for cut in (cut_off, cut_by_sets):
+            relaxation = thread.submit(cut, relaxation, free.best_options()[problem.cohort]).result() or relaxation
     quote = relaxation.quote(np.random.default_rng(seed).exponential(0.1, len(relaxation.capacity)))
     assert quote.bound >= best
     if is_tractable(problem) and free.bound:
-        patterns = Patterns(relaxation, quote, Incumbent(problem, Clock(math.inf)).best)
-        with ThreadPoolExecutor(1) as thread:  # other tests have set up HiGHS in this one
+        patterns = Patterns(relaxation, quote, Incumbent(problem, Clock(math.inf)).best, 1.0)
+        with ThreadPoolExecutor(1) as thread:
             thread.submit(patterns.improve, 0, math.inf, Clock(math.inf)).result()
         assert best <= patterns.quote.bound <= quote.bound + 1e-6
 
@@ -66,7 +69,7 @@ def test_the_bound_is_no_looser_than_the_pooled_lp_which_equals_its_dual():
     assert solve(instance, "throughput").bound <= pyo.value(primal.goal) * (1 + 1e-4)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", PLAIN_FAMILIES)
 def test_small_clusters_match_the_plain_milp(family):
     for seed in range(3):
         instance = generate(family, 36, seed=seed)
@@ -83,7 +86,8 @@ def test_small_clusters_match_the_plain_milp(family):
 def test_large_clusters_reach_a_proven_two_percent(family, objective):
     decision = solve(generate(family, 4096, seed=7), objective, time_limit=120)
     assert decision.gap <= 0.02
-    assert not decision.unmet_guarantees
+    assert not decision.overridden
+    assert family == "rules" or not decision.unmet_guarantees  # there, some lie beyond their quota
 
 
 def test_asking_for_less_gap_gets_it():
@@ -108,3 +112,11 @@ def test_the_same_input_gives_the_same_decision_from_any_thread():
 def test_alibabas_cluster_is_packed_to_within_one_percent_of_the_pooled_lp():
     instance = openb_instance(Path(os.environ["RUBICK_OPT_DATA"]) / "alibaba-openb")
     assert solve(instance, "throughput").objective >= 0.99 * solve_plain(instance, pooled=True, relax=True).bound
+
+
+@pytest.mark.skipif("RUBICK_OPT_DATA" not in os.environ, reason="needs Alibaba's public trace")
+def test_alibabas_true_shares_are_packed_better_than_by_best_fit():
+    instance = openb_instance(Path(os.environ["RUBICK_OPT_DATA"]) / "alibaba-openb", shares=True)
+    decision, (worth, pods) = solve(instance, "throughput"), best_fit(instance)
+    assert decision.objective >= max(worth, 0.97 * solve_plain(instance, pooled=True, relax=True).bound)
+    assert len(decision.assignments) >= pods

@@ -1,5 +1,7 @@
 """Small cases whose answers can be worked out on paper."""
 
+import random
+
 import pytest
 
 from rubick_opt import load, solve
@@ -141,3 +143,26 @@ def test_the_marginal_job_sets_the_price_that_outbids_the_rest():
 def test_bad_settings_are_named(settings, words):
     with pytest.raises(ValueError, match=words):
         solve({"nodes": [], "jobs": []}, **settings)
+
+
+def test_a_tiny_need_beside_huge_ones_cuts_off_no_valid_decision():
+    def needing(name, memory, weight):
+        return {"name": name, "weight": weight, "workers": [{"resources": {"gpu": 1, "bytes": memory}}]}
+
+    for seed in range(20):
+        rng = random.Random(seed)
+        jobs = [needing(f"j{i}", rng.choice((3e11, 4e11, 6e11)), rng.randint(1, 9)) for i in range(6)]
+        tiny, small = (
+            {"nodes": [node(n, bytes=1e12) for n in "ab"], "jobs": [*jobs, needing("t", size, 1)]} for size in (1, 1e10)
+        )
+        assert solve(tiny, "throughput").bound >= solve(small, "throughput").objective
+
+
+def test_a_guarantee_of_negligible_weight_still_outranks_the_objective():
+    jobs = [job("big", 4, min_throughput=1, weight=1e6), job("tiny", 4, min_throughput=1, weight=1e-6), job("free", 4)]
+    assert actions(solve({"nodes": [node("n")], "jobs": jobs}))["free"] == "wait"
+
+
+def test_a_job_that_loses_to_whole_jobs_is_outbid():
+    jobs = [job("j", 5, weight=6), job("k", 4, weight=4), job("l", 4, weight=4)]
+    assert reason_of(solve({"nodes": [node("n")], "jobs": jobs}, "throughput"), "j")[0] == "outbid"

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from rubick_opt.batch import Failed, Solved
 from rubick_opt.cli.common import printable
+from rubick_opt.explaining import Explanation
 from rubick_opt.problem.decision import Decision
 
 _MAX_ROWS = 60
@@ -20,9 +21,7 @@ def show(outcomes: Sequence[tuple[str, Solved | Failed]]) -> None:
     solved = [outcome for _, outcome in outcomes if isinstance(outcome, Solved)]
     if not solved:
         return
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:  # so that each row stays on one line
-        console.width = 10_000
+    console = _console()
     jobs, gpus = sum(each.disturbed_jobs for each in solved), sum(each.disturbed_gpus for each in solved)
     console.print(f"Disturbed: {_counted(jobs, 'running job')} on {_counted(round(gpus), 'GPU')}", style="bold")
     if len(outcomes) == 1:
@@ -43,6 +42,36 @@ def show(outcomes: Sequence[tuple[str, Solved | Failed]]) -> None:
         _print_table(console, headers, (_summary_row(*each) for each in outcomes))
 
 
+def show_explanation(explanation: Explanation) -> None:
+    console = _console()
+    console.print(printable(f"{explanation.job}: {explanation.action}. {explanation.summary}"))
+    rows = [
+        (
+            bid.plan,
+            f"{bid.gpus:g}",
+            *("" if x is None else f"{x:.4g}" for x in (bid.throughput, bid.value, bid.price)),
+            bid.note,
+        )
+        for bid in explanation.bids[:_MAX_ROWS]
+    ]
+    _print_table(console, ("Plan", "GPUs", "Throughput", "Worth", "Going price", ""), rows)
+    if explanation.action in ("wait", "preempt"):
+        console.print(
+            "\nEach of these starts it, the smallest first:"
+            if explanation.changes
+            else "\nNo single change was found that starts it."
+        )
+        for change in explanation.changes:
+            console.print(printable(f"- {change.description}"))
+
+
+def _console() -> Console:
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:  # so that each row stays on one line
+        console.width = 10_000
+    return console
+
+
 def _show_decision(console: Console, decision: Decision) -> None:
     actions = Counter[str](
         [entry.action for entry in decision.assignments] + [entry.action for entry in decision.waiting]
@@ -54,6 +83,14 @@ def _show_decision(console: Console, decision: Decision) -> None:
     )
     if decision.unmet_guarantees:
         console.print(Text(printable(f"Unmet guarantees: {', '.join(decision.unmet_guarantees)}"), style="red"))
+    for each in decision.overridden:
+        console.print(
+            Text(
+                printable(f"Overridden: {each.rule}{f' of {each.job}' if each.job else ''}. {each.reason}"), style="red"
+            )
+        )
+    for reservation in decision.reservations:
+        console.print(printable(f"Reserved for {reservation.job}: {_nodes(reservation.nodes)}"))
     runs = sorted(decision.assignments, key=lambda entry: _ORDER[entry.action])
     waits = sorted(decision.waiting, key=lambda entry: _ORDER[entry.action])
     run_rows = [(e.job, e.action, e.plan, f"{e.throughput:.4g}", _nodes(e.nodes)) for e in runs[:_MAX_ROWS]]

@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from rubick_opt.problem.instance import Instance, Job, Plan, Tenant
@@ -57,16 +58,14 @@ def coverage(instance: Instance) -> list[int] | None:
         return None
     jobs, lineage = instance.jobs, lineages(instance)
     left = {name: dict(quota) for name, quota in quotas.items()}
-    shared: dict[tuple[str, float, str | None, str | None], list[Charge]] = {}
+    profiles = {name: _price_list(plans) for name, plans in instance.profiles.items()}
 
-    def charges_of(job: Job) -> list[Charge]:
-        if job.profile is None:
-            return _charges(instance, job)
-        running = job.running.plan if job.running and job.protection == "none" else None
-        key = job.profile, instance.guarantee_of(job), running, job.requested_plan
-        if key not in shared:
-            shared[key] = _charges(instance, job)
-        return shared[key]
+    def charges_of(job: Job) -> Iterator[Charge]:
+        return _charges(
+            job,
+            instance.guarantee_of(job),
+            profiles[job.profile] if job.profile else _price_list(instance.plans_of(job)),
+        )
 
     def turn(index: int) -> tuple[bool, bool, int, bool, float, str]:
         job = jobs[index]
@@ -76,10 +75,21 @@ def coverage(instance: Instance) -> list[int] | None:
     distances = [BORROWER] * len(jobs)
     pending = sorted((i for i, job in enumerate(jobs) if job.tenant and (job.running or not job.held)), key=turn)
     for distance in range(max(map(len, lineage.values()))):
+        payers = {name: line[distance:] for name, line in lineage.items()}
+        purses = {
+            name: [left[p] for p in line if quotas[p]] if line and quotas[line[0]] else []
+            for name, line in payers.items()
+        }
+        refused = set()
         for index in pending:
-            payers = lineage[jobs[index].tenant][distance:]
-            if payers and quotas[payers[0]] and _pay(charges_of(jobs[index]), [left[p] for p in payers if quotas[p]]):
-                distances[index] = distance
+            job = jobs[index]
+            # Purses only empty, so a job like one that could not pay cannot either.
+            kind = (job.tenant, job.profile or index, job.requested_plan, job.guaranteed, job.min_throughput)
+            if purses[job.tenant] and kind not in refused:
+                if _pay(charges_of(job), purses[job.tenant]):
+                    distances[index] = distance
+                elif job.protection != "none":
+                    refused.add(kind)
         pending = [index for index in pending if distances[index] == BORROWER]
     return distances
 
@@ -120,37 +130,42 @@ def _quotas(instance: Instance) -> dict[str, dict[str | None, float]]:
     return quotas
 
 
-def _charges(instance: Instance, job: Job) -> list[Charge]:
+def _price_list(plans: Sequence[Plan]) -> list[tuple[float, Plan]]:
+    return sorted([(plan.gpus, plan) for plan in plans], key=lambda each: (each[0], -each[1].throughput, each[1].name))
+
+
+def _charges(job: Job, promise: float, plans: Sequence[tuple[float, Plan]]) -> Iterator[Charge]:
     """What the job could be charged, the least first: a plan's GPUs for each choice of GPU type."""
-    plans: Sequence[Plan] = instance.plans_of(job)
-    requested = next((plan.gpus for plan in plans if plan.name == job.requested_plan), math.inf)
     if job.running and job.protection == "none":
-        plans = [plan for plan in plans if plan.name == job.running.plan] or plans
-    promise = instance.guarantee_of(job)
-    plans = [plan for plan in plans if plan.throughput >= promise and plan.gpus <= requested] or plans
-    least: dict[tuple[str | None, ...], Charge] = {}
-    for plan in sorted(plans, key=lambda plan: (plan.gpus, -plan.throughput, plan.name)):
-        groups = [(group.gpu_types or (None,), group.count * group.resources.get("gpu", 0)) for group in plan.workers]
-        for pick in range(max(len(types) for types, _ in groups)):
-            charge = [(types[min(pick, len(types) - 1)], gpus) for types, gpus in groups if gpus]
-            least.setdefault(tuple([name for name, _ in charge]), charge)
-    return list(least.values())
+        plans = [each for each in plans if each[1].name == job.running.plan] or plans
+    if promise or job.requested_plan:
+        requested = next((gpus for gpus, plan in plans if plan.name == job.requested_plan), math.inf)
+        plans = [(gpus, plan) for gpus, plan in plans if plan.throughput >= promise and gpus <= requested] or plans
+    seen = set()
+    for _, plan in plans:
+        kind = tuple([group.gpu_type for group in plan.workers])
+        if kind not in seen:  # a larger plan on the same types is never the one that can be paid
+            seen.add(kind)
+            groups = [
+                (group.gpu_types or (None,), group.count * group.resources.get("gpu", 0)) for group in plan.workers
+            ]
+            for pick in range(max([len(types) for types, _ in groups])):
+                yield [(types[min(pick, len(types) - 1)], gpus) for types, gpus in groups if gpus]
 
 
-def _pay(charges: Sequence[Charge], purses: Sequence[dict[str | None, float]]) -> bool:
-    """Take the first charge that every purse can pay. Workers of any type pay from the fullest part of a purse."""
+def _pay(charges: Iterable[Charge], purses: Sequence[dict[str | None, float]]) -> bool:
+    """Take the first charge that every purse can pay."""
     for charge in charges:
-        after = [purse.copy() for purse in purses]
-        for purse in after:
-            for name, gpus in charge:
-                part = (
-                    max(purse, key=purse.__getitem__) if name is None else name if purse.get(name, 0) >= gpus else None
-                )
-                purse[part] = purse.get(part, 0) - gpus
-            if min(purse.values()) < -1e-9:
+        paid = []
+        for purse, (name, gpus) in product(purses, charge):
+            # Workers of any type pay from the fullest part of a purse, and a quota of any type pays for any worker.
+            part = max(purse, key=purse.__getitem__) if name is None else name if purse.get(name, 0) >= gpus else None
+            if purse.get(part, 0) < gpus - 1e-9:
                 break
+            purse[part] = purse.get(part, 0) - gpus
+            paid.append((purse, part, gpus))
         else:
-            for purse, paid in zip(purses, after):
-                purse.update(paid)
             return True
+        for purse, part, gpus in paid:
+            purse[part] += gpus
     return False

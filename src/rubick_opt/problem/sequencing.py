@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from rubick_opt.problem.decision import Assignment, Step
-from rubick_opt.problem.instance import Instance, Job, WorkerGroup
-from rubick_opt.problem.quotas import Account, lineages, list_accounts
+from rubick_opt.problem.instance import Instance, WorkerGroup
+from rubick_opt.problem.quotas import lineages, list_accounts
 
 
 def sequence(instance: Instance, assignments: Sequence[Assignment]) -> tuple[Step, ...]:
@@ -49,31 +49,40 @@ def sequence(instance: Instance, assignments: Sequence[Assignment]) -> tuple[Ste
 
 def _payers(instance: Instance, assignments: Sequence[Assignment]) -> Mapping[str, list[str]]:
     """For each job, the others whose stops leave it room in its tenants' limits."""
-    accounts: defaultdict[str, list[Account]] = defaultdict(list)
-    for account in list_accounts(instance):
-        accounts[account.tenant].append(account)
-    payers: defaultdict[str, list[str]] = defaultdict(list)
+    accounts, payers = list_accounts(instance), defaultdict[str, list[str]](list)
     if not accounts:
         return payers
-    chain = {name: [each for tenant in line for each in accounts[tenant]] for name, line in lineages(instance).items()}
+    chain = {
+        name: [(i, each.gpu_type) for i, each in enumerate(accounts) if each.tenant in line]
+        for name, line in lineages(instance).items()
+    }
+    typed = {name for name, listed in chain.items() if any(gpu_type for _, gpu_type in listed)}
     placed = {entry.job: entry for entry in assignments}
     types = {node.name: node.gpu_type for node in instance.nodes}
-    spare = {account: account.limit for listed in accounts.values() for account in listed}
-    freed: dict[Account, list[tuple[str, float]]] = {account: [] for account in spare}
-    wanted: dict[Account, list[tuple[str, float]]] = {account: [] for account in spare}
+    profiles = {name: {plan.name: plan.workers for plan in plans} for name, plans in instance.profiles.items()}
+    spare = [account.limit for account in accounts]
+    freed, wanted = ([list[tuple[str, float]]() for _ in accounts] for _ in range(2))
     for job in instance.jobs:
         entry, running = placed.get(job.name), job.running
-        for account in chain[job.tenant] if entry or running else ():
-            new = old = _gpus(entry.workers, entry.nodes, account.gpu_type, types) if entry else 0.0
-            if not entry or entry.action != "keep":
-                old = _gpus(_running_workers(instance, job), running.nodes, account.gpu_type, types) if running else 0.0
-            spare[account] -= old
-            if new < old:
-                freed[account].append((job.name, old - new))
-            if new and entry and entry.action != "keep":
-                wanted[account].append((job.name, max(new - old, 0)))
-    for account, room in spare.items():
-        for name, payer in _match(room, freed[account], wanted[account]):
+        if not (chain[job.tenant] and (entry or running)):
+            continue
+        where = types if job.tenant in typed else None
+        old = new = _holdings(entry.workers, entry.nodes, where) if entry else {}
+        moves = not entry or entry.action != "keep"
+        if moves:
+            old = {}
+            if running:
+                plans = profiles[job.profile] if job.profile else {p.name: p.workers for p in instance.plans_of(job)}
+                old = _holdings(plans.get(running.plan, ()), running.nodes, where)
+        for i, gpu_type in chain[job.tenant]:
+            before, after = old.get(gpu_type, 0), new.get(gpu_type, 0)
+            spare[i] -= before
+            if after < before:
+                freed[i].append((job.name, before - after))
+            if after and moves:
+                wanted[i].append((job.name, max(after - before, 0)))
+    for room, supply, demand in zip(spare, freed, wanted):
+        for name, payer in _match(room, supply, demand):
             payers[name].append(payer)
     return payers
 
@@ -100,22 +109,17 @@ def _match(
         yield from ((name, payer) for payer in (*first, *last[due:]))
 
 
-def _running_workers(instance: Instance, job: Job) -> Sequence[WorkerGroup]:
-    name = job.running.plan if job.running else None
-    for plan in instance.plans_of(job):
-        if plan.name == name:
-            return plan.workers
-    return ()
-
-
-def _gpus(
-    groups: Sequence[WorkerGroup], nodes: Sequence[str], gpu_type: str | None, types: Mapping[str, str | None]
-) -> float:
-    total, first = 0.0, 0
+def _holdings(
+    groups: Sequence[WorkerGroup], nodes: Sequence[str], types: Mapping[str, str | None] | None
+) -> dict[str | None, float]:
+    """GPUs in all, under None, and by type if `types` gives each node's."""
+    held: dict[str | None, float] = {None: 0.0}
+    first = 0
     for group in groups:
-        workers = group.count
-        if gpu_type is not None:
-            workers = sum([types.get(node) == gpu_type for node in nodes[first : first + group.count]])
-        total += workers * group.resources.get("gpu", 0)
+        gpus = group.resources.get("gpu", 0)
+        held[None] += gpus * group.count
+        for node in nodes[first : first + group.count] if types else ():
+            if types and (gpu_type := types.get(node)):
+                held[gpu_type] = held.get(gpu_type, 0) + gpus
         first += group.count
-    return total
+    return held

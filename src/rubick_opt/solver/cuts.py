@@ -29,8 +29,9 @@ def cut_off(relaxation: Relaxation, choice: Ints) -> Relaxation | None:
         return None
     unit, types, bundle, level = _candidates(problem, used[np.argsort(-bulk[used], kind="stable")[:_MAX_CANDIDATES]])
 
-    first, alike = unique_rows(np.column_stack((cluster.type, cluster.capacity)))
-    per_node = slots(unit, cluster.capacity[first]) * types[:, cluster.type[first]]
+    room, fixed = room_beside_the_immovable(relaxation)
+    first, alike = unique_rows(np.column_stack((cluster.type, room)))
+    per_node = slots(unit, room[first]) * types[:, cluster.type[first]]
     # Beyond that, `slots` stops counting, and rounding loses nothing anyway.
     coarse = per_node.max(axis=1, initial=0) < 1e6
     unit, types, bundle, level, per_node = (each[coarse] for each in (unit, types, bundle, level, per_node))
@@ -39,6 +40,8 @@ def cut_off(relaxation: Relaxation, choice: Ints) -> Relaxation | None:
         capacity[i] = (np.bincount(cluster.domain[level[i]], per_node[i, alike]) // bundle[i]).sum()
 
     counts = _count(problem, used, unit, types, bundle, level) * jobs[used]
+    if len(fixed):  # the rows count them like any other job
+        capacity += _count(problem, fixed, unit, types, bundle, level).sum(axis=1)
     demand = np.maximum(counts.sum(axis=1), 1)
     excess = (counts.sum(axis=1) - capacity) / demand * ((counts > 0) @ bulk[used]) / bulk.sum()
     shares = counts / demand[:, None]
@@ -53,6 +56,40 @@ def cut_off(relaxation: Relaxation, choice: Ints) -> Relaxation | None:
     coefficients = _count(problem, live, unit[picked], types[picked], bundle[picked], level[picked])
     row, at = np.nonzero(coefficients)
     return relaxation.with_rows(Entries(live[at], row, coefficients[row, at]), capacity[picked])
+
+
+def cap_gangs(relaxation: Relaxation, wanted: Ints, placed: Ints) -> Relaxation | None:
+    """With rows that allow no more gangs of a size, span and pool than were placed. Valid decisions may break them."""
+    problem = relaxation.problem
+    layouts = problem.layouts
+    gangs = np.flatnonzero(layouts.level)
+    pool = np.array(layouts.shapes.pool, dtype=np.intp)[layouts.group_shape[layouts.group_start[gangs]]]
+    keys = np.column_stack((pool, layouts.level[gangs], layouts.gpus[gangs]))
+    kinds = keys[unique_rows(keys)[0]]
+    counted = (keys[:, 0] == kinds[:, :1]) & (keys[:, 1:] >= kinds[:, None, 1:]).all(axis=2)
+    asked, got = (
+        counted @ np.bincount(problem.layout[each], minlength=len(layouts.all))[gangs] for each in (wanted, placed)
+    )
+    short = asked > got
+    row, at = np.nonzero(counted[short])
+    return (
+        relaxation.with_rows(Entries(gangs[at], row, np.ones(len(at))), got[short].astype(float))
+        if short.any()
+        else None
+    )
+
+
+def room_beside_the_immovable(relaxation: Relaxation) -> tuple[Floats, Ints]:
+    """Each node's capacity less the jobs that may do nothing but stay, and those jobs' layouts."""
+    problem, allowed = relaxation.problem, np.isfinite(relaxation.goal.value)
+    choices = np.add.reduceat(allowed, problem.start[:-1], dtype=np.intp)[problem.cohort]
+    jobs = np.flatnonzero((problem.home_node >= 0) & (choices == 1) & allowed[problem.stay])
+    fixed, room = problem.layout[problem.stay[jobs]], problem.cluster.capacity.copy()
+    groups, _ = problem.layouts.groups_of(fixed)
+    shapes = problem.layouts.group_shape[groups].repeat(problem.layouts.group_workers[groups])
+    hosts = np.array([node for job in jobs.tolist() for node in problem.home[job] or ()], dtype=np.intp)
+    np.subtract.at(room, hosts, problem.layouts.shapes.need[shapes])
+    return room, fixed
 
 
 def _candidates(problem: Problem, of: Ints) -> tuple[Floats, Flags, Floats, Ints]:

@@ -42,7 +42,7 @@ class Demand:
         supply = np.zeros((len(cluster.types), len(cluster.resources)))
         np.add.at(supply, cluster.type, cluster.capacity)
         by_pool = np.zeros((len(shapes.accepts), len(cluster.resources)))
-        workers = problem.workers_by_shape(choice)
+        workers = problem.workers_under(choice)
         np.add.at(by_pool, shapes.pool, shapes.need * workers[:, None])
         share = _share_out(
             shapes.accepts & (by_pool.sum(axis=1, keepdims=True) > 0), by_pool / cluster.full, supply / cluster.full

@@ -37,16 +37,17 @@ class DevicePacking(Packing):
             dict.fromkeys(sorted(indices, key=lambda index: (node, index) in claimed) if claimed else indices, _FULL)
             for node, indices in enumerate(problem.cluster.devices)
         ]
+        self._opened = [0] * len(self.left)  # per node: how many of its devices are shared
         self._shared: list[list[tuple[float, int, int]]] = [[] for _ in problem.cluster.types]  # room, node, device
 
     def seat(self, job: int, option: int, layout: int, hosts: Hosts, devices: WorkerDevices | None = None) -> bool:
         if devices is None and option == self.stay[job]:
             devices = self.problem.pins.get(job)
+        if len(hosts) == 1:
+            return self._seat_one(job, option, layout, hosts, devices)
         shapes = self._layouts[layout].workers
         taken: dict[int, tuple[int, ...]] = {}
-        for worker in (
-            sorted(range(len(shapes)), key=lambda each: -self._shapes.size[shapes[each]]) if hosts[1:] else (0,)
-        ):
+        for worker in sorted(range(len(shapes)), key=lambda each: -self._shapes.size[shapes[each]]):
             got = self._hold(hosts[worker], shapes[worker], devices[worker] if devices else None)
             if got is None:
                 break
@@ -59,6 +60,21 @@ class DevicePacking(Packing):
         for worker, got in taken.items():
             self._load(hosts[worker], shapes[worker], got, -1)
         return False
+
+    def _seat_one(self, job: int, option: int, layout: int, hosts: Hosts, devices: WorkerDevices | None) -> bool:
+        shape = self._layouts[layout].groups[0].shape
+        got = self._devices_for(hosts[0], shape, devices[0] if devices else None)
+        if got is None or not super().seat(job, option, layout, hosts):
+            return False
+        self._load(hosts[0], shape, got, 1)
+        self.devices[job] = (got,)
+        return True
+
+    def _devices_for(self, node: int, shape: int, wanted: tuple[int, ...] | None) -> tuple[int, ...] | None:
+        left = self.left[node]
+        if wanted is None:
+            return self._choose(left, shape)
+        return wanted if all([left[index] >= (self._shapes.share[shape] or _FULL) for index in wanted]) else None
 
     def seat_at_home(self, jobs: Ints) -> list[int]:
         """Those that name no devices could take another's, so they go last, the largest first."""
@@ -92,6 +108,11 @@ class DevicePacking(Packing):
 
     def victims(self, node: int, shape: int, workers: int, prices: Mapping[int, float]) -> tuple[float, list[int]]:
         """As in the base class, but by trying it, since evicting a share frees a device only with all its others."""
+        share, need = self._shapes.share[shape], self._shapes.packed[shape] * workers
+        if not self._opened[node]:
+            return self._victims(node, need + (math.ceil(workers / (_FULL // share)) if share else 0), prices)
+        if share and self._victims(node, need, prices)[0] == math.inf:
+            return math.inf, []
         suspects = sorted((job for job in self.residents[node] if job in prices), key=prices.__getitem__, reverse=True)
         here = {
             job: [(each, indices) for host, each, indices in self._workers_of(job) if host == node] for job in suspects
@@ -132,10 +153,8 @@ class DevicePacking(Packing):
         return tuple(sorted(untouched)) if len(untouched) == gpus else None
 
     def _hold(self, node: int, shape: int, devices: tuple[int, ...] | None = None) -> tuple[int, ...] | None:
-        left = self.left[node]
-        devices = self._choose(left, shape) if devices is None else devices
-        wanted = self._shapes.share[shape] or _FULL
-        if devices is None or not super().takes(node, shape) or any([left[index] < wanted for index in devices]):
+        devices = self._devices_for(node, shape, devices)
+        if devices is None or not super().takes(node, shape):
             return None
         super()._hold(node, shape)
         self._load(node, shape, devices, 1)
@@ -156,4 +175,6 @@ class DevicePacking(Packing):
                     del shared[bisect_left(shared, (before, node, index))]
                 if after != _FULL:
                     insort(shared, (after, node, index))
-                self._shift(node, (after == _FULL) - (before == _FULL))
+                opened = (before == _FULL) - (after == _FULL)
+                self._opened[node] += opened
+                self._shift(node, -opened)

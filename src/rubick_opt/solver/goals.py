@@ -1,6 +1,7 @@
 """What to maximise, and under which floors, to improve one level of the ranking."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -65,7 +66,10 @@ def all_at_once(problem: Problem, choice: Ints) -> Goal:
     gpus[firsts] = np.inf
     fewest = np.minimum.reduceat(gpus, firsts)
     rate = 2 * (problem.worth / gpus).max() or 1.0
-    value, rows = problem.worth.copy(), []
+    # What running jobs have is held for certain, as are whole classes that lack nothing.
+    settled = max(ranking.open_levels(ranking.sums(choice))[0], len(ranking.fixed))
+    goal = holding(problem, problem.worth, choice, settled)
+    value = goal.value
 
     # Within a class, the fine rises with the weight per GPU.
     ranked = np.flatnonzero((ranking.class_weight > 0) & np.isfinite(fewest))
@@ -73,10 +77,7 @@ def all_at_once(problem: Problem, choice: Ints) -> Goal:
     value[firsts[ranked]] -= (
         rate * fewest[ranked] * (2 * ranking.cohort_class[ranked] - 1 + (place + 1) / max(len(densities), 1))
     )
-    for level in ranking.fixed:
-        if level.name == KEPT:
-            rows.append((level.value, min(level.value[choice].sum(), level.cap) * (1 - TIE)))
-            continue
+    for level in (each for each in ranking.fixed if each.name != KEPT):
         cohorts = np.flatnonzero(np.maximum.reduceat(level.value, firsts))
         options, position = problem.options_of(cohorts)
         misses = level.value[options] == 0
@@ -85,4 +86,4 @@ def all_at_once(problem: Problem, choice: Ints) -> Goal:
         )
         tier = {PROTECTIONS: 6 * ranking.classes + 12, MET_NOW: 0.5}.get(level.name, 2 * ranking.classes + 3)
         value[options[misses]] -= rate * tier * needs[position[misses]]
-    return Goal(value, rows, size=max(float(problem.worth[choice].sum()), 1.0))
+    return replace(goal, size=float(problem.worth[choice].sum()) or 1.0)

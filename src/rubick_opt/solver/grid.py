@@ -15,6 +15,7 @@ from rubick_opt.solver.problem import Problem
 # The most cells per resource, by how many resources the grid has besides GPUs.
 _EXACT_CELLS = (0, 128, 40)
 _ROUNDED_CELLS = (0, 48, 20)
+_COMMON_STATES = 12
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class _Grid:
     @property
     def strides(self) -> Ints:
         return np.r_[np.cumprod(self.extent[:0:-1])[::-1], 1].astype(np.intp)
+
+
+def is_coarse(problem: Problem) -> bool:
+    """Whether knapsacks are affordable: they have a layer per GPU of a node, and a grid per type."""
+    return bool(0 < problem.cluster.capacity[:, 0].max(initial=0) <= 128 and len(problem.cluster.types) <= 500)
 
 
 class Knapsacks:
@@ -71,6 +77,13 @@ class Knapsacks:
             states[self._type == t] = self._offset[t] + grid.cells(room[self._type == t]) @ grid.strides
         return states
 
+    def worth_of(self, need: Floats, gpu_type: int) -> Floats:
+        """The most that other workers would pay for the room of each of these, on a node of this type."""
+        grid = self._grids[gpu_type]
+        return self.value[
+            self._offset[gpu_type] + np.minimum(grid.cells(need), np.array(grid.extent) - 1) @ grid.strides
+        ]
+
     def solve(self, prices: Floats) -> None:
         """Fill every state with the workers that pay most, at these prices per class."""
         self.value[:], self._last[:] = 0, -1
@@ -91,7 +104,25 @@ class Knapsacks:
                     self._last[states] = np.where(self.value[states] > 0, members[small[best]], -1)
                     self._before[states] = before[best, each]
 
-    def best_sets(self, states: Ints) -> tuple[Ints, Ints]:
+    def sets_that_pay(self, states: Ints, rent: Floats, commonest: Ints, prices: Floats) -> tuple[Ints, Ints, Ints]:
+        """Sets worth more than their state's rent: their states, and for each worker its set's position and class.
+
+        That is the best set of each state, and for the commonest states the best around each class, which saves
+        most of the rounds. `states` is ascending.
+        """
+        wanted = [states[self.value[states] > rent + 1e-9]]
+        firsts, rests = [states[:0]], [wanted[0]]
+        for state in commonest[:_COMMON_STATES].tolist():
+            first, rest = self._steps_from(state)
+            pays = (prices[first] > 0) & (prices[first] + self.value[rest] > rent[states.searchsorted(state)] + 1e-9)
+            wanted.append(np.full(pays.sum(), state))
+            firsts.append(first[pays])
+            rests.append(rest[pays])
+        owner, classes = self._best_sets(np.concatenate(rests))
+        first = np.concatenate(firsts)
+        return np.concatenate(wanted), np.r_[owner, len(wanted[0]) + np.arange(len(first))], np.r_[classes, first]
+
+    def _best_sets(self, states: Ints) -> tuple[Ints, Ints]:
         """For each worker of these states' best sets: its state's position in the argument, and its class."""
         owner, owners, classes = np.arange(len(states)), [states[:0]], [states[:0]]
         while len(states):
@@ -102,7 +133,7 @@ class Knapsacks:
             states = self._before[states]
         return np.concatenate(owners), np.concatenate(classes)
 
-    def steps_from(self, state: int) -> tuple[Ints, Ints]:
+    def _steps_from(self, state: int) -> tuple[Ints, Ints]:
         """The classes that fit in a state, and the state that each leaves."""
         t = int(np.searchsorted(self._offset, state, side="right")) - 1
         grid, cells = self._grids[t], self._cells[t]

@@ -71,6 +71,12 @@ class Layouts:
         lengths = self.group_start[layouts + 1] - starts
         return ranges(starts, lengths), np.arange(len(layouts)).repeat(lengths)
 
+    def workers_by_shape(self, jobs: Ints) -> Floats:
+        """`jobs` says how many have each layout."""
+        return np.bincount(
+            self.group_shape, jobs[self.group_layout] * self.group_workers, len(self.shapes.need)
+        ).astype(float)
+
     def order(self, layout: int) -> Sequence[int]:
         """The positions of a layout's groups, the hardest to place first."""
         groups, shapes = self.all[layout].groups, self.shapes

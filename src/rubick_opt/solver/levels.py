@@ -45,7 +45,7 @@ def optimise(problem: Problem, gap: float | None, clock: Clock) -> Result:
     draft = None
     if ranking.open_levels(incumbent.rank):
         draft = search_for(goals.all_at_once(problem, incumbent.best.choice), target, clock.share(0.5))
-        steps.sketch(draft)
+        drafts_market = draft.relaxation, steps.run(draft, steps.DRAFT, is_first=True)
     drafted, unproven, timed_out, searches = incumbent.best, [], False, 0
     for level in range(levels):
         if not ranking.is_open(level, incumbent.rank):
@@ -72,9 +72,12 @@ def optimise(problem: Problem, gap: float | None, clock: Clock) -> Result:
         maximise_holding(problem.worth, levels, target, clock)
     search = search_for(goal, target, clock)
     relaxation = search.relaxation
-    if draft and len(draft.quote.prices) == len(relaxation.capacity):
-        search.adopt(relaxation.quote(draft.quote.prices))
-    quote = steps.run(search, effort, is_first=draft is None)
+    if draft and not ranking.open_levels(incumbent.rank):  # no decision that ranks as high pays a fine
+        search.prove(draft.bound)
+    if draft and search.is_proven():
+        relaxation, quote = drafts_market
+    else:
+        quote = steps.run(search, effort, is_first=draft is None)
     incumbent.settle_start()
     timed_out |= clock.is_up() and not search.is_proven()
     stopped_by: StoppedBy = "time" if timed_out else "gap" if search.is_proven() and not unproven else "stall"

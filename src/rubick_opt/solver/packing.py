@@ -131,8 +131,11 @@ class Packing:
 
     def victims(self, node: int, shape: int, workers: int, prices: Mapping[int, float]) -> tuple[float, list[int]]:
         """Whom among `prices` to evict for these workers: everyone, less whoever still fits, the dearest first."""
+        return self._victims(node, self._shapes.packed[shape] * workers, prices)
+
+    def _victims(self, node: int, need: int, prices: Mapping[int, float]) -> tuple[float, list[int]]:
         guards = self._guards
-        room = self.free[node] - self._shapes.packed[shape] * workers
+        room = self.free[node] - need
         if room & guards == guards:
             return 0.0, []
         suspects = []

@@ -12,7 +12,7 @@ import numpy as np
 from rubick_opt.objectives.offers import Floats, Ints
 from rubick_opt.solver.branching import Branchable, rounded
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.grid import Knapsacks
+from rubick_opt.solver.grid import Knapsacks, is_coarse
 from rubick_opt.solver.highs import Entries, Program, joined, summed
 from rubick_opt.solver.packing import Solution
 from rubick_opt.solver.problem import Problem
@@ -20,29 +20,28 @@ from rubick_opt.solver.relaxation import Quote, Relaxation
 
 _PINS = 4  # running jobs per node whose staying is tied to it; any others count as mere workers
 _SUBSETS = np.arange(1 << _PINS)[:, None] >> np.arange(_PINS) & 1
-_COMMON_STATES = 12
 
 
 def is_tractable(problem: Problem) -> bool:
-    """The program has a row per cohort and node, and its knapsacks a layer per GPU of a node."""
-    gpus = problem.cluster.capacity[:, 0]
-    return bool(len(problem.size) + len(gpus) <= 20_000 and 0 < gpus.max(initial=0) <= 128)
+    """The program has a row per cohort and node."""
+    return len(problem.size) + len(problem.cluster.room) <= 20_000 and is_coarse(problem)
 
 
 class Patterns:
     """The rows are the pooled relaxation's with one more per class, then the cohorts, the nodes and the states."""
 
-    def __init__(self, pooled: Relaxation, quote: Quote, incumbent: Solution) -> None:
+    def __init__(self, pooled: Relaxation, quote: Quote, incumbent: Solution, scale: float) -> None:
+        """`scale` is about the size of the optimum."""
         problem = self._problem = pooled.problem
         layouts, nodes = problem.layouts, len(problem.cluster.room)
-        likely = problem.workers_by_shape(np.r_[incumbent.choice, quote.best_options()[problem.cohort]])
+        likely = problem.workers_under(np.r_[incumbent.choice, quote.best_options()[problem.cohort]])
         sacks = self._sacks = Knapsacks(problem, likely)
         groups = np.flatnonzero(sacks.class_of[layouts.group_shape] >= 0)
         asks = layouts.group_layout[groups], sacks.class_of[layouts.group_shape[groups]], layouts.group_workers[groups]
         self._pooled = pooled
         self._relaxation = pooled.with_rows(summed(Entries(*asks)), np.zeros(sacks.classes))
         self._classes = slice(pooled.first_tenant, pooled.first_tenant + sacks.classes)
-        self._factor = 1e3 / quote.bound
+        self._factor = 1e3 / scale
         self.quote = replace(quote, bound=np.inf)  # the best of its own, once there is one
 
         self._pin = _pins(problem, quote)  # node by seat: an option to stay, or -1
@@ -56,7 +55,7 @@ class Patterns:
         self._state = sacks.states(np.maximum(room, 0))
         self._states = np.unique(self._state[self._possible])
         empty, counts = np.unique(self._state[:, 0], return_counts=True)
-        self._common = empty[np.argsort(-counts, kind="stable")[:_COMMON_STATES]].tolist()
+        self._common = empty[np.argsort(-counts, kind="stable")]
 
         self._first_cohort = len(self._relaxation.capacity)
         self._first_node = self._first_cohort + len(problem.size)
@@ -79,7 +78,7 @@ class Patterns:
         width = -1
         while width < self._program.width and self._program.pivots < pivots and not clock.is_up():
             width = self._program.width
-            vertex = self._program.solve_lp(primal=True, clock=clock)
+            vertex = self._program.solve_lp(clock=clock)
             if vertex is None:
                 return
             self._generate(vertex.duals / self._factor)
@@ -142,22 +141,17 @@ class Patterns:
             loose[waits] = quote.reduced[waits]
             self.quote = replace(quote, bound=bound, reduced=loose, surplus=surplus)
         self._add_stays(worth.argmax(axis=1))
-        rent = duals[self._first_state :]
-        wanted = self._states[self._reached & (sacks.value[self._states] > rent + 1e-9)]
-        self._add_fills(wanted, *sacks.best_sets(wanted))
-        # For empty nodes, also the best set around each class: that takes a third of the rounds.
-        for state in self._common:
-            first, rest = sacks.steps_from(state)
-            pays = class_price[first] + sacks.value[rest] > rent[self._states.searchsorted(state)] + 1e-9
-            owner, classes = sacks.best_sets(rest[pays])
-            self._add_fills(
-                np.full(pays.sum(), state), np.r_[owner, np.arange(pays.sum())], np.r_[classes, first[pays]]
-            )
+        rent = np.where(self._reached, duals[self._first_state :], np.inf)
+        self._add_fills(*sacks.sets_that_pay(self._states, rent, self._common, class_price))
 
     def _add_options(self, options: Ints) -> None:
         options = np.setdiff1d(options, self._pinned)
         options = options[(self._option_column[options] < 0) & (self._problem.offer[options] >= 0)]
-        self._option_column[options] = self._add(self._pooled.goal.value[options], self._entries(options))
+        self._option_column[options] = self._add(
+            self._pooled.goal.value[options],
+            self._entries(options),
+            self._problem.size[self._problem.owner[options]].astype(float),
+        )
 
     def _add_stays(self, subsets: Ints) -> None:
         """`subsets` says, per node, which of its pinned jobs stay."""
@@ -175,7 +169,7 @@ class Patterns:
             Entries(each, self._first_state + states, -ones),
         )
         values = np.bincount(column, self._pooled.goal.value[options], len(nodes)).astype(float)
-        self._stay_column[nodes, subsets] = self._add(values, entries)
+        self._stay_column[nodes, subsets] = self._add(values, entries, 1.0)
 
     def _add_fills(self, states: Ints, owner: Ints, classes: Ints) -> None:
         """A column per state, of the workers whose `owner` is its position."""
@@ -197,9 +191,10 @@ class Patterns:
         own = Entries(np.arange(len(options)), self._first_cohort + self._problem.owner[options], np.ones(len(options)))
         return joined(self._relaxation.entries(options), own)
 
-    def _add(self, values: Floats, entries: Entries) -> Ints:
+    def _add(self, values: Floats, entries: Entries, upper: Floats | float = np.inf) -> Ints:
+        # The rows imply `upper`, but with it the dual simplex method takes half the time.
         first = self._program.width
-        self._program.add_columns(values * self._factor, np.inf, entries)
+        self._program.add_columns(values * self._factor, upper, entries)
         return np.arange(first, self._program.width)
 
 

@@ -28,7 +28,9 @@ def place(packing: Packing, choice: Ints, goal: Goal, quote: Quote, urgency: Int
     indifferent = (choice == problem.restart) & (goal.value[choice] == goal.value[problem.stay])
     choice = np.where(indifferent, problem.stay, choice)
     if (missing := int(problem.ranking.must_keep - problem.kept[choice].sum())) > 0:  # lost to rounding
-        away = np.flatnonzero((problem.home_node >= 0) & (choice != problem.stay))
+        away = np.flatnonzero(
+            (problem.home_node >= 0) & (choice != problem.stay) & np.isfinite(goal.value[problem.stay])
+        )
         back = away[np.argsort(quote.regret[problem.stay[away]], kind="stable")[:missing]]
         choice[back] = problem.stay[back]
     jobs = np.flatnonzero(problem.layout[choice] != IDLE)

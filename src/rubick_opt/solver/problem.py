@@ -56,12 +56,8 @@ class Problem:
         """The choice in which every job waits. A *choice* is an option per job."""
         return self.start[self.cohort]
 
-    def workers_by_shape(self, choice: Ints) -> Floats:
-        layouts = self.layouts
-        workers = (
-            np.bincount(self.layout[choice], minlength=len(layouts.all))[layouts.group_layout] * layouts.group_workers
-        )
-        return np.bincount(layouts.group_shape, workers, len(layouts.shapes.need)).astype(float)
+    def workers_under(self, choice: Ints) -> Floats:
+        return self.layouts.workers_by_shape(np.bincount(self.layout[choice], minlength=len(self.layouts.all)))
 
     def options_of(self, cohorts: Ints) -> tuple[Ints, Ints]:
         """All options of these cohorts, and for each its cohort's position in the argument."""

@@ -54,8 +54,11 @@ def _soonest(
     packing, seconds = new_packing(problem, Demand(problem, problem.idle)), {}
     for other in np.flatnonzero(solution.choice != problem.idle).tolist():
         option, rival = int(solution.choice[other]), instance.jobs[other]
+        barred = not problem.kept[option] and rival.priority < bar
+        if barred and standing[other] > own_standing:  # a guarantee or a quota gives it the better claim
+            taken = taken | set(solution.hosts[other])
         # A newcomer that the reservation will bar is not in the way.
-        if standing[other] >= own_standing and (rival.running or rival.priority >= bar):
+        if standing[other] >= own_standing and (rival.running or not barred or standing[other] > own_standing):
             packing.seat(other, option, int(problem.layout[option]), solution.hosts[other], solution.devices.get(other))
             seconds[other] = _seconds_in_the_way(rival, owner, bool(problem.kept[option]))
     packing.spare = math.inf

@@ -1,6 +1,9 @@
 """One round from start to finish."""
 
+import gc
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -53,9 +56,23 @@ def decide(instance: Instance, objective: str, gap: float | None, clock: Clock) 
 
 def _solve(instance: Instance, objective: str, gap: float | None, clock: Clock) -> Round:
     began = time.perf_counter()
-    offers = list_offers(instance)
-    values = objective_named(objective)(offers)
-    problem = compile_problem(offers, values)
+    with _collector_paused():
+        offers = list_offers(instance)
+        values = objective_named(objective)(offers)
+        problem = compile_problem(offers, values)
     # Decoding and verifying take about twice as long as compiling did.
     result = optimise(problem, gap, clock.sooner(2 * (time.perf_counter() - began)))
-    return Round(decode(offers, values, problem, result, objective, clock), offers, problem, result)
+    with _collector_paused():
+        return Round(decode(offers, values, problem, result, objective, clock), offers, problem, result)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Making many small objects sets off full collections, which in a large process take longer than solving."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

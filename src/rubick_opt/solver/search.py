@@ -15,7 +15,7 @@ from rubick_opt.solver.ranking import TIE
 from rubick_opt.solver.relaxation import Quote, Relaxation
 from rubick_opt.solver.repair import anchor, outrank, repair
 
-_PLACEMENTS = 4
+_PLACEMENTS = 3
 
 
 class Search:
@@ -32,17 +32,18 @@ class Search:
         return float(self.goal.value[self.incumbent.best.choice].sum())
 
     @property
-    def enough(self) -> float:
-        """The highest bound that would prove the gap."""
-        return max(self.value / max(1 - self.gap, 1e-12), self.value + 0.99 * self._step)
+    def size(self) -> float:
+        """What the gap, tolerances and the scale of programs are relative to."""
+        return max(abs(self.bound), self.goal.size)
 
     @property
-    def size(self) -> float:
-        """What tolerances and the scale of programs are relative to."""
-        return max(self.bound, self.goal.size)
+    def enough(self) -> float:
+        """The highest bound that would prove the gap."""
+        allowed = self.gap * (self.size if self.goal.size else self.value / max(1 - self.gap, 1e-12))
+        return self.value + max(allowed, 0.99 * self._step)
 
     def is_proven(self) -> bool:
-        return self.value >= self.bound * (1 - self.gap)
+        return self.bound - self.value <= self.gap * self.size
 
     def may_stop(self) -> bool:
         return self.is_proven() or self.clock.is_up()

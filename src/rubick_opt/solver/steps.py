@@ -11,8 +11,9 @@ import numpy as np
 from rubick_opt.objectives.offers import Ints
 from rubick_opt.solver.branching import Tree
 from rubick_opt.solver.core import Core, select_core
-from rubick_opt.solver.cuts import cut_off
+from rubick_opt.solver.cuts import cap_gangs, cut_off
 from rubick_opt.solver.exact import ExactModel
+from rubick_opt.solver.facets import cut_by_sets
 from rubick_opt.solver.layouts import IDLE
 from rubick_opt.solver.neighbourhoods import neighbourhood
 from rubick_opt.solver.patterns import Patterns, is_tractable
@@ -41,6 +42,7 @@ class Effort:
 
 
 BOUNDED = Effort(pattern_pivots=9000, visits=8, misses=4, max_nodes=320, exact_columns=2500, exact_polls=5000)
+DRAFT = replace(BOUNDED, visits=0, exact_columns=0)
 # For guarantees and protections, and for an objective that is still far from its bound.
 DOGGED = replace(BOUNDED, visits=60, misses=16, max_nodes=1000, exact_columns=5000, exact_polls=10_000)
 THOROUGH = Effort(math.inf, math.inf, math.inf, math.inf, 20_000, math.inf)
@@ -54,11 +56,6 @@ class _Draft:
     core: Core
     tree: Tree
     choice: Ints
-
-
-def sketch(search: Search) -> None:
-    """Only the first pass."""
-    search.try_choice(_choose(search).choice, search.quote)
 
 
 def run(search: Search, effort: Effort, *, is_first: bool) -> Quote:
@@ -81,10 +78,12 @@ def run(search: Search, effort: Effort, *, is_first: bool) -> Quote:
             draft = _branch(search, draft)
         if go_on("branching"):
             _generate_patterns(search, effort)
-        if go_on("patterns") and _rounding_matters(search, draft, 0.5):
+        if go_on("patterns"):
+            _retreat(search, draft.choice)
+        if go_on("retreating") and _rounding_matters(search, draft, 0.5):
             _solve_pooled(search, effort)
     rng = random.Random(0)
-    if effort is BOUNDED and search.value < (1 - _FAR) * search.bound and not search.goal.is_fragile:
+    if effort is BOUNDED and search.bound - search.value > _FAR * search.size and not search.goal.is_fragile:
         effort = DOGGED
     if go_on("the pooled model"):
         _visit_neighbourhoods(search, effort, _NEIGHBOURHOOD, rng)
@@ -125,15 +124,16 @@ def _choose(search: Search) -> _Draft:
 def _cut(search: Search, draft: _Draft) -> _Draft:
     for _ in range(3):
         tighter = cut_off(search.relaxation, draft.choice)
+        tighter = cut_by_sets(tighter or search.relaxation, draft.choice) or tighter
         if tighter is None:
             break
         added = np.zeros(len(tighter.capacity) - len(search.relaxation.capacity))
         search.quote = tighter.quote(np.insert(search.quote.prices, search.relaxation.first_tenant, added))
-        search.relaxation, before = tighter, search.bound
+        search.relaxation, before = tighter, search.bound - search.value
         draft = _choose(search)
         if not search.may_stop():
             search.try_choice(draft.choice, search.quote)
-        if search.may_stop() or before - search.bound < 0.05 * (before - search.value):
+        if search.may_stop() or search.bound - search.value > 0.9 * before:
             break
     return draft
 
@@ -146,12 +146,12 @@ def _rounding_matters(search: Search, draft: _Draft, share: float) -> bool:
 def _branch(search: Search, draft: _Draft) -> _Draft:
     if _rounding_matters(search, draft, 0.25) and draft.core.outside_bound > search.enough:
         core = search.promising(_WIDE_CORE)
-        tree = Tree(search.problem, core.pooled(search.bound), max(search.value, draft.tree.best_value))
+        tree = Tree(search.problem, core.pooled(search.size), max(search.value, draft.tree.best_value))
         draft = replace(draft, core=core, tree=tree)
     for _ in range(4):
         if search.may_stop() or not _rounding_matters(search, draft, 0.25):
             break
-        choice = draft.tree.grow(search.gap / 5 * search.bound, 25, search.clock)
+        choice = draft.tree.grow(search.gap / 5 * search.size, 25, search.clock)
         search.prove(max(draft.tree.bound, draft.core.outside_bound))
         if choice is not None and not search.may_stop():
             search.try_choice(choice, search.quote)
@@ -161,27 +161,39 @@ def _branch(search: Search, draft: _Draft) -> _Draft:
 def _generate_patterns(search: Search, effort: Effort) -> None:
     if not is_tractable(search.problem):
         return
-    patterns = Patterns(search.relaxation, search.quote, search.incumbent.best)
-    patterns.improve(max(search.gap, 1e-3) / 10 * search.bound, effort.pattern_pivots, search.clock.share(0.7))
+    patterns = Patterns(search.relaxation, search.quote, search.incumbent.best, search.size)
+    patterns.improve(max(search.gap, 1e-3) / 10 * search.size, effort.pattern_pivots, search.clock.share(0.7))
     search.adopt(patterns.quote)
     model = patterns.branchable(extra=100)
     tree = Tree(search.problem, model, search.value)
     for turn in range(4):
         if search.may_stop() or (turn and model.program.pivots > effort.pattern_pivots):
             break
-        choice = tree.grow(search.gap / 5 * search.bound, 20, search.clock)
+        choice = tree.grow(search.gap / 5 * search.size, 20, search.clock)
         if choice is not None:
             search.try_choice(choice, patterns.quote)
             # If it packed badly, a slightly worse choice may pack better.
             tree.best_value = (search.value + tree.best_value) / 2
 
 
+def _retreat(search: Search, choice: Ints) -> None:
+    """Choose again with no more gangs of each kind than found room. That proves nothing, so it has its own search."""
+    relaxation = search.relaxation
+    for _ in range(3):
+        capped = cap_gangs(relaxation, choice, search.incumbent.best.choice)
+        if capped is None or search.may_stop():
+            return
+        side = Search(capped, search.incumbent, search.gap, search.clock)
+        relaxation, choice = capped, _choose(side).choice
+        side.try_choice(choice, side.quote)
+
+
 def _solve_pooled(search: Search, effort: Effort) -> None:
     """HiGHS's cover cuts close in a moment what a few huge gangs leave open to plain branching."""
     core = search.promising(_WIDE_CORE)
-    model = core.pooled(search.bound)
+    model = core.pooled(search.size)
     start = np.bincount(core.options.searchsorted(core.base[core.jobs]), minlength=len(core.options)).astype(float)
-    gap = search.gap / 2 * search.bound * model.factor
+    gap = search.gap / 2 * search.size * model.factor
     outcome = model.program.solve_mip(search.clock.share(0.3), gap=gap, polls=300, start=start)
     search.prove(max(core.outside_bound, outcome.bound / model.factor + model.offset))
     if outcome.columns is not None and not search.may_stop():
@@ -202,7 +214,7 @@ def _visit_neighbourhoods(search: Search, effort: Effort, size: int, rng: random
         core, part = neighbourhood(packing, search.relaxation, search.quote, size, rng)
         model = ExactModel(packing, core, part)
         misses += 1
-        if model.solve(search.clock, scale=search.bound, gap=search.gap / 50 * search.bound, polls=6 * size).improved:
+        if model.solve(search.clock, scale=search.size, gap=search.gap / 50 * search.size, polls=6 * size).improved:
             if search.incumbent.offer(packing):
                 misses = 0
             else:
@@ -229,7 +241,7 @@ def _solve_whole(search: Search, effort: Effort) -> bool:
             1, len(problem.cluster.room) / 12, model.width / 1000
         ) ** 2
         gap = 0.99 * (search.enough - search.value)
-        verdict = model.solve(search.clock, scale=search.bound, gap=gap, polls=polls)
+        verdict = model.solve(search.clock, scale=search.size, gap=gap, polls=polls)
         search.prove(max(verdict.bound, core.outside_bound))
         if verdict.improved:
             search.incumbent.offer(packing)

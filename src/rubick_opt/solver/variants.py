@@ -34,18 +34,20 @@ def list_variants(offers: Offers, sorts: Sorts, typed: Flags) -> Variants:
     leaders, alike = unique_rows(np.column_stack((offers.menu, sorts.job_pass, typed)))
     variants: list[Variant] = []
     position: list[int] = []
-    starts = [0]
+    starts, expansions = [0], dict[int, list[tuple[int, Plan]]]()
     for job in leaders.tolist():
-        admitted = sorts.admitted[sorts.job_pass[job]]
-        plans = offers.plans[offers.menu_start[offers.menu[job]] : offers.menu_start[offers.menu[job] + 1]]
+        admitted, menu = sorts.admitted[sorts.job_pass[job]], int(offers.menu[job])
+        plans = offers.plans[offers.menu_start[menu] : offers.menu_start[menu + 1]]
+        positions: Sequence[int] = range(len(plans))
         if typed[job]:
-            for i, plan in enumerate(plans):
-                each_type = _single_typed(plan, gpu_types, instance.jobs[job].name)
-                variants += [(each, admitted) for each in each_type]
-                position += [i] * len(each_type)
-        else:
-            variants += [(plan, admitted) for plan in plans]
-            position += range(len(plans))
+            if menu not in expansions:
+                name = instance.jobs[job].name
+                expansions[menu] = [
+                    (i, each) for i, plan in enumerate(plans) for each in _single_typed(plan, gpu_types, name)
+                ]
+            positions, plans = zip(*expansions[menu])
+        variants += [(plan, admitted) for plan in plans]
+        position += positions
         starts.append(len(variants))
     first, count = np.array(starts)[alike], np.diff(starts)[alike]
 
@@ -78,14 +80,14 @@ def list_variants(offers: Offers, sorts: Sorts, typed: Flags) -> Variants:
 
 
 def _single_typed(plan: Plan, gpu_types: Sequence[str | None], job: str) -> list[Plan]:
+    if all([isinstance(group.gpu_type, str) for group in plan.workers]):
+        return [plan]
     choices = [
         [name for name in gpu_types if not group.gpu_types or name in group.gpu_types]
         if group.resources.get("gpu") and not isinstance(group.gpu_type, str)
         else []
         for group in plan.workers
     ]
-    if not any(choices):
-        return [plan]
     if math.prod(len(each) or 1 for each in choices) > limits.TYPE_CHOICES_PER_PLAN:
         raise InstanceError(
             f"job {job!r}, plan {plan.name!r}: under a limit per GPU type, its groups may combine types in at most "

@@ -2,7 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cache
+from itertools import zip_longest
 
 from rubick_opt.problem.decision import OPTIMAL_GAP, Decision, Step, relative_gap
 from rubick_opt.problem.errors import InvalidDecisionError
@@ -80,7 +82,7 @@ def check_steps(steps: Sequence[Step], placed: Sequence[Placed], ledger: Ledger)
                 needed.append(stop_id[step.job])
             if needed and not set(step.after).issuperset(needed):
                 raise InvalidDecisionError(f"step {step.id} starts {step.job!r} before room is made for it")
-    if stops and ledger.limited:
+    if stops and ledger.accounts:
         _check_limits_in_passing(steps, starts, stops, ledger)
 
 
@@ -88,31 +90,35 @@ def _check_limits_in_passing(
     steps: Sequence[Step], starts: dict[str, Placed], stops: dict[str, Job], ledger: Ledger
 ) -> None:
     """Walk back from the final state. An excess that was there before may linger, but no step may add to one."""
-    totals, accounts = ledger.totals(ledger.held), {holding: ledger.accounts_of(holding) for holding in ledger.held}
+    instance, totals = ledger.instance, ledger.totals(ledger.held)
+    # Per holding, the room left in each of its accounts, in a cell that the account's other holdings share.
+    room = {account: [account.limit * SLACK + 1e-9 - totals[account]] for account in ledger.accounts}
+    cells = cache(lambda holding: [(account, room[account]) for account in ledger.accounts_of(holding)])
     for step in reversed(steps):
         if step.action == "start":
             entry, job, plan = starts[step.job]
-            changes = _holdings(job, plan, entry.nodes, -1, ledger)
+            nodes: Sequence[str] = entry.nodes
         else:
             job = stops[step.job]
-            before = job.running and next(
-                (p for p in ledger.instance.plans_of(job) if p.name == job.running.plan), None
-            )
-            changes = _holdings(job, before, job.running.nodes, 1, ledger) if before and job.running else iter(())
-        for holding, gpus in changes:
-            if holding not in accounts:
-                accounts[holding] = ledger.accounts_of(holding)
-            for account in accounts[holding]:
-                if gpus < 0 and totals[account] > account.limit * SLACK + 1e-9:
+            name, nodes = (job.running.plan, job.running.nodes) if job.running else ("", ())
+            for plan in instance.plans_of(job):
+                if plan.name == name:
+                    break
+            else:
+                continue
+        for holding, gpus in _holdings(job, plan, nodes, ledger):
+            for account, cell in cells(holding):
+                if step.action == "stop":
+                    cell[0] -= gpus
+                elif gpus and cell[0] < 0:
                     raise InvalidDecisionError(f"step {step.id} takes tenant {account.tenant!r} over its limit")
-                totals[account] += gpus
+                else:
+                    cell[0] += gpus
 
 
-def _holdings(job: Job, plan: Plan, nodes: Sequence[str], sign: int, ledger: Ledger) -> Iterator[tuple[Holding, float]]:
+def _holdings(job: Job, plan: Plan, nodes: Sequence[str], ledger: Ledger) -> list[tuple[Holding, float]]:
     if job.tenant not in ledger.limited_by_type:
-        yield (job.tenant, None), sign * plan.gpus
-        return
+        return [((job.tenant, None), plan.gpus)]
     needs = [group.resources.get("gpu", 0) for group in plan.workers for _ in range(group.count)]
-    for name, gpus in zip(nodes, needs):
-        yield (job.tenant, ledger.nodes[name].gpu_type if name in ledger.nodes else None), sign * gpus
-    yield (job.tenant, None), sign * sum(needs[len(nodes) :])
+    types = [ledger.nodes[name].gpu_type if name in ledger.nodes else None for name in nodes[: len(needs)]]
+    return [((job.tenant, gpu_type), gpus) for gpu_type, gpus in zip_longest(types, needs)]

@@ -1,0 +1,99 @@
+"""Why one job waits or got its plan, and what would start it."""
+
+import time
+
+import msgspec
+import numpy as np
+
+from rubick_opt.api import check_settings, in_own_thread
+from rubick_opt.explaining.changes import Change, find_changes
+from rubick_opt.loading import InstanceLike, as_instance
+from rubick_opt.problem.errors import did_you_mean
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.reasons import going_prices, possible
+from rubick_opt.solver.rounds import Round, decide
+
+
+class Bid(msgspec.Struct, frozen=True):
+    """One of the job's plans. `value` and `price` are in the objective's units, and None if the plan cannot start."""
+
+    plan: str
+    gpus: float
+    throughput: float
+    value: float | None
+    price: float | None
+    note: str
+
+
+class Explanation(msgspec.Struct, frozen=True):
+    job: str
+    action: str
+    summary: str
+    bids: tuple[Bid, ...]  # the best bargain first
+    changes: tuple[Change, ...]  # for a job that waits: each starts it on its own, and the smallest comes first
+
+
+def explain(instance: InstanceLike, job: str, objective: str = "jct", *, time_limit: float = 30.0) -> Explanation:
+    """Solve the instance and explain one job. Each change is tried by solving again, while `time_limit` lasts."""
+    check_settings(objective, None, time_limit)
+    checked = as_instance(instance)
+    names = [each.name for each in checked.jobs]
+    if job not in names:
+        raise ValueError(f"there is no job {job!r}{did_you_mean(job, names)}")
+
+    def work(clock: Clock) -> Explanation:
+        solved, index = decide(checked, objective, None, clock), names.index(job)
+        bids = _bids(solved, index, clock)
+        for waiting in solved.decision.waiting:
+            if waiting.job == job:
+                return Explanation(
+                    job, waiting.action, waiting.reason, bids, find_changes(checked, index, objective, clock)
+                )
+        entry = next(each for each in solved.decision.assignments if each.job == job)
+        return Explanation(job, entry.action, _why_this_plan(solved, index, bids), bids, ())
+
+    return in_own_thread(work, time.perf_counter() + time_limit)
+
+
+def _bids(solved: Round, index: int, clock: Clock) -> tuple[Bid, ...]:
+    offers, problem = solved.offers, solved.problem
+    job, chosen = offers.instance.jobs[index], solved.result.solution.choice[index]
+    options, _ = problem.options_of(problem.cohort[index : index + 1])
+    options = options[possible(problem, options, clock)]
+    values, prices = problem.worth[options] * problem.scale, going_prices(solved.result, options) * problem.scale
+    bids: dict[tuple[str, bool], Bid] = {}
+    for at in np.lexsort((prices - values, options != chosen)).tolist():
+        plan, kept = offers.plans[offers.plan[problem.offer[options[at]]]], bool(problem.kept[options[at]])
+        notes = {
+            "chosen": options[at] == chosen,
+            "as it runs now": kept,
+            "below its guarantee": plan.throughput < offers.instance.guarantee_of(job),
+            "against its protection": job.protection == "none" and not kept,
+        }
+        note = ", ".join(words for words, holds in notes.items() if holds)
+        bids.setdefault(
+            (plan.name, kept), Bid(plan.name, plan.gpus, plan.throughput, float(values[at]), float(prices[at]), note)
+        )
+    closed = [plan for plan in offers.instance.plans_of(job) if (plan.name, False) not in bids]
+    return (
+        *bids.values(),
+        *(Bid(plan.name, plan.gpus, plan.throughput, None, None, "cannot start") for plan in closed),
+    )
+
+
+def _why_this_plan(solved: Round, index: int, bids: tuple[Bid, ...]) -> str:
+    job, chosen = solved.offers.instance.jobs[index], bids[0]
+    value, price = chosen.value or 0.0, chosen.price or 0.0
+    text = f"It runs plan {chosen.plan!r} on {chosen.gpus:g} gpu, worth {value:.4g} at a going price of {price:.4g}."
+    if job.protection == "none" and "as it runs now" in chosen.note:
+        return f"{text} It is protected, so it stays as it is."
+    faster = [bid for bid in bids if bid.throughput > chosen.throughput and bid.value is not None]
+    if not faster:
+        return f"{text} No plan that can start is faster."
+    rival = faster[0]
+    gain, extra = (rival.value or 0.0) - value, (rival.price or 0.0) - price
+    if gain <= 0:
+        return f"{text} Plan {rival.plan!r} is faster, but worth {-gain:.4g} less once its restart is counted."
+    verdict = "but cost" if gain < extra else "and cost only"
+    rest = "" if gain < extra else ", but no room was found for it without a greater loss or breaking a rule"
+    return f"{text} Plan {rival.plan!r} on {rival.gpus:g} gpu would add {gain:.4g} {verdict} {extra:.4g} more{rest}."

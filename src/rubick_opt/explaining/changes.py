@@ -1,0 +1,203 @@
+"""Changes to an instance that would start a waiting job. None is reported without a decision that proves it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+
+from rubick_opt.problem import limits
+from rubick_opt.problem.decision import Decision
+from rubick_opt.problem.instance import Instance, Job, Tenant
+from rubick_opt.problem.quotas import lineages
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.rounds import decide
+
+_T = TypeVar("_T")
+
+_WEIGHT_FACTORS = [1.05**step for step in range(1, 425)]  # up to a billion times
+_MAX_NEW_NODES = 64
+
+
+class Change(msgspec.Struct, frozen=True):
+    """`field` is what to change, and `value` what it becomes, or the names that the description speaks of."""
+
+    field: str
+    value: Any
+    description: str
+
+
+@dataclass(frozen=True)
+class _Trial:
+    instance: Instance
+    index: int
+    objective: str
+    clock: Clock
+
+    @property
+    def job(self) -> Job:
+        return self.instance.jobs[self.index]
+
+    def with_job(self, **fields: Any) -> Instance:
+        jobs = list(self.instance.jobs)
+        jobs[self.index] = self.job.replace(**fields)
+        return self.instance.replace(jobs=jobs)
+
+    def starts(self, changed: Instance) -> Decision | None:
+        """The decision, if the job runs in it."""
+        if self.clock.is_up():
+            return None
+        decision = decide(changed, self.objective, None, self.clock).decision
+        return decision if any(entry.job == self.job.name for entry in decision.assignments) else None
+
+    def least(self, values: Sequence[_T], change: Callable[[_T], Instance]) -> _T | None:
+        """The first of these ever larger values that starts the job, by bisection."""
+        if not values or not self.starts(change(values[-1])):
+            return None
+        fails, works = -1, len(values) - 1
+        while works - fails > 1:
+            middle = (fails + works) // 2
+            fails, works = (fails, middle) if self.starts(change(values[middle])) else (middle, works)
+        return values[works]
+
+    def nodes_used(self, changed: Instance) -> set[str]:
+        decision = self.starts(changed)
+        return (
+            {node for entry in decision.assignments if entry.job == self.job.name for node in entry.nodes}
+            if decision
+            else set()
+        )
+
+
+def find_changes(instance: Instance, index: int, objective: str, clock: Clock) -> tuple[Change, ...]:
+    """Those that its owner can make come first, then the operator's, and last more hardware."""
+    trial = _Trial(instance, index, objective, clock)
+    if trial.job.held:
+        rest = (
+            ()
+            if trial.starts(released := trial.with_job(held=False))
+            else find_changes(released, index, objective, clock)
+        )
+        if rest:
+            return tuple(Change(each.field, each.value, f"release it, and {each.description}") for each in rest)
+        return (Change("held", False, "release it"),) if trial.starts(released) else ()
+    return tuple(
+        change for kind in (_access, _bidding, _tenant_limits, _operators_rules, _hardware) for change in kind(trial)
+    )
+
+
+def _access(trial: _Trial) -> Iterator[Change]:
+    instance, job = trial.instance, trial.job
+    ends = sorted({each.starts_in_seconds - job.restart_seconds for each in instance.reservations}, reverse=True)
+    limit = trial.least([end for end in ends if end > 0], lambda seconds: trial.with_job(time_limit_seconds=seconds))
+    if limit is not None:
+        yield Change(
+            "time_limit_seconds", limit, f"limit its time to {limit:g} s, so that it ends before a reservation"
+        )
+    taints = sorted({taint for node in instance.nodes for taint in node.taints} - set(job.tolerations))
+    if taints and (used := trial.nodes_used(trial.with_job(tolerations=[*job.tolerations, *taints]))):
+        needed = sorted(
+            {taint for node in instance.nodes if node.name in used for taint in node.taints} | set(job.tolerations)
+        )
+        if trial.starts(trial.with_job(tolerations=needed)):
+            yield Change("tolerations", needed, f"let it tolerate {_listed(needed)}")
+    for key in job.node_selector:
+        selector = {other: value for other, value in job.node_selector.items() if other != key}
+        if trial.starts(trial.with_job(node_selector=selector)):
+            yield Change("node_selector", selector, f"drop {key!r} from its node selector")
+
+
+def _bidding(trial: _Trial) -> Iterator[Change]:
+    job = trial.job
+    weights = [float(f"{(job.weight or 1e-3) * factor:.3g}") for factor in _WEIGHT_FACTORS]
+    weight = trial.least(
+        [each for each in weights if each <= limits.LARGEST_NUMBER], lambda each: trial.with_job(weight=each)
+    )
+    if weight is not None:
+        yield Change("weight", weight, f"raise its weight from {job.weight:g} to {weight:g}")
+    priorities = sorted({each.priority + step for each in trial.instance.jobs for step in (0, 1)})
+    priority = trial.least(
+        [each for each in priorities if job.priority < each <= 2**53], lambda each: trial.with_job(priority=each)
+    )
+    if priority is not None:
+        yield Change("priority", priority, f"raise its priority from {job.priority} to {priority}")
+
+
+def _tenant_limits(trial: _Trial) -> Iterator[Change]:
+    instance = trial.instance
+    most = int(sum(node.resources.get("gpu", 0) for node in instance.nodes))
+    for tenant in instance.tenants:
+        for field in ("max_gpus", "borrowing_limit") if tenant.name in lineages(instance)[trial.job.tenant] else ():
+            if getattr(tenant, field) is None:
+                continue
+
+            def raised(extra: int, tenant: Tenant = tenant, field: str = field) -> Instance:
+                changed = tenant.replace(**{field: _plus(getattr(tenant, field), extra)})
+                return instance.replace(tenants=[changed if each is tenant else each for each in instance.tenants])
+
+            if extra := trial.least(range(1, most + 1), raised):
+                yield Change(
+                    field,
+                    _plus(getattr(tenant, field), extra),
+                    f"raise the {field} of tenant {tenant.name!r} by {extra}",
+                )
+
+
+def _operators_rules(trial: _Trial) -> Iterator[Change]:
+    instance, name = trial.instance, trial.job.name
+    if instance.max_disturbed_jobs is not None:
+        counts = range(instance.max_disturbed_jobs + 1, len(instance.jobs) + 1)
+        if count := trial.least(counts, lambda each: instance.replace(max_disturbed_jobs=each)):
+            yield Change("max_disturbed_jobs", count, f"let {count} running jobs be disturbed")
+
+    def uncordoned(names: set[str]) -> Instance:
+        return instance.replace(nodes=[n.replace(cordoned=False) if n.name in names else n for n in instance.nodes])
+
+    cordoned = {node.name for node in instance.nodes if node.cordoned}
+    if cordoned and (used := trial.nodes_used(uncordoned(cordoned)) & cordoned):
+        used = used if trial.starts(uncordoned(used)) else cordoned
+        yield Change("cordoned", sorted(used), f"uncordon {_listed(sorted(used))}")
+    for reservation in instance.reservations:
+        if trial.starts(
+            instance.replace(reservations=[each for each in instance.reservations if each is not reservation])
+        ):
+            yield Change("reservations", [reservation.name], f"drop the reservation {reservation.name!r}")
+
+    def exposed(names: set[str]) -> Instance:
+        jobs = [job.replace(disruption="any", min_run_seconds=0) if job.name in names else job for job in instance.jobs]
+        return instance.replace(jobs=jobs)
+
+    protected = {job.name for job in instance.jobs if job.protection != "any" and job.name != name}
+    if protected and (decision := trial.starts(exposed(protected))):
+        hosts = {node for entry in decision.assignments if entry.job == name for node in entry.nodes}
+        moved = protected - {entry.job for entry in decision.assignments if entry.action == "keep"}
+        nearby = {
+            job.name for job in instance.jobs if job.running and job.name in moved and hosts & set(job.running.nodes)
+        }
+        few = next((names for names in (nearby, moved) if names and trial.starts(exposed(names))), protected)
+        yield Change("disruption", sorted(few), f"lift the protection of {_listed(sorted(few))}")
+
+
+def _hardware(trial: _Trial) -> Iterator[Change]:
+    instance = trial.instance
+    smallest = min(instance.plans_of(trial.job), key=lambda plan: plan.gpus).workers[0]
+    suited = [node for node in instance.nodes if not smallest.gpu_types or node.gpu_type in smallest.gpu_types]
+    if not suited or len(instance.nodes) + _MAX_NEW_NODES > limits.NODES:
+        return
+    model = max(suited, key=lambda node: node.resources.get("gpu", 0))
+    # Longer than every name, so unlike all of them.
+    name = max((node.name for node in instance.nodes), key=len) + "-new"
+    fresh = model.replace(name=name, taints=(), cordoned=False, used={}, used_devices=())
+    count = trial.least(
+        range(1, _MAX_NEW_NODES + 1), lambda each: instance.replace(nodes=[*instance.nodes, fresh.replace(count=each)])
+    )
+    if count:
+        yield Change("nodes", count, f"add {count} node{'s' * (count > 1)} like {model.name!r}")
+
+
+def _plus(limit: float | Mapping[str, float], extra: int) -> float | dict[str, float]:
+    return {name: gpus + extra for name, gpus in limit.items()} if isinstance(limit, Mapping) else limit + extra
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
