@@ -12,6 +12,7 @@ from rubick_opt.solver.relaxation import Quote, Relaxation
 _BLOCKS = 16  # more of them take fewer rounds, each with a larger master
 _TOLERANCE = 1e-4
 _MAX_ROUNDS = 100
+_LATE_TOLERANCE, _LATE_ROUNDS = 0.02, 20
 _FEW_JOBS = 100
 
 
@@ -60,13 +61,15 @@ def find_prices(relaxation: Relaxation, start: Quote, feasible: Ints, clock: Clo
     master.propose(feasible)
     best = latest = start
     mix = None
-    for _ in range(_MAX_ROUNDS):
+    for done in range(_MAX_ROUNDS):
         master.propose(latest.best_options()[problem.cohort])
         vertex = master.program.solve_lp(primal=True)
         if vertex is None:
             break
         mix = vertex.columns
-        if best.bound - vertex.objective <= _TOLERANCE * max(best.bound, relaxation.goal.size) or clock.is_up():
+        # Prices from the first few rounds make a worthless decision, so even a late search goes on for a while.
+        tolerance = _TOLERANCE if not clock.is_up() else _LATE_TOLERANCE if done < _LATE_ROUNDS else np.inf
+        if best.bound - vertex.objective <= tolerance * max(abs(best.bound), relaxation.goal.size, 1e-9):
             break
         # The master's own prices swing wildly, so stay halfway to the best so far.
         latest = relaxation.quote((best.prices + vertex.duals[:rows]) / 2)

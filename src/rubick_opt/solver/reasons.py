@@ -105,7 +105,7 @@ class Reasons:
             else:
                 note, reserved = closed(held, offers.plans[plan].workers[0].gpu_types)
                 holders = ". Protected or guaranteed jobs, or those of its rank or higher, hold the rest" * is_outranked
-                text = f"plan {name!r} {lack(plan, layout)}{note}{holders}."
+                text = f"plan {name!r} {lack(plan, layout, bool(note))}{note}{holders}."
                 reasons.append(
                     ("held", f"Held back: {text}")
                     if reserved >= gpus[layout] > 0
@@ -140,9 +140,11 @@ class Reasons:
                 )
         return ""
 
-    def _lack(self, plan: int, layout: int) -> str:
+    def _lack(self, plan: int, layout: int, some_closed: bool) -> str:
         problem = self._problem
-        return shortfall(self._offers.plans[plan], layout, problem.layouts, problem.cluster, self._free, "free")
+        return shortfall(
+            self._offers.plans[plan], layout, problem.layouts, problem.cluster, self._free, "free", some_closed
+        )
 
     def _closed(self, held: int, gpu_types: Sequence[str]) -> tuple[str, float]:
         """A note on the nodes of these types that a pass does not open, and the free GPUs that reservations keep."""
@@ -179,8 +181,10 @@ class Reasons:
                     tenant, gpu_type, limit = payers.accounts[index]
                     why = f"needs {gpus:g} {gpu_type or 'gpu'}, but tenant {tenant!r} may hold {limit:g}"
             if not why:
-                why = shortfall(plan, layout, problem.layouts, cluster, cluster.capacity, "installed")
-                why += self._closed(held, plan.workers[0].gpu_types)[0]
+                note, _ = self._closed(held, plan.workers[0].gpu_types)
+                why = (
+                    shortfall(plan, layout, problem.layouts, cluster, cluster.capacity, "installed", bool(note)) + note
+                )
             parts.append(f"plan {name!r} {why}")
         if len(plans) > _PLANS_NAMED:
             parts.append(f"nor do its {len(plans) - _PLANS_NAMED} other plans fit")

@@ -1,8 +1,9 @@
 """One round from start to finish."""
 
+import dataclasses
 import gc
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from rubick_opt.objectives.offers import Offers, list_offers
 from rubick_opt.objectives.values import objective_named
 from rubick_opt.problem.access import bars
 from rubick_opt.problem.decision import Decision
-from rubick_opt.problem.instance import Instance
+from rubick_opt.problem.instance import Instance, Reservation
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.decoding import decode
 from rubick_opt.solver.levels import Result, optimise
@@ -30,28 +31,39 @@ class Round:
 
 def decide(instance: Instance, objective: str, gap: float | None, clock: Clock) -> Round:
     """The instance must have a job."""
-    may_reserve = instance.max_reservations and (
-        instance.reserve_after_seconds is not None or len({job.priority for job in instance.jobs}) > 1
-    )
-    first = _solve(instance, objective, gap, clock.share(0.6) if may_reserve else clock)
-    reservations = tuple(reserve(first.offers, first.problem, first.result.solution)) if may_reserve else ()
-    if not reservations:
-        return first
+    if not instance.max_reservations or (
+        instance.reserve_after_seconds is None and len({job.priority for job in instance.jobs}) == 1
+    ):
+        return _solve(instance, objective, gap, clock)
+    # Who needs a reservation shows only in a decision without any.
+    last = first = _solve(instance, objective, None, clock)
     names = {each.name for each in instance.reservations}
-    reservations = tuple(each for each in reservations if each.name not in names)
-    reserved, last = instance.replace(reservations=(*instance.reservations, *reservations)), first
-    jobs = {job.name: job for job in instance.jobs}
-    if any(
+    made = tuple(each for each in reserve(first.offers, first.problem, first.result.solution) if each.name not in names)
+    if _turns_away(made, first.decision, instance):
+        last = _solve(instance.replace(reservations=(*instance.reservations, *made)), objective, gap, clock)
+        if _broken(last.decision) > _broken(first.decision):  # a reservation is worth no protection and no guarantee
+            last, made = first, ()
+    if last is first and gap is not None and _could_go_on(first.decision, gap):
+        reserved = instance.replace(reservations=(*instance.reservations, *made))
+        last = _solve(reserved, objective, gap, clock)
+    return dataclasses.replace(last, decision=replace(last.decision, reservations=made))
+
+
+def _turns_away(reservations: Sequence[Reservation], decision: Decision, instance: Instance) -> bool:
+    jobs = {job.name: job for job in instance.jobs} if reservations else {}
+    return any(
         entry.action != "keep" and bars(each, jobs[entry.job], ()) and not set(each.nodes).isdisjoint(entry.nodes)
         for each in reservations
-        for entry in first.decision.assignments
-    ):
-        last = _solve(reserved, objective, gap, clock)
-        # A reservation is worth no protection and no guarantee.
-        broken = [(len(each.decision.overridden), len(each.decision.unmet_guarantees)) for each in (first, last)]
-        if broken[1] > broken[0]:
-            return first
-    return Round(replace(last.decision, reservations=reservations), last.offers, last.problem, last.result)
+        for entry in decision.assignments
+    )
+
+
+def _could_go_on(decision: Decision, gap: float) -> bool:
+    return decision.stopped_by == "stall" or (decision.stopped_by == "gap" and (decision.gap or 0) > gap)
+
+
+def _broken(decision: Decision) -> tuple[int, int]:
+    return len(decision.overridden), len(decision.unmet_guarantees)
 
 
 def _solve(instance: Instance, objective: str, gap: float | None, clock: Clock) -> Round:

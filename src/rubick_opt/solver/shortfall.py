@@ -25,8 +25,8 @@ def unknown_name(plan: Plan, cluster: Cluster) -> str | None:
     return None
 
 
-def shortfall(plan: Plan, layout: int, layouts: Layouts, cluster: Cluster, room: Floats, state: str) -> str:
-    """`room` is node by resource, and `state` is a word for it, such as "free"."""
+def shortfall(plan: Plan, layout: int, layouts: Layouts, cluster: Cluster, room: Floats, state: str, some: bool) -> str:
+    """`room` is node by resource, and `state` is a word for it, such as "free". `some` nodes may be closed."""
     workers, shapes = plan.worker_count, layouts.shapes
     groups, level, distinct = layouts.all[layout]
     together = sum(group.workers for group in groups) < workers
@@ -38,6 +38,7 @@ def shortfall(plan: Plan, layout: int, layouts: Layouts, cluster: Cluster, room:
         need, left = shapes.need[shape], room[nodes]
         parts = plan.workers if together else (listed,)
         where = f" of type {' or '.join(listed.gpu_types)}" if listed.gpu_types else ""
+        where += " open to it" * (some and len(nodes) > 0)
         if not len(nodes):
             return (
                 f"needs one node for {workers} workers, but 0 nodes suit them all"
