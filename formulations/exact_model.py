@@ -126,12 +126,13 @@ def level_terms(instance, job, plan, kept):
 
     rank = (job.get("distance", math.inf), -job.get("priority", 0))
     is_last = rank == (math.inf, -min(each.get("priority", 0) for each in instance["jobs"]))
+    is_old = job.get("age_seconds", 0) >= instance.get("reserve_after_seconds", math.inf)
     return {
         (0, "protections"): protection == "resize" or (protection == "none" and kept),
         (1, "kept"): kept,
         (2, "guarantees"): weight * meets(plan),
         (3, "guarantees met now"): weight * (meets(plan) and meets(keepable_plan(instance, job))),
-        (4, rank): weight * (not is_last),
+        (4, (*rank, 0 if running else 2 - is_old)): weight * (is_old or not is_last),
     }
 
 

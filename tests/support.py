@@ -23,7 +23,10 @@ from formulations.exact_model import (
     workers_of,
 )
 from rubick_opt import load
-from rubick_opt.problem.quotas import BORROWER, coverage, guarantees_in_force
+from rubick_opt.objectives.offers import list_offers
+from rubick_opt.objectives.values import throughput
+from rubick_opt.solver.coverage import BORROWER
+from rubick_opt.solver.problem import compile_problem
 
 ROOT = Path(__file__).parent.parent
 
@@ -146,6 +149,10 @@ def add_rules(rng, instance):
         each |= rng.choice(
             ({"cordoned": True}, {"taints": ["hot"]}, {"used": {"gpu": 1, "cpu": 2}}, {"labels": {"net": "ib"}})
         )
+    for each in (each for each in nodes if "used" in each):
+        each["used_devices"] = [max(each["resources"]["gpu"] - 1, 0)]
+    for each in some(jobs):
+        each["age_seconds"], instance["reserve_after_seconds"] = 100, 50
     for each in some(jobs):
         each |= rng.choice(({"tolerations": ["hot"]}, {"node_selector": {"net": "ib"}}, {"held": True}))
     for each in some(jobs):
@@ -292,12 +299,15 @@ def brute_force(instance, value):
     return max(ranks.values())
 
 
+def compiled(instance):
+    offers = list_offers(load(instance))
+    return compile_problem(offers, throughput(offers))
+
+
 def with_coverage(instance):
     """Tell the oracles which jobs the quotas cover. That is the one thing they take from the library."""
-    loaded = load(instance)
-    if (distances := coverage(loaded)) is None:
-        return instance
-    facts = zip(instance["jobs"], distances, guarantees_in_force(loaded, distances))
+    problem = compiled(instance)
+    facts = zip(instance["jobs"], problem.distance.tolist(), problem.guarantee)
     jobs = [each | {"distance": math.inf if far == BORROWER else far, "void": not speed} for each, far, speed in facts]
     return instance | {"jobs": jobs}
 

@@ -17,22 +17,19 @@ from benchmarks.plain_milp import solve_plain
 from formulations.pooled_model import dual_model, primal_model
 from instances.generate import FAMILIES, PLAIN_FAMILIES, generate
 from rubick_opt import load, solve
-from rubick_opt.objectives.offers import list_offers
-from rubick_opt.objectives.values import throughput
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.cuts import cut_off
 from rubick_opt.solver.facets import cut_by_sets
 from rubick_opt.solver.incumbent import Incumbent
 from rubick_opt.solver.patterns import Patterns, is_tractable
 from rubick_opt.solver.pools import pool_supply
-from rubick_opt.solver.problem import compile_problem
 from rubick_opt.solver.relaxation import Goal, Relaxation
 
-from support import VALUES, brute_force, instances
+from support import VALUES, brute_force, compiled, instances
 
 
 def without_levels(instance):
-    claims = {"min_throughput", "priority", "disruption", "min_run_seconds"}
+    claims = {"min_throughput", "priority", "disruption", "min_run_seconds", "age_seconds"}
     jobs = [{key: value for key, value in job.items() if key not in claims} for job in instance["jobs"]]
     tenants = [
         {key: each[key] for key in ("name", "parent", "max_gpus") if key in each} for each in instance["tenants"]
@@ -42,8 +39,7 @@ def without_levels(instance):
 
 @given(instances().map(without_levels), st.integers(0, 99))
 def test_any_prices_cuts_and_patterns_bound_the_optimum(instance, seed):
-    offers = list_offers(load(instance))
-    problem = compile_problem(offers, throughput(offers))
+    problem = compiled(instance)
     best = brute_force(instance, VALUES["throughput"])[-1] / problem.scale - 1e-7
     relaxation = Relaxation(problem, pool_supply(problem), Goal(problem.worth))
     free = relaxation.quote(np.zeros(len(relaxation.capacity)))

@@ -97,7 +97,7 @@ def test_metadata_is_passed_through_untouched():
             "'a100', which no node has (did you mean 'A100'?)",
         ),
         ({"workers": [{"resources": {"cpus": 4}}]}, "4 'cpus', which no node has (did you mean 'cpu'?)"),
-        ({"workers": [{"resources": {"gpu": 9}}]}, "needs 9 gpu on one node, but no node has more than 8 installed"),
+        ({"workers": [{"resources": {"gpu": 9}}]}, "needs 9 gpu on one node, but no node has more than 8 to give"),
         ({"workers": [{"resources": {"gpu": 1, "cpu": 64.5}}]}, "64.5 cpu on one node, but no node has more than 64 "),
         ({"plans": [plan("p", 8, count=2, span="rack")]}, "2 workers of 8 gpu within one rack"),
         ({"plans": [plan("p", 1, count=3, distinct_nodes=True)]}, "3 workers of 1 gpu on distinct nodes"),

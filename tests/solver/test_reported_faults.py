@@ -18,6 +18,7 @@ def sharing(name, share):
 
 
 def test_kueue_5243_nobody_is_evicted_to_free_scattered_gpus(objective):
+    # As in Kueue, the high jobs cannot move. If they could, gathering them on three nodes would start the big one.
     jobs = [
         job(f"{name}-{i}", 1, [name], **({"priority": 1, "disruption": "none"} if i < 6 else {}))
         for name in "abcd"

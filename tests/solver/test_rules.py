@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from instances.generate import generate
 from rubick_opt import InvalidDecisionError, load, solve, verify
-from rubick_opt.problem.quotas import BORROWER, coverage
 from rubick_opt.problem.topology import topology_tree
+from rubick_opt.solver.coverage import BORROWER
 
-from support import actions, fits_together, home_of, instances, job, node, placement_of, plan
+from support import actions, applied, compiled, fits_together, home_of, instances, job, node, placement_of, plan
 
 TWO_SIZES = [plan("small", 2, 1), plan("large", 8, 3)]
 
@@ -157,7 +158,7 @@ def test_a_siblings_unused_quota_is_lent_within_the_family_first():
         job("stranger", 6, tenant="c", priority=9),
     ]
     instance = {"nodes": [node("n")], "tenants": tenants, "jobs": jobs}
-    assert coverage(load(instance)) == [0, 1, BORROWER]
+    assert compiled(instance).distance.tolist() == [0, 1, BORROWER]
     assert actions(solve(instance)) == {"first": "start", "second": "start", "stranger": "wait"}
 
 
@@ -258,3 +259,86 @@ def test_steps_overfill_nothing_in_any_order_that_they_allow(instance, rng):
             now[step.job] = goal[step.job]
         assert fits_together(instance, now) or not was_valid
     assert now == goal
+
+
+def typed(name, gpu_type, gpus=8, count=1, **fields):
+    entry = job(name, gpus, count=count, **fields)
+    entry["plans"][0]["workers"][0]["gpu_type"] = gpu_type
+    return entry
+
+
+@pytest.mark.parametrize(
+    ("quota", "jobs", "covered"),
+    [
+        (
+            8,
+            [job("too-big", 9, priority=9), job("lost", 1, priority=9, node_selector={"a": "b"}), job("ok", 8)],
+            ["ok"],
+        ),
+        ({"A": 8, "H": 8}, [job("any", 8, priority=1), typed("choosy", "A"), job("extra", 1)], ["any", "choosy"]),
+        ({"A": 8, "H": 8}, [job("gang", 8, count=2)], ["gang"]),
+        ({"A": 8}, [typed("other", "H"), job("stuck", 8, ["H"], disruption="none"), typed("own", "A")], ["own"]),
+        (
+            {"A": 8},
+            [job("waits", 8, priority=1), job("runs", 8, ["A"]), job("held", 1, held=True, priority=2)],
+            ["waits"],
+        ),
+    ],
+)
+def test_a_quota_pays_only_for_ways_in_which_jobs_can_run(quota, jobs, covered):
+    nodes, tenants = [node(name, gpu_type=name) for name in "AH"], [{"name": "t", "quota": quota}]
+    distances = compiled(
+        {"nodes": nodes, "tenants": tenants, "jobs": [each | {"tenant": "t"} for each in jobs]}
+    ).distance
+    assert [each["name"] for each, distance in zip(jobs, distances) if distance == 0] == covered
+
+
+def test_a_running_job_is_not_stopped_for_newcomers_of_its_own_class():
+    jobs = [job("big", 8, ["n"], priority=1), job("x", 1, priority=1), job("y", 1, priority=1), job("low", 1)]
+    assert solve({"nodes": [node("n")], "jobs": jobs}).steps == ()
+
+
+def test_an_old_job_that_got_its_turn_keeps_it():
+    instance = {
+        "nodes": [node("n")],
+        "jobs": [job("big", 8, age_seconds=60), job("first", 1)],
+        "reserve_after_seconds": 60,
+    }
+    later = applied(instance, solve(instance))
+    later["jobs"].append(job("second", 1, age_seconds=90))
+    assert actions(solve(later)) == {"big": "keep", "first": "wait", "second": "wait"}
+
+
+def test_a_reservation_with_no_end_in_sight_is_open_to_what_its_owner_can_preempt():
+    jobs = [
+        job("endless", 1, ["n"], disruption="none"),
+        job("big", 8, priority=1),
+        job("exposed", 1),
+        job("sticky", 1, min_run_seconds=5),
+    ]
+    assert causes(solve({"nodes": [node("n")], "jobs": jobs})) == {"big": "no_room", "sticky": "held"}
+
+
+def test_an_owner_gets_a_reservation_against_borrowers():
+    jobs = [
+        job("lent", 1, ["n"], min_run_seconds=60, time_limit_seconds=60),
+        job("own", 8, tenant="t"),
+        job("next", 1, priority=5),
+    ]
+    decision = solve({"nodes": [node("n")], "tenants": [{"name": "t", "quota": 8}], "jobs": jobs})
+    assert causes(decision) == {"own": "no_room", "next": "held"}
+
+
+def test_unmanaged_work_leaves_running_jobs_their_devices():
+    pinned = job("x", 1) | {"running": {"plan": "p", "nodes": ["n"], "devices": [[1]]}}
+    assert actions(solve({"nodes": [node("n", 2) | {"used": {"gpu": 1}}], "jobs": [pinned]})) == {"x": "keep"}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_many_priorities_on_a_crowded_cluster_get_a_decision_that_settles(seed):
+    instance, rng = generate("gangs", 400, seed=seed), random.Random(seed)
+    for each in instance["jobs"]:
+        each["priority"] = rng.randrange(40)
+    first = solve(instance, time_limit=120)
+    second = solve(applied(instance, first), time_limit=120)
+    assert sum(entry.action == "keep" for entry in second.assignments) >= 0.7 * len(first.assignments)

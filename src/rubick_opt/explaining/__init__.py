@@ -87,6 +87,8 @@ def _why_this_plan(solved: Round, index: int, bids: tuple[Bid, ...]) -> str:
     text = f"It runs plan {chosen.plan!r} on {chosen.gpus:g} gpu, worth {value:.4g} at a going price of {price:.4g}."
     if job.protection == "none" and "as it runs now" in chosen.note:
         return f"{text} It is protected, so it stays as it is."
+    if value < price and solved.problem.ranking.standing[solved.result.solution.choice[index]]:
+        text += " Its protection, guarantee, quota or priority entitles it to run whatever the price."
     faster = [bid for bid in bids if bid.throughput > chosen.throughput and bid.value is not None]
     if not faster:
         return f"{text} No plan that can start is faster."

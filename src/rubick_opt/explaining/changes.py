@@ -127,7 +127,9 @@ def _tenant_limits(trial: _Trial) -> Iterator[Change]:
     instance = trial.instance
     most = int(sum(node.resources.get("gpu", 0) for node in instance.nodes))
     for tenant in instance.tenants:
-        for field in ("max_gpus", "borrowing_limit") if tenant.name in lineages(instance)[trial.job.tenant] else ():
+        for field in (
+            ("max_gpus", "borrowing_limit", "quota") if tenant.name in lineages(instance)[trial.job.tenant] else ()
+        ):
             if getattr(tenant, field) is None:
                 continue
 
@@ -148,7 +150,7 @@ def _operators_rules(trial: _Trial) -> Iterator[Change]:
     if instance.max_disturbed_jobs is not None:
         counts = range(instance.max_disturbed_jobs + 1, len(instance.jobs) + 1)
         if count := trial.least(counts, lambda each: instance.replace(max_disturbed_jobs=each)):
-            yield Change("max_disturbed_jobs", count, f"let {count} running jobs be disturbed")
+            yield Change("max_disturbed_jobs", count, f"raise max_disturbed_jobs to {count}")
 
     def uncordoned(names: set[str]) -> Instance:
         return instance.replace(nodes=[n.replace(cordoned=False) if n.name in names else n for n in instance.nodes])
@@ -175,7 +177,10 @@ def _operators_rules(trial: _Trial) -> Iterator[Change]:
             job.name for job in instance.jobs if job.running and job.name in moved and hosts & set(job.running.nodes)
         }
         few = next((names for names in (nearby, moved) if names and trial.starts(exposed(names))), protected)
-        yield Change("disruption", sorted(few), f"lift the protection of {_listed(sorted(few))}")
+        lifted = [job for job in instance.jobs if job.name in few and job.running]
+        seconds = max(job.min_run_seconds - job.running.elapsed_seconds for job in lifted if job.running)
+        ends = f", which ends in {seconds:g} s" * all(job.disruption == "any" for job in lifted)
+        yield Change("disruption", sorted(few), f"lift the protection of {_listed(sorted(few))}{ends}")
 
 
 def _hardware(trial: _Trial) -> Iterator[Change]:

@@ -71,10 +71,11 @@ def obstacle(held: Pass, gate: Gate, reservations: Sequence[Reservation]) -> str
 
 def bars(reservation: Reservation, job: Job, lineage: Sequence[str]) -> bool:
     """`lineage` is the job's tenant and those above it."""
-    limit, least = job.time_limit_seconds, reservation.min_priority
+    limit, below = job.time_limit_seconds, reservation.open_below_priority
+    is_exposed = job.disruption == "any" and not (job.min_run_seconds or job.guaranteed or job.min_throughput)
     return not (
         job.name == reservation.job
         or reservation.tenant in lineage
-        or (least is not None and job.priority >= least)
+        or (below is not None and job.priority < below and is_exposed)
         or (limit is not None and job.restart_seconds + limit <= reservation.starts_in_seconds)
     )

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def check_consistency(instance: Instance) -> None:
     _check_topology(instance)
     nodes = _check_nodes(instance.nodes)
-    _check_tenants(instance.tenants)
+    _check_tenants(instance.tenants, {node.gpu_type for node in instance.nodes if node.gpu_type})
     _check_unique("jobs", instance.jobs)
     spans = dict.fromkeys(("node", *instance.topology, "cluster"))
     for name, plans in instance.profiles.items():
@@ -47,7 +47,7 @@ def _check_topology(instance: Instance) -> None:
                 raise _dangling(f"{step('nodes', i, node)}.topology", level, "the levels", instance.topology)
 
 
-def _check_tenants(tenants: Sequence[Tenant]) -> None:
+def _check_tenants(tenants: Sequence[Tenant], gpu_types: Collection[str]) -> None:
     _check_unique("tenants", tenants)
     parents = {tenant.name: tenant.parent for tenant in tenants}
     for i, tenant in enumerate(tenants):
@@ -58,6 +58,12 @@ def _check_tenants(tenants: Sequence[Tenant]) -> None:
             above = parents.get(above) if above else None
         if above is not None:
             raise InstanceError(f"{path}.parent: its parents form a loop, or number over {limits.TENANT_DEPTH}")
+        for field in ("quota", "borrowing_limit"):
+            # A type may be gone from the cluster, but one that differs only in case is a slip that would void the rule.
+            by_type = getattr(tenant, field)
+            for name in by_type if isinstance(by_type, dict) else ():
+                if name not in gpu_types and name.casefold() in map(str.casefold, gpu_types):
+                    raise _dangling(f"{path}.{field}", name, "the nodes' GPU types", gpu_types)
         if isinstance(tenant.quota, float) and isinstance(tenant.borrowing_limit, dict):
             raise InstanceError(f"{path}.borrowing_limit: it is by GPU type, so the quota must be too")
 

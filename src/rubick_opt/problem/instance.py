@@ -51,7 +51,7 @@ class Node(Record, frozen=True):
 
     @property
     def devices(self) -> Sequence[int]:
-        """The GPUs that unmanaged work leaves. Where it does not say which it holds, it holds the last."""
+        """The GPUs that unmanaged work leaves. Where it does not say which it holds, it holds the last free ones."""
         spare = [index for index in range(int(self.resources.get("gpu", 0))) if index not in self.used_devices]
         return spare[: max(0, int(self.resources.get("gpu", 0) - self.used.get("gpu", 0)))]
 
@@ -147,7 +147,7 @@ class Job(Record, frozen=True):
     time_limit_seconds: Amount | None = None
     guaranteed: bool = False
     held: bool = False
-    node_selector: Mapping[Name, Text | Many[Text]] = {}
+    node_selector: Mapping[Name, Text | Annotated[Many[Text], Meta(min_length=1)]] = {}
     tolerations: Many[Name] = ()
 
     @property
@@ -166,7 +166,7 @@ class Reservation(Record, frozen=True):
     starts_in_seconds: Amount = 0.0
     job: Name | None = None
     tenant: Name | None = None
-    min_priority: int | None = None  # jobs of this priority or higher may use the nodes too
+    open_below_priority: int | None = None  # jobs of a lower priority may enter if nothing would protect them
 
 
 class Instance(Record, frozen=True):
@@ -191,6 +191,9 @@ class Instance(Record, frozen=True):
         check_consistency(self)
         if any(node.count is not None for node in self.nodes):
             msgspec.structs.force_setattr(self, "nodes", tuple(each for node in self.nodes for each in _alike(node)))
+
+        if any(node.used for node in self.nodes):
+            msgspec.structs.force_setattr(self, "nodes", _with_used_devices(self.nodes, self.jobs))
 
     def plans_of(self, job: Job) -> Sequence[Plan]:
         """The job's candidate plans, whichever way it states them."""
@@ -218,6 +221,27 @@ class Instance(Record, frozen=True):
 
 
 _DEFAULT_PLAN = Plan("default", 1.0, [WorkerGroup({})])
+
+
+def _with_used_devices(nodes: Sequence[Node], jobs: Sequence[Job]) -> tuple[Node, ...]:
+    """Unmanaged work that does not name its devices cannot hold those that running jobs name."""
+    named = {
+        (name, index)
+        for job in jobs
+        if job.running and job.running.devices
+        for name, indices in zip(job.running.nodes, job.running.devices)
+        for index in indices
+    }
+
+    def settled(node: Node) -> Node:
+        every = range(int(node.resources.get("gpu", 0)))
+        used = set(every).difference(node.devices)
+        if not any((node.name, index) in named for index in used.difference(node.used_devices)):
+            return node
+        order = sorted(every, key=lambda index: (index not in node.used_devices, (node.name, index) in named, -index))
+        return msgspec.structs.replace(node, used_devices=tuple(sorted(order[: len(used)])))
+
+    return tuple(settled(node) if node.used else node for node in nodes)
 
 
 def _alike(node: Node) -> list[Node]:

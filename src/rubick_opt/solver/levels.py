@@ -39,7 +39,7 @@ def optimise(problem: Problem, gap: float | None, clock: Clock) -> Result:
 
     def maximise_holding(value: Floats, held: int, within: float, until: Clock) -> None:
         goal = goals.holding(problem, value, incumbent.best.choice, held)
-        steps.run(search_for(goal, max(within, DEFAULT_GAP / 2), until), steps.BOUNDED, is_first=False)
+        steps.run(search_for(goal, max(within, DEFAULT_GAP / 2), until), steps.HASTY, is_first=False)
 
     # Usually every job can have what it is owed, and then one pass settles all levels together.
     draft = None
@@ -61,7 +61,8 @@ def optimise(problem: Problem, gap: float | None, clock: Clock) -> Result:
         search.prove(ranking.most[level])
         if search.goal.is_fragile and not steps.is_small(problem):
             maximise_holding(value, level, 0.0, until)
-        steps.run(search, steps.DOGGED if gap is None and level < len(ranking.fixed) else effort, is_first=False)
+        bounded = steps.DOGGED if level < len(ranking.fixed) else steps.HASTY
+        steps.run(search, bounded if gap is None else effort, is_first=False)
         if not search.is_proven():
             unproven.append(level)
             timed_out |= until.is_up()

@@ -9,6 +9,7 @@ from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers, ranges
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.solver.billing import Bills, BillTable, Payers, find_payers
 from rubick_opt.solver.cluster import Cluster, compile_cluster, unique_rows
+from rubick_opt.solver.coverage import cover
 from rubick_opt.solver.homes import Hosts, find_homes
 from rubick_opt.solver.layouts import IDLE, Layouts, compile_layouts, shares_gpus
 from rubick_opt.solver.ranking import Ranking, list_claims, normalise, rank_options
@@ -34,6 +35,8 @@ class Problem:
     ranking: Ranking
     # Per job
     cohort: Ints
+    distance: Ints  # to the quota that covers it
+    guarantee: Sequence[float]  # if it is in force, or 0
     home: Sequence[Hosts | None]  # where it can be kept
     home_node: Ints  # the first of those nodes, or -1
     pins: Mapping[int, WorkerDevices]  # its devices there, if it names them
@@ -73,12 +76,14 @@ def compile_problem(offers: Offers, values: Floats) -> Problem:
     payers = find_payers(instance, cluster)
     variants = list_variants(offers, sorts, payers.typed[payers.of_job])
     layouts, variant_layout = compile_layouts(variants.all, cluster)
-    bills, claims = Bills(payers, layouts, cluster), list_claims(offers)
+    bills = Bills(payers, layouts, cluster)
 
     running = np.flatnonzero((variants.stay >= 0) & layouts.may_fit[variant_layout[variants.stay]])
     stays = list(zip(running.tolist(), variant_layout[variants.stay[running]].tolist()))
     home, pins = find_homes(instance, variants.nodes, stays, layouts, cluster)
     has_home = np.array([hosts is not None for hosts in home])
+    distance, guarantees = cover(instance, cluster, layouts, variants, variant_layout, has_home.tolist())
+    claims = list_claims(offers, distance, guarantees)
     held = offers.per_job("held") > 0
     cohort, member = _find_cohorts(offers, values, has_home, (payers.of_job, variants.first, held, *claims))
 
@@ -124,6 +129,8 @@ def compile_problem(offers: Offers, values: Floats) -> Problem:
         bill_table=bill_table,
         ranking=rank_options(offers, claims, member, size, start, owner, offer),
         cohort=cohort,
+        distance=distance,
+        guarantee=guarantees,
         home=home,
         home_node=np.array([hosts[0] if hosts else -1 for hosts in home], dtype=np.intp),
         pins=pins,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers, ranges
-from rubick_opt.problem.quotas import BORROWER, coverage, guarantees_in_force
+from rubick_opt.solver.coverage import BORROWER
 
 PROTECTIONS, KEPT, GUARANTEES, MET_NOW = "protections", "kept", "guarantees", "guarantees met now"
 _LEAST_WEIGHT = 2.0**-20  # of the greatest; anything less would vanish in the tolerances of LPs
@@ -24,16 +24,20 @@ class Claims(NamedTuple):
     job_class: Ints  # 0 for the jobs left to the objective; higher classes rank first
 
 
-def list_claims(offers: Offers) -> Claims:
-    instance = offers.instance
+def list_claims(offers: Offers, distances: Ints, guarantees: Sequence[float]) -> Claims:
+    """`distances` say how far away a quota covers each job, and `guarantees` are those in force."""
+    instance, guarantee = offers.instance, np.array(guarantees)
     protection = np.zeros(len(instance.jobs), dtype=np.intp)
     for i, job in enumerate(instance.jobs):
         if job.disruption != "any" or job.min_run_seconds:
             protection[i] = ("any", "resize", "none").index(job.protection)
-    distances = coverage(instance)
-    guarantee = np.array(guarantees_in_force(instance, distances))
     priority = np.unique([job.priority for job in instance.jobs], return_inverse=True)[1]
-    key = priority + (BORROWER - np.array(distances or BORROWER)) * len(priority)
+    rank = priority + (BORROWER - distances) * len(priority)
+    patience = instance.reserve_after_seconds
+    is_old = np.zeros(len(rank), dtype=bool) if patience is None else offers.per_job("age_seconds") >= patience
+    # Within a rank, no job is stopped for a newcomer, and of the newcomers the old go first.
+    runs = np.array([job.running is not None for job in instance.jobs])
+    key = np.where((rank > 0) | is_old, 3 * rank + np.where(runs, 3, 1 + is_old), 0)
     job_class = np.unique(np.append(key, 0), return_inverse=True)[1][:-1]
     return Claims(protection, guarantee, offers.per_job("weight") * ((guarantee > 0) | (job_class > 0)), job_class)
 

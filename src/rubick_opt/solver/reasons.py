@@ -11,6 +11,7 @@ from rubick_opt.problem.access import obstacle
 from rubick_opt.problem.decision import Cause
 from rubick_opt.problem.instance import Plan
 from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.coverage import BORROWER
 from rubick_opt.solver.demand import Demand
 from rubick_opt.solver.devices import new_packing
 from rubick_opt.solver.fitting import GRACE_SECONDS, find_surely
@@ -49,7 +50,7 @@ def going_prices(result: Result, options: Ints) -> Floats:
 class Reasons:
     def __init__(self, offers: Offers, problem: Problem, result: Result) -> None:
         self._offers, self._problem, self._result = offers, problem, result
-        self._instance = offers.instance
+        self._instance, self._any_covered = offers.instance, (problem.distance < BORROWER).any()
 
     def of(self, jobs: Ints, clock: Clock) -> list[Reason]:
         """A job's reason speaks of its option that came closest to being bought."""
@@ -104,7 +105,7 @@ class Reasons:
                 )
             else:
                 note, reserved = closed(held, offers.plans[plan].workers[0].gpu_types)
-                holders = ". Protected or guaranteed jobs, or those of its rank or higher, hold the rest" * is_outranked
+                holders = self._who_holds_the_rest(job, is_outranked)
                 text = f"plan {name!r} {lack(plan, layout, bool(note))}{note}{holders}."
                 reasons.append(
                     ("held", f"Held back: {text}")
@@ -128,6 +129,15 @@ class Reasons:
         column, row, amount = relaxation.entries(options)
         lacks, outranked = (amount > room[at, row] + 1e-9 for at in (0, rank[column] + 1))
         return np.bincount(column, lacks, len(options)) > 0, np.bincount(column, outranked, len(options)) > 0
+
+    def _who_holds_the_rest(self, job: int, is_outranked: bool) -> str:
+        limit = self._instance.max_disturbed_jobs
+        if is_outranked:
+            uncovered = ", covered by a quota as it is not" * bool(
+                self._any_covered and self._problem.distance[job] == BORROWER
+            )
+            return f". Jobs that are protected, guaranteed{uncovered} or of no lower priority hold the rest"
+        return f". max_disturbed_jobs is {limit}" if self._problem.ranking.must_keep else ""
 
     def _at_limit(self, bill: int) -> str:
         table, payers, held = self._problem.bill_table, self._problem.payers, self._result.solution.held
@@ -179,12 +189,10 @@ class Reasons:
             for index, gpus in problem.bills[payer * problem.bills.width + problem.bills.signature[layout]]:
                 if not why and gpus > payers.limit[index]:
                     tenant, gpu_type, limit = payers.accounts[index]
-                    why = f"needs {gpus:g} {gpu_type or 'gpu'}, but tenant {tenant!r} may hold {limit:g}"
+                    why = f"needs {gpus:g} {gpu_type + ' GPUs' if gpu_type else 'gpu'}, but tenant {tenant!r} may hold {limit:g}"
             if not why:
                 note, _ = self._closed(held, plan.workers[0].gpu_types)
-                why = (
-                    shortfall(plan, layout, problem.layouts, cluster, cluster.capacity, "installed", bool(note)) + note
-                )
+                why = shortfall(plan, layout, problem.layouts, cluster, cluster.capacity, "to give", bool(note)) + note
             parts.append(f"plan {name!r} {why}")
         if len(plans) > _PLANS_NAMED:
             parts.append(f"nor do its {len(plans) - _PLANS_NAMED} other plans fit")

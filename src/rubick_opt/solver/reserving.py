@@ -1,7 +1,6 @@
 """Reserve nodes for jobs that would otherwise starve, because smaller ones take each GPU as it comes free."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,69 +13,66 @@ from rubick_opt.solver.packing import Solution
 from rubick_opt.solver.problem import Problem
 
 _UNKNOWN_SECONDS = 1e9
-_MAX_TRIES = 8  # jobs looked at in vain
+_MAX_TRIES = 4  # jobs looked at in vain
 
 
 def reserve(offers: Offers, problem: Problem, solution: Solution) -> list[Reservation]:
-    """For the first waiting jobs in line, the nodes that will be clear of what they cannot displace soonest."""
-    instance, reservations = offers.instance, list[Reservation]()
+    """For the first waiting jobs of the highest classes, the nodes that will soonest be clear of what is in their way."""
+    instance, jobs, reservations = offers.instance, offers.instance.jobs, list[Reservation]()
+    job_class = problem.ranking.cohort_class[problem.cohort]
+    waits = (solution.choice == problem.idle) & (np.diff(problem.start)[problem.cohort] > 1) & (job_class > 0)
+    line = [index for index in np.flatnonzero(waits).tolist() if not jobs[index].running]
+    line.sort(key=lambda index: (-job_class[index], -jobs[index].age_seconds, jobs[index].name))
     taken: set[int] = set()
-    for tries, (job, bar) in enumerate(_in_line(instance, problem, solution)):
+    for tries, index in enumerate(line):
         if len(reservations) == instance.max_reservations or tries >= len(reservations) + _MAX_TRIES:
             break
-        if found := _soonest(instance, problem, solution, job, bar, taken):
+        if found := _soonest(instance, problem, solution, index, taken):
             nodes, seconds = found
             taken.update(nodes)
-            name, names = instance.jobs[job].name, [instance.nodes[node].name for node in nodes]
-            reservations.append(Reservation(f"for {name}", names, seconds, job=name, min_priority=bar))
+            job, names = jobs[index], [instance.nodes[node].name for node in nodes]
+            # With no time to count on, the nodes could idle for ever. Jobs that it can preempt do it no harm.
+            terms = (
+                {"starts_in_seconds": seconds} if seconds < _UNKNOWN_SECONDS else {"open_below_priority": job.priority}
+            )
+            reservations.append(Reservation(f"for {job.name}", names, job=job.name).replace(**terms))
     return reservations
 
 
-def _in_line(instance: Instance, problem: Problem, solution: Solution) -> Iterator[tuple[int, int]]:
-    """Waiting jobs that outrank another or have waited long, and the least priority that may use their nodes."""
-    jobs, patience = instance.jobs, instance.reserve_after_seconds
-    patience = math.inf if patience is None else patience
-    lowest = min([job.priority for job in jobs])
-    waiting = np.flatnonzero((solution.choice == problem.idle) & (np.diff(problem.start)[problem.cohort] > 1)).tolist()
-    line = [
-        i for i in waiting if (jobs[i].priority > lowest or jobs[i].age_seconds >= patience) and not jobs[i].running
-    ]
-    for index in sorted(line, key=lambda i: (-jobs[i].priority, -jobs[i].age_seconds, jobs[i].name)):
-        yield index, jobs[index].priority + (jobs[index].age_seconds >= patience)
-
-
 def _soonest(
-    instance: Instance, problem: Problem, solution: Solution, job: int, bar: int, taken: set[int]
+    instance: Instance, problem: Problem, solution: Solution, job: int, taken: set[int]
 ) -> tuple[list[int], float] | None:
-    owner, standing = instance.jobs[job], problem.ranking.standing[solution.choice]
+    owner, standing = instance.jobs[job], problem.ranking.standing[solution.choice].tolist()
     options = np.arange(problem.idle[job] + 1, problem.start[problem.cohort[job] + 1])
-    own_standing = problem.ranking.standing[options].max()
+    own_standing, taken = problem.ranking.standing[options].max(), taken.copy()
     packing, seconds = new_packing(problem, Demand(problem, problem.idle)), {}
-    for other in np.flatnonzero(solution.choice != problem.idle).tolist():
-        option, rival = int(solution.choice[other]), instance.jobs[other]
-        barred = not problem.kept[option] and rival.priority < bar
-        if barred and standing[other] > own_standing:  # a guarantee or a quota gives it the better claim
-            taken = taken | set(solution.hosts[other])
-        # A newcomer that the reservation will bar is not in the way.
-        if standing[other] >= own_standing and (rival.running or not barred or standing[other] > own_standing):
-            packing.seat(other, option, int(problem.layout[option]), solution.hosts[other], solution.devices.get(other))
-            seconds[other] = _seconds_in_the_way(rival, owner, bool(problem.kept[option]))
+    seats = zip(solution.choice.tolist(), problem.layout[solution.choice].tolist(), solution.hosts)
+    for other, seat in enumerate(seats):
+        kept = seat[0] == packing.stay[other]
+        # A newcomer that ranks no higher is what the reservation keeps out.
+        if seat[2] and (standing[other] > own_standing or (kept and problem.ranking.must_keep)):
+            packing.seat(other, *seat, solution.devices.get(other))
+            seconds[other] = _seconds_in_the_way(instance.jobs[other], owner) if kept else math.inf
+            taken.update(() if kept else seat[2])
     packing.spare = math.inf
     prices = {other: left + 1 for other, left in seconds.items() if taken.isdisjoint(solution.hosts[other])}
+    is_old = owner.age_seconds >= (
+        math.inf if instance.reserve_after_seconds is None else instance.reserve_after_seconds
+    )
     for layout in sorted(set(problem.layout[options].tolist()), key=problem.layouts.gpus.__getitem__):
         if packing.over_limit(job, layout) is None:
             hosts = packing.find(layout)
+            if hosts and not is_old:
+                return None  # nothing is in its way but rivals of its class, which it can outbid or outlast
             room = (hosts, []) if hosts else Clearing(packing, prices).make_room(layout, math.inf)
             if room and taken.isdisjoint(room[0]):
-                wait = max([seconds[other] for other, _ in room[1]], default=0.0)
-                # With no time to count on, nobody can promise to be gone by then.
-                return sorted(set(room[0])), wait if wait < _UNKNOWN_SECONDS else 0.0
+                return sorted(set(room[0])), max([seconds[other] for other, _ in room[1]], default=0.0)
     return None
 
 
-def _seconds_in_the_way(rival: Job, owner: Job, kept: bool) -> float:
-    elapsed = rival.running.elapsed_seconds if rival.running and kept else -rival.restart_seconds
+def _seconds_in_the_way(rival: Job, owner: Job) -> float:
     ends = _UNKNOWN_SECONDS if rival.time_limit_seconds is None else rival.time_limit_seconds
     if rival.disruption == "any" and rival.priority < owner.priority and not (rival.guaranteed or rival.min_throughput):
         ends = min(ends, rival.min_run_seconds or ends)
+    elapsed = rival.running.elapsed_seconds if rival.running else 0.0
     return _UNKNOWN_SECONDS if ends >= _UNKNOWN_SECONDS else max(ends - elapsed, 0.0)

@@ -31,9 +31,12 @@ class Round:
 
 def decide(instance: Instance, objective: str, gap: float | None, clock: Clock) -> Round:
     """The instance must have a job."""
-    if not instance.max_reservations or (
-        instance.reserve_after_seconds is None and len({job.priority for job in instance.jobs}) == 1
-    ):
+    has_classes = (
+        instance.reserve_after_seconds is not None
+        or len({job.priority for job in instance.jobs}) > 1
+        or any(tenant.quota is not None for tenant in instance.tenants)
+    )
+    if not (instance.max_reservations and has_classes):
         return _solve(instance, objective, gap, clock)
     # Who needs a reservation shows only in a decision without any.
     last = first = _solve(instance, objective, None, clock)
@@ -41,7 +44,7 @@ def decide(instance: Instance, objective: str, gap: float | None, clock: Clock) 
     made = tuple(each for each in reserve(first.offers, first.problem, first.result.solution) if each.name not in names)
     if _turns_away(made, first.decision, instance):
         last = _solve(instance.replace(reservations=(*instance.reservations, *made)), objective, gap, clock)
-        if _broken(last.decision) > _broken(first.decision):  # a reservation is worth no protection and no guarantee
+        if _secured(last) < _secured(first):  # a reservation is worth no protection and no guarantee
             last, made = first, ()
     if last is first and gap is not None and _could_go_on(first.decision, gap):
         reserved = instance.replace(reservations=(*instance.reservations, *made))
@@ -62,8 +65,13 @@ def _could_go_on(decision: Decision, gap: float) -> bool:
     return decision.stopped_by == "stall" or (decision.stopped_by == "gap" and (decision.gap or 0) > gap)
 
 
-def _broken(decision: Decision) -> tuple[int, int]:
-    return len(decision.overridden), len(decision.unmet_guarantees)
+def _secured(solved: Round) -> list[float]:
+    """Less the protections overridden, then less the weight of guarantees unmet."""
+    unmet = set(solved.decision.unmet_guarantees)
+    return [
+        -len(solved.decision.overridden),
+        -sum(job.weight for job in solved.offers.instance.jobs if job.name in unmet),
+    ]
 
 
 def _solve(instance: Instance, objective: str, gap: float | None, clock: Clock) -> Round:

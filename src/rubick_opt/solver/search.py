@@ -34,7 +34,7 @@ class Search:
     @property
     def size(self) -> float:
         """What the gap, tolerances and the scale of programs are relative to."""
-        return max(abs(self.bound), self.goal.size)
+        return max(abs(self.bound), self.goal.size) or 1.0
 
     @property
     def enough(self) -> float:
@@ -46,7 +46,8 @@ class Search:
         return self.bound - self.value <= self.gap * self.size
 
     def may_stop(self) -> bool:
-        return self.is_proven() or self.clock.is_up()
+        # A gain on an earlier level may leave the incumbent with options that this goal bans.
+        return self.is_proven() or self.clock.is_up() or self.value == -math.inf
 
     def prove(self, bound: float) -> None:
         if self._step and math.isfinite(bound):

@@ -63,7 +63,7 @@ def shortfall(plan: Plan, layout: int, layouts: Layouts, cluster: Cluster, room:
         fit = np.minimum(slots(need[None], left)[0], 1 if distinct else count)
         held = int(np.bincount(cluster.domain[level, nodes], fit).max())
         if held < count:
-            return f"needs {count} workers of {_amounts(listed)}{rule}, but what nodes{where} have {state} holds {held}"
+            return f"needs {count} workers of {_amounts(listed)}{rule}, but nodes{where} have room for only {held}"
     if len(groups) == 1:
         return f"needs {workers} of {_amounts(plan.workers[0])}{rule}, but the room on single devices is too small"
     listing = " and ".join(f"{group.count} of {_amounts(group)}" for group in plan.workers[:3]) + " and more" * (

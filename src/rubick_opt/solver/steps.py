@@ -42,6 +42,7 @@ class Effort:
 
 
 BOUNDED = Effort(pattern_pivots=9000, visits=8, misses=4, max_nodes=320, exact_columns=2500, exact_polls=5000)
+HASTY = replace(BOUNDED, visits=2, exact_polls=300)  # for classes, which may be many
 DRAFT = replace(BOUNDED, visits=0, exact_columns=0)
 # For guarantees and protections, and for an objective that is still far from its bound.
 DOGGED = replace(BOUNDED, visits=60, misses=16, max_nodes=1000, exact_columns=5000, exact_polls=10_000)
@@ -60,7 +61,7 @@ class _Draft:
 
 def run(search: Search, effort: Effort, *, is_first: bool) -> Quote:
     """Returns the prices of the relaxation as it was given. The first search always places a choice of its own."""
-    if search.bound <= search.value or (search.is_proven() and not is_first):
+    if search.bound <= search.value or (search.is_proven() and not is_first) or search.value == -math.inf:
         return search.quote
     draft = _choose(search)
     if is_first or not (search.may_stop() or (search.goal.is_fragile and not is_small(search.problem))):

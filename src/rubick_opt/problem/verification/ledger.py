@@ -23,6 +23,7 @@ class Placed(NamedTuple):
 class Ledger:
     def __init__(self, instance: Instance) -> None:
         self.instance, self.lineage = instance, lineages(instance)
+        self.names_devices = any([job.running and job.running.devices is not None for job in instance.jobs])
         self.nodes = {node.name: node for node in instance.nodes}
         self.used: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))  # resource, node
         self.on_device: defaultdict[tuple[str, int], float] = defaultdict(float)

@@ -24,8 +24,8 @@ def check_placement(entry: Assignment, job: Job, plan: Plan, ledger: Ledger) -> 
                 used[resource][name] += amount
             ledger.held[job.tenant, found] += gpus
         first += group.count
-        if entry.devices is None and gpus % 1:
-            raise InvalidDecisionError(f"job {entry.job!r} shares GPUs, so it must name its devices")
+        if entry.devices is None and (gpus % 1 or ledger.names_devices):
+            raise InvalidDecisionError(f"job {entry.job!r} must name its devices, as GPUs are shared or named")
     if first != len(entry.nodes):
         raise InvalidDecisionError(f"job {entry.job!r} has {first} workers, but {len(entry.nodes)} nodes are named")
     if first > 1:
@@ -110,7 +110,8 @@ def _fault(job: Job, name: str, reservations: Sequence[Reservation], ledger: Led
     ends = math.inf if job.time_limit_seconds is None else job.restart_seconds + job.time_limit_seconds
     for each in reservations:
         owns = each.job == job.name or each.tenant in ledger.lineage[job.tenant]
-        outranks = each.min_priority is not None and job.priority >= each.min_priority
-        if ends > each.starts_in_seconds and not (owns or outranks):
+        shielded = job.disruption != "any" or job.min_run_seconds or ledger.instance.guarantee_of(job)
+        yields = each.open_below_priority is not None and job.priority < each.open_below_priority and not shielded
+        if ends > each.starts_in_seconds and not (owns or yields):
             return f"is kept by the reservation {each.name!r}"
     return None

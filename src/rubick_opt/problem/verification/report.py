@@ -74,8 +74,11 @@ def check_steps(steps: Sequence[Step], placed: Sequence[Placed], ledger: Ledger)
         for node in job.running.nodes if job.running else ():
             leaving[node].append(stop_id[name])
     for position, step in enumerate(steps):
-        if step.id != position or (step.after and max(step.after) >= position):
+        if step.id != position or (step.after and not 0 <= min(step.after) <= max(step.after) < position):
             raise InvalidDecisionError(f"step {position} is out of order")
+        for name in step.benefits:
+            if name not in starts:
+                raise InvalidDecisionError(f"step {step.id} cannot benefit {name!r}, which does not start")
         if step.action == "start":
             needed = [each for node in starts[step.job].entry.nodes if node in leaving for each in leaving[node]]
             if step.job in stops:
