@@ -101,7 +101,7 @@ def test_metadata_is_passed_through_untouched():
         ({"workers": [{"resources": {"gpu": 1, "cpu": 64.5}}]}, "64.5 cpu on one node, but no node has more than 64 "),
         ({"plans": [plan("p", 8, count=2, span="rack")]}, "2 workers of 8 gpu within one rack"),
         ({"plans": [plan("p", 1, count=3, distinct_nodes=True)]}, "3 workers of 1 gpu on distinct nodes"),
-        ({"plans": [plan("p", 4)], "tenant": "small"}, "needs 4 gpu, but tenant 'small' may hold 2"),
+        ({"plans": [plan("p", 4)], "tenant": "small"}, "needs 4 GPUs, but tenant 'small' may hold 2"),
     ],
 )
 def test_a_job_that_can_never_fit_is_told_why(fields, words):

@@ -339,6 +339,6 @@ def test_many_priorities_on_a_crowded_cluster_get_a_decision_that_settles(seed):
     instance, rng = generate("gangs", 400, seed=seed), random.Random(seed)
     for each in instance["jobs"]:
         each["priority"] = rng.randrange(40)
-    first = solve(instance, time_limit=120)
-    second = solve(applied(instance, first), time_limit=120)
+    first = solve(instance)
+    second = solve(applied(instance, first))
     assert sum(entry.action == "keep" for entry in second.assignments) >= 0.7 * len(first.assignments)

@@ -14,7 +14,7 @@ from rubick_opt.solver.relaxation import Goal, Quote, Relaxation
 from rubick_opt.solver.search import Search
 
 DEFAULT_GAP = 0.01
-_FEW_OPTIONS = 100  # up to here a proof of optimality takes milliseconds, so it is the default
+_FEW_OPTIONS = 100  # up to here a proof of optimality usually takes milliseconds, so it is worth a try
 _MAX_LEVEL_SEARCHES = 16  # beyond them, levels keep what the first draft gave them
 
 
@@ -31,7 +31,7 @@ class Result:
 def optimise(problem: Problem, gap: float | None, clock: Clock) -> Result:
     ranking, supply, incumbent = problem.ranking, pool_supply(problem), Incumbent(problem, clock)
     effort = steps.BOUNDED if gap is None else steps.THOROUGH
-    target = gap if gap is not None else OPTIMAL_GAP if len(problem.owner) <= _FEW_OPTIONS else DEFAULT_GAP
+    target = DEFAULT_GAP if gap is None else gap
     levels = len(ranking.most)
 
     def search_for(goal: Goal, within: float, until: Clock) -> Search:
@@ -51,7 +51,7 @@ def optimise(problem: Problem, gap: float | None, clock: Clock) -> Result:
         if not ranking.is_open(level, incumbent.rank):
             continue
         # On a large instance, the draft serves a class as well as its own search would, and the objective better.
-        is_due = level < len(ranking.fixed) or gap is not None or steps.is_small(problem)
+        is_due = level < len(ranking.fixed) or gap is not None or (steps.is_small(problem) and not unproven)
         if not is_due or searches == _MAX_LEVEL_SEARCHES:
             unproven.append(level)
             continue
@@ -79,6 +79,8 @@ def optimise(problem: Problem, gap: float | None, clock: Clock) -> Result:
         relaxation, quote = drafts_market
     else:
         quote = steps.run(search, effort, is_first=draft is None)
+    if gap is None and len(problem.owner) <= _FEW_OPTIONS:
+        steps.polish(search, OPTIMAL_GAP)
     incumbent.settle_start()
     timed_out |= clock.is_up() and not search.is_proven()
     stopped_by: StoppedBy = "time" if timed_out else "gap" if search.is_proven() and not unproven else "stall"

@@ -47,6 +47,10 @@ def going_prices(result: Result, options: Ints) -> Floats:
     return np.bincount(column, charged, len(options)).astype(float)
 
 
+def _gpus_of(gpu_type: str | None) -> str:
+    return f"{gpu_type} GPUs" if gpu_type else "GPUs"
+
+
 class Reasons:
     def __init__(self, offers: Offers, problem: Problem, result: Result) -> None:
         self._offers, self._problem, self._result = offers, problem, result
@@ -145,9 +149,7 @@ class Reasons:
             index = table.account[item]
             if held[index] + table.gpus[item] > payers.limit[index]:
                 tenant, gpu_type, limit = payers.accounts[index]
-                return (
-                    f"tenant {tenant!r} holds {held[index]:g} of its {limit:g} {gpu_type + ' ' if gpu_type else ''}GPUs"
-                )
+                return f"tenant {tenant!r} holds {held[index]:g} of its {limit:g} {_gpus_of(gpu_type)}"
         return ""
 
     def _lack(self, plan: int, layout: int, some_closed: bool) -> str:
@@ -189,7 +191,7 @@ class Reasons:
             for index, gpus in problem.bills[payer * problem.bills.width + problem.bills.signature[layout]]:
                 if not why and gpus > payers.limit[index]:
                     tenant, gpu_type, limit = payers.accounts[index]
-                    why = f"needs {gpus:g} {gpu_type + ' GPUs' if gpu_type else 'gpu'}, but tenant {tenant!r} may hold {limit:g}"
+                    why = f"needs {gpus:g} {_gpus_of(gpu_type)}, but tenant {tenant!r} may hold {limit:g}"
             if not why:
                 note, _ = self._closed(held, plan.workers[0].gpu_types)
                 why = shortfall(plan, layout, problem.layouts, cluster, cluster.capacity, "to give", bool(note)) + note

@@ -17,7 +17,7 @@ _MAX_TRIES = 4  # jobs looked at in vain
 
 
 def reserve(offers: Offers, problem: Problem, solution: Solution) -> list[Reservation]:
-    """For the first waiting jobs of the highest classes, the nodes that will soonest be clear of what is in their way."""
+    """For the first waiting jobs of the highest classes, the nodes that will be clear soonest."""
     instance, jobs, reservations = offers.instance, offers.instance.jobs, list[Reservation]()
     job_class = problem.ranking.cohort_class[problem.cohort]
     waits = (solution.choice == problem.idle) & (np.diff(problem.start)[problem.cohort] > 1) & (job_class > 0)

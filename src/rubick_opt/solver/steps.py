@@ -97,6 +97,13 @@ def run(search: Search, effort: Effort, *, is_first: bool) -> Quote:
     return market
 
 
+def polish(search: Search, gap: float) -> None:
+    """A short try at a smaller gap than the search needs."""
+    needed, search.gap = search.gap, gap
+    _solve_whole(search, HASTY)
+    search.gap = needed
+
+
 def is_small(problem: Problem) -> bool:
     return len(problem.owner) < 20 * _FIRST_CORE
 
