@@ -9,7 +9,10 @@ from rubick_opt.solver.devices import new_packing
 from rubick_opt.solver.packing import Packing
 from rubick_opt.solver.problem import Problem
 from rubick_opt.solver.ranking import outranks
+from rubick_opt.solver.repair import outrank
 from rubick_opt.solver.settling import Settler
+
+_MAX_ENFORCEMENTS = 4
 
 
 def rank_of(problem: Problem, choice: Ints) -> list[float]:
@@ -47,6 +50,16 @@ class Incumbent:
             if seat[2]:
                 packing.seat(job, *seat, best.devices.get(job))
         return packing
+
+    def enforce_ranks(self) -> None:
+        """Later steps move jobs about, which can open a way for one that lacks its due."""
+        for _ in range(_MAX_ENFORCEMENTS):
+            if not self._problem.ranking.open_levels(self.rank):
+                return
+            packing = self.unpacked()
+            outrank(packing)
+            if not self.offer(packing):
+                return
 
     def settle_start(self) -> None:
         if not self._is_settled:

@@ -46,7 +46,7 @@ def optimise(problem: Problem, gap: float | None, clock: Clock) -> Result:
     if ranking.open_levels(incumbent.rank):
         draft = search_for(goals.all_at_once(problem, incumbent.best.choice), target, clock.share(0.5))
         drafts_market = draft.relaxation, steps.run(draft, steps.DRAFT, is_first=True)
-    drafted, unproven, timed_out, searches = incumbent.best, [], False, 0
+    drafted, unproven, timed_out, searches = incumbent.best, list[int](), False, 0
     for level in range(levels):
         if not ranking.is_open(level, incumbent.rank):
             continue
@@ -81,6 +81,8 @@ def optimise(problem: Problem, gap: float | None, clock: Clock) -> Result:
         quote = steps.run(search, effort, is_first=draft is None)
     if gap is None and len(problem.owner) <= _FEW_OPTIONS:
         steps.polish(search, OPTIMAL_GAP)
+    if unproven:
+        incumbent.enforce_ranks()
     incumbent.settle_start()
     timed_out |= clock.is_up() and not search.is_proven()
     stopped_by: StoppedBy = "time" if timed_out else "gap" if search.is_proven() and not unproven else "stall"
