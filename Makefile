@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark schemas
+.PHONY: demo test test-profiler lint benchmark schemas
 
 demo: .venv/.core
 	$(BIN)/rubick-opt solve instances/busy-cluster.yaml
+	$(BIN)/rubick-opt solve instances/named-models.yaml
 
 test: .venv/.test
 	$(BIN)/python -m pytest -q
+
+test-profiler: .venv/.test .venv/.profile
+	$(BIN)/python -m pytest -q tests/performance/test_profiler.py
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

@@ -7,10 +7,14 @@ from typing import Annotated
 
 import typer
 
-from rubick_opt.cli import model, schema, solve
+from rubick_opt.cli import calibrate, catalogue, model, plan, profile, schema, solve
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("solve")(solve.command)
+app.command("plan")(plan.command)
+app.command("calibrate")(calibrate.command)
+app.command("profile")(profile.command)
+app.command("catalogue")(catalogue.command)
 app.command("write-model")(model.command)
 app.command("schema")(schema.command)
 

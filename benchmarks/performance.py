@@ -1,0 +1,135 @@
+"""How well the time and memory models predict published runs that they were not fitted to.
+
+python -m benchmarks.performance DATA [--seeds 50]
+"""
+
+import argparse
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import performance_data
+from rubick_opt.performance.fitting import fit_memory, fit_times, timings_of
+from rubick_opt.performance.memory import DEFAULT_MARGIN, MEMORY_PRIORS, gpu_memory_gb
+from rubick_opt.performance.priors import Coefficients, medians
+from rubick_opt.performance.quantities import take
+from rubick_opt.performance.runs import holdings_of_runs
+from rubick_opt.performance.selection import most_informative
+from rubick_opt.performance.timing import TIME_PRIORS
+
+FITTED_RUNS = 12
+
+
+def data_sets(data):
+    playbook = performance_data.playbook(data)
+    plain = {
+        model: [run for run in runs if run.strategy.pp == 1 and run.strategy.gpus <= 256]
+        for model, runs in playbook.runs.items()
+    }
+    return {
+        "Rubick": performance_data.rubick(data),
+        "Playbook, no pipelining, up to 256 GPUs": replace(playbook, runs=plain),
+        "Playbook, all runs": playbook,
+        "LLM Foundry": performance_data.foundry(data),
+        "Sailor": performance_data.sailor(data),
+    }
+
+
+def split(rows, rng):
+    """Twelve rows to fit, or half of fewer than 16, and the rest to score."""
+    return np.split(rng.permutation(rows), [FITTED_RUNS if len(rows) >= 16 else len(rows) // 2])
+
+
+def time_scores(measurements, seeds, fit):
+    """Errors on unseen runs, and throughput lost by picking the wrong one among those that do the same work.
+
+    `fit` is "none" for the priors, "alone" for each model by itself, or "together" as for one file of all the runs.
+    """
+    timings = timings_of(measurements.shapes, measurements.gpus, measurements.runs)
+    runs = [run for each in measurements.runs.values() for run in each]
+    errors, losses = [], []
+    for seed in range(seeds):
+        rng = np.random.default_rng(seed)
+        splits = {model: split(np.flatnonzero(timings.models == model), rng) for model in measurements.runs}
+        if fit == "together":
+            fits = fit_times(timings.rows(np.concatenate([seen for seen, _ in splits.values()])))[1]
+        elif fit == "alone":
+            fits = {model: fit_times(timings.rows(seen))[0] for model, (seen, _) in splits.items()}
+        else:
+            fits = dict.fromkeys(splits, Coefficients(medians(TIME_PRIORS)))
+        for model, (_, unseen) in splits.items():
+            measured, predicted = timings.seconds[unseen], timings.rows(unseen).predicted(fits[model])
+            errors.extend(abs(predicted / measured - 1))
+            rivals = defaultdict(list)
+            for position, run in enumerate(runs[row] for row in unseen):
+                rivals[run.gpu, run.strategy.gpus, run.strategy.global_batch, run.sequence_length].append(position)
+            for rows in rivals.values():
+                if len(rows) > 1:
+                    losses.append(1 - measured[rows].min() / measured[rows][predicted[rows].argmin()])
+    return np.array(errors), np.array(losses)
+
+
+def selection_errors(measurements, seeds):
+    """On one fixed half of each model's runs: errors after fitting to picked, and to random, runs of the other half."""
+    picked, random = [], []
+    for model, runs in measurements.runs.items():
+        if len(runs) > 2 * FITTED_RUNS:
+            timings = timings_of(measurements.shapes, measurements.gpus, {model: runs})
+            pool, held = map(timings.rows, np.array_split(np.random.default_rng(0).permutation(len(runs)), 2))
+
+            def errors(rows, pool=pool, held=held):
+                return abs(held.predicted(fit_times(pool.rows(np.array(rows)))[0]) / held.seconds - 1)
+
+            picked.extend(errors(most_informative(pool.work, pool.gpus.tolist(), FITTED_RUNS)))
+            for seed in range(seeds):
+                random.extend(errors(np.random.default_rng(seed).permutation(len(pool.seconds))[:FITTED_RUNS]))
+    return np.array(picked), np.array(random)
+
+
+def memory_ratios(measurements, seeds, fitted):
+    """Predicted over measured memory on unseen runs."""
+    ratios = []
+    for model, runs in measurements.runs.items():
+        shape = measurements.shapes[model]
+        held, measured = holdings_of_runs(shape, runs), np.array([run.memory_gb for run in runs])
+        for seed in range(seeds):
+            seen, unseen = split(np.arange(len(runs)), np.random.default_rng(seed))
+            values = fit_memory(shape, [runs[row] for row in seen]).shared if fitted else medians(MEMORY_PRIORS)
+            ratios.extend(gpu_memory_gb(tuple(take(stage, unseen) for stage in held), values) / measured[unseen])
+    return np.array(ratios)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of public measurements")
+    parser.add_argument("--seeds", type=int, default=50)
+    arguments = parser.parse_args()
+    sets, seeds = data_sets(arguments.data), arguments.seeds
+
+    print("| Data | Runs | Fit | Median error | 90th percentile | Throughput lost |\n|---|---|---|---|---|---|")
+    for name, measurements in sets.items():
+        for fit in ("alone", "together", "none"):
+            errors, losses = time_scores(measurements, seeds, fit)
+            lost = f"{losses.mean():.1%}" if len(losses) >= seeds else "-"
+            count = sum(map(len, measurements.runs.values()))
+            print(f"| {name} | {count} | {fit} | {np.median(errors):.1%} | {np.quantile(errors, 0.9):.0%} | {lost} |")
+
+    print("\n| Data | Picked: median | Random: median | Picked: mean | Random: mean |\n|---|---|---|---|---|")
+    for name, measurements in sets.items():
+        picked, random = selection_errors(measurements, seeds)
+        if len(picked):
+            figures = np.median(picked), np.median(random), picked.mean(), random.mean()
+            print(f"| {name} | {' | '.join(f'{figure:.1%}' for figure in figures)} |")
+
+    print("\n| Memory | Fit | Median error | Over 10% too low | The same, with the margin |\n|---|---|---|---|---|")
+    for name in ("Playbook, all runs", "Sailor"):
+        for fitted in (True, False):
+            ratios = memory_ratios(sets[name], seeds, fitted)
+            figures = np.median(abs(ratios - 1)), np.mean(ratios < 0.9), np.mean(ratios * (1 + DEFAULT_MARGIN) < 0.9)
+            print(f"| {name} | {'alone' if fitted else 'none'} | {' | '.join(f'{each:.1%}' for each in figures)} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""What `rubick-opt plan` prints and draws."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import cast
+
+import typer
+
+from rubick_opt import performance
+from rubick_opt.cli.common import complain, printable
+from rubick_opt.cli.performance_options import print_table
+from rubick_opt.files import replacing
+from rubick_opt.performance import Run, Servers, Training
+from rubick_opt.performance.explanations import why_nothing_fits
+from rubick_opt.performance.run_files import HEADER, format_runs
+from rubick_opt.performance.sensitivity import Resource
+from rubick_opt.plots import plot_sensitivity
+from rubick_opt.problem.instance import Plan
+
+
+def ranked_or_exit(training: Training, servers: Servers, count: int) -> list[Plan]:
+    plans = performance.ranked_plans(training, servers, count)
+    if not plans:
+        complain(f"no plan fits on {training.max_gpus} {servers.gpu_type}: {why_nothing_fits(training, servers)}")
+        raise typer.Exit(1)
+    return plans
+
+
+def show_plans(training: Training, plans: Sequence[Plan]) -> None:
+    size = f"{training.shape.parameters / 1e9:.3g} billion parameters"
+    print(
+        printable(f"{training.model}: {size}, {training.global_batch} samples of {training.tokens_per_sample} tokens")
+    )
+    print()
+    print_table(
+        ["Plan", "Samples/s", "Iteration", "GPU memory", "Per node", "Basis"],
+        [
+            [
+                plan.name,
+                f"{plan.throughput:.2f}",
+                f"{plan.metadata['iteration_seconds']:.3f} s",
+                f"{plan.metadata['gpu_memory_gb']:.1f} GB",
+                "{:g} CPUs, {:g} GB".format(*(plan.workers[0].resources.get(key, 0) for key in ("cpu", "memory_gb"))),
+                plan.metadata["basis"],
+            ]
+            for plan in plans
+        ],
+    )
+
+
+def show_explanation(training: Training, servers: Servers, name: str, batch_given: bool) -> None:
+    strategy, gpu_type = performance.parse_name(name if ":" in name else f"{name}:{servers.gpu_type}")
+    if gpu_type != servers.gpu_type:
+        raise ValueError(f"the plan is for {gpu_type}, but --gpu is {servers.gpu_type}")
+    if not batch_given:
+        training = training.replace(global_batch=strategy.global_batch)
+    plan = performance.plan_for(training, servers, strategy)
+    explanation = performance.explain(training, servers, strategy)
+    show_plans(training, [plan])
+    print(f"\nLayers per stage: {', '.join(map(str, plan.metadata['stage_layers']))}")
+    print("Predicted seconds:", ", ".join(f"{part} {value:.3f}" for part, value in explanation.seconds.items()))
+    print("Predicted GB:", ", ".join(f"{part} {value:.1f}" for part, value in explanation.gpu_memory_gb.items()))
+    print(printable(f"Ruled out: {explanation.ruled_out}" if explanation.ruled_out else "It fits."))
+
+
+def show_cells(training: Training, servers: Servers, gpus: int) -> None:
+    ranked_or_exit(training, servers, 1)
+    print_table(
+        ["GPUs", "Stages", "Samples/s", "Compute", "Communication", "Favours", "Worth measuring"],
+        [
+            [
+                cell.gpus,
+                cell.stages,
+                f"{cell.throughput:.2f}",
+                f"{cell.compute_seconds:.3f} s",
+                f"{cell.communication_seconds:.3f} s",
+                "tensor" if cell.favours_tensor else "data",
+                " ".join(strategy.label for strategy in cell.tuning),
+            ]
+            for cell in performance.list_cells(training, [servers], gpus)
+        ],
+    )
+
+
+def show_runs_to_measure(training: Training, servers: Servers, count: int) -> None:
+    ranked_or_exit(training, servers, 1)
+    strategies = performance.suggest_runs(training, servers, count)
+    runs = [Run(servers.gpu_type, strategy, training.tokens_per_sample) for strategy in strategies]
+    print(HEADER + format_runs(training.model, runs, measured=False), end="")
+
+
+def draw(training: Training, servers: Servers, resource: str, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"{path}: expected a name ending in .png, .svg or .pdf")
+    basis = ranked_or_exit(training, servers, 1)[0].metadata["basis"]
+    curve = performance.sensitivity_curve(training, servers, cast(Resource, resource))
+    figure = Figure((8, 5), layout="constrained")
+    title = f"{training.model} on {servers.gpu_type}, global batch {training.global_batch} (best plan: {basis})"
+    plot_sensitivity({servers.gpu_type: curve}, printable(title), figure.subplots())
+    try:
+        with replacing(path) as scratch:
+            figure.savefig(scratch, dpi=130)
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}") from None

@@ -1,0 +1,61 @@
+"""From a model and its hardware to plans."""
+
+from rubick_opt.performance.calibration import Calibration, Measurements, load_calibration
+from rubick_opt.performance.catalogue import Catalogue, load_catalogue
+from rubick_opt.performance.cells import Cell, list_cells
+from rubick_opt.performance.explanations import explain
+from rubick_opt.performance.fitting import calibrate
+from rubick_opt.performance.hardware import GPUS, Gpu, find_gpu
+from rubick_opt.performance.models import MODEL_NAMES, find_model
+from rubick_opt.performance.planning import generate_plans, plan_for, ranked_plans
+from rubick_opt.performance.profiler import Sweep, find_device, profile, settings_of
+from rubick_opt.performance.run_files import read_runs
+from rubick_opt.performance.runs import Run
+from rubick_opt.performance.selection import suggest_runs
+from rubick_opt.performance.sensitivity import SensitivityCurve, min_resources, sensitivity_curve
+from rubick_opt.performance.servers import Servers, servers_of
+from rubick_opt.performance.shapes import ModelShape
+from rubick_opt.performance.strategy import Strategy, check_launches, parse_name
+from rubick_opt.performance.training import Training
+from rubick_opt.performance.uneven_pipelines import StageTimes, fastest_pipeline, partition_stages, pipeline_seconds
+
+__all__ = [
+    "GPUS",
+    "MODEL_NAMES",
+    "Calibration",
+    "Catalogue",
+    "Cell",
+    "Gpu",
+    "Measurements",
+    "ModelShape",
+    "Run",
+    "SensitivityCurve",
+    "Servers",
+    "StageTimes",
+    "Strategy",
+    "Sweep",
+    "Training",
+    "calibrate",
+    "check_launches",
+    "explain",
+    "fastest_pipeline",
+    "find_device",
+    "find_gpu",
+    "find_model",
+    "generate_plans",
+    "list_cells",
+    "load_calibration",
+    "load_catalogue",
+    "min_resources",
+    "parse_name",
+    "partition_stages",
+    "pipeline_seconds",
+    "plan_for",
+    "profile",
+    "ranked_plans",
+    "read_runs",
+    "sensitivity_curve",
+    "servers_of",
+    "settings_of",
+    "suggest_runs",
+]

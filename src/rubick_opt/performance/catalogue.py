@@ -1,0 +1,85 @@
+"""A user's own models, GPUs and calibration, as an instance or a catalogue file describes them."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rubick_opt.performance.calibration import Calibration, load_calibration
+from rubick_opt.performance.hardware import Gpu, UnknownGpuError, find_gpu, own_gpus
+from rubick_opt.performance.memory import DEFAULT_MARGIN
+from rubick_opt.performance.models import find_model, shape_from
+from rubick_opt.performance.quantities import folded
+from rubick_opt.performance.shapes import ModelShape
+from rubick_opt.performance.training import Margin
+from rubick_opt.problem.errors import InstanceError
+from rubick_opt.problem.instance import Name
+from rubick_opt.problem.records import Record, build, step
+from rubick_opt.reading import placed, read_data
+
+
+class Described(Record, frozen=True):
+    """The fields of an instance that concern jobs which name a model."""
+
+    models: Mapping[Name, Any] = {}
+    gpu_catalogue: Mapping[Name, Mapping[Name, Any]] = {}
+    calibration: Name | None = None
+    memory_margin: Margin = DEFAULT_MARGIN
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """What names stand for. The built-in models and GPUs are always part of it."""
+
+    models: Mapping[str, ModelShape] = field(default_factory=dict)
+    gpus: Mapping[str, Gpu] = field(default_factory=dict)
+    calibration: Calibration | None = None
+    margin: float = DEFAULT_MARGIN
+    folder: Path = Path()  # where relative paths start
+
+    def shape(self, model: str) -> ModelShape:
+        return find_model(model, self.models, self.folder)
+
+    def gpu_name(self, spelling: str) -> str:
+        """The same for all spellings of one GPU, even of one that no catalogue has."""
+        try:
+            return find_gpu(spelling, self.gpus).name
+        except UnknownGpuError:
+            return folded(spelling)
+
+    def calibrated(self, calibration: Calibration) -> "Catalogue":
+        """With the shapes and the hardware figures that were fitted to, wherever the user gives no others."""
+        fitted = {name: fit.shape for name, fit in calibration.models.items() if name not in self.models}
+        gpus = {**calibration.gpus, **self.gpus}
+        return Catalogue({**self.models, **fitted}, gpus, calibration, self.margin, self.folder)
+
+
+def catalogue_from(data: Mapping[str, Any], folder: Path) -> Catalogue:
+    fields = {key: data[key] for key in Described.__struct_fields__ if key in data}
+    calibration = fields.pop("calibration") if isinstance(fields.get("calibration"), Calibration) else None
+    if isinstance(fields.get("calibration"), os.PathLike):
+        fields["calibration"] = os.fspath(fields["calibration"])
+    described = build(Described, fields)
+    models = {}
+    for name, description in described.models.items():
+        with placed(step("models", name)):
+            models[name] = shape_from(description, folder)
+    if described.calibration:
+        with placed("calibration"):
+            calibration = load_calibration(folder / described.calibration)
+    catalogue = Catalogue(models, own_gpus(described.gpu_catalogue), None, described.memory_margin, folder)
+    return catalogue.calibrated(calibration) if calibration else catalogue
+
+
+def load_catalogue(path: str | os.PathLike[str]) -> Catalogue:
+    """Read `models`, `gpu_catalogue` and `memory_margin` from a JSON or YAML file, which may be a whole instance."""
+    data = read_data(Path(path))
+    with placed(str(path)):
+        if not isinstance(data, Mapping):
+            raise InstanceError("expected a mapping with models or gpu_catalogue")
+        if "jobs" not in data:
+            build(Described, data)
+        # The calibration that an instance names may be the one about to be written.
+        found = catalogue_from({key: value for key, value in data.items() if key != "calibration"}, Path(path).parent)
+    return Catalogue(found.models, found.gpus, margin=found.margin)

@@ -1,0 +1,175 @@
+"""Jobs that name a model, rewritten as jobs that name a profile of explicit plans."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from rubick_opt.performance.calibration import Calibration, ScalingCurve
+from rubick_opt.performance.catalogue import Catalogue, Described, catalogue_from
+from rubick_opt.performance.curve_plans import curve_plans
+from rubick_opt.performance.hardware import UnknownGpuError, find_gpu
+from rubick_opt.performance.planning import generate_plans, plan_for
+from rubick_opt.performance.quantities import MOST_GPUS, Count, GpuCount, folded
+from rubick_opt.performance.servers import Servers, servers_of
+from rubick_opt.performance.strategy import parse_name
+from rubick_opt.performance.training import Batch, Training
+from rubick_opt.problem import limits
+from rubick_opt.problem.errors import InstanceError
+from rubick_opt.problem.instance import Amount, Many, Name, Node, Plan, WorkerGroup
+from rubick_opt.problem.records import Record, build, step
+from rubick_opt.reading import placed
+
+
+class ModelJob(Record, frozen=True):
+    """The fields with which a job names a model in place of `plans`, `profile` or `workers`."""
+
+    model: Name
+    global_batch: Batch | None = None
+    sequence_length: Count | None = None
+    min_gpus: GpuCount = 1
+    max_gpus: GpuCount = MOST_GPUS
+    gpu_types: Annotated[Many[Name], Meta(min_length=1)] | None = None
+    cpus_per_gpu: Amount | None = None
+    memory_gb_per_gpu: Amount | None = None
+
+
+def expand_models(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """The same instance with explicit plans only. Fields that do not concern models pass through untouched."""
+    instance = {key: value for key, value in data.items() if key not in Described.__struct_fields__}
+    catalogue = catalogue_from(data, folder)
+    jobs, given = instance.get("jobs"), instance.get("profiles", {})
+    if not isinstance(jobs, list | tuple) or not isinstance(given, Mapping) or "nodes" not in instance:
+        return instance  # the check of the instance says what is wrong
+    nodes = build(tuple[Node, ...], instance["nodes"], "nodes")
+    profiles = _Profiles(catalogue, nodes, dict(given))
+    jobs = [
+        profiles.rewritten(job, step("jobs", position, job)) if isinstance(job, Mapping) and "model" in job else job
+        for position, job in enumerate(jobs)
+    ]
+    return instance | {"nodes": nodes, "jobs": jobs, "profiles": profiles.plans}
+
+
+@dataclass
+class _Profiles:
+    """Generated plans, made once for all the jobs that ask for the same."""
+
+    catalogue: Catalogue
+    nodes: Sequence[Node]
+    plans: dict[str, Any]
+    generated: dict[ModelJob, dict[str, Plan]] = field(default_factory=dict)
+    names: dict[tuple[ModelJob, tuple[str, ...]], str] = field(default_factory=dict)
+    servers: dict[Sequence[str] | None, list[Servers]] = field(default_factory=dict)
+    pairs: int = 0
+
+    def rewritten(self, job: Mapping[str, Any], path: str) -> dict[str, Any]:
+        if others := [key for key in ("plans", "profile", "workers") if job.get(key) is not None]:
+            raise InstanceError(
+                f"{path}: needs exactly one of model, plans, profile and workers, got model and {others[0]}"
+            )
+        fields = ModelJob.__struct_fields__
+        request = build(ModelJob, {key: job[key] for key in fields if key in job}, path)
+        if request not in self.generated:
+            with placed(path):
+                self.generated[request] = {plan.name: plan for plan in self._generate(request)}
+        plans = self.generated[request]
+        self.pairs += len(plans)
+        if self.pairs > limits.JOB_PLAN_PAIRS:
+            raise InstanceError(f"jobs: their plans number more than the limit of {limits.JOB_PLAN_PAIRS:,} in all")
+        running = job.get("running")
+        running = running.get("plan") if isinstance(running, Mapping) else getattr(running, "plan", None)
+        named = [name for name in (job.get("requested_plan"), running) if isinstance(name, str) and name not in plans]
+        key = request, tuple(dict.fromkeys(named))
+        if key not in self.names or job.get("requested_plan") in named:
+            extra = [self._named(request, name, name == job.get("requested_plan"), path) for name in key[1]]
+            if key not in self.names:
+                self.names[key] = self._free_name(request)
+                self.plans[self.names[key]] = (*plans.values(), *filter(None, extra))
+        return {name: value for name, value in job.items() if name not in fields} | {"profile": self.names[key]}
+
+    def _free_name(self, request: ModelJob) -> str:
+        name = f"{request.model} #{len(self.names) + 1}"
+        while name in self.plans:
+            name += "'"
+        return name
+
+    def _generate(self, request: ModelJob) -> list[Plan]:
+        if request.min_gpus > request.max_gpus:
+            raise InstanceError(f"min_gpus {request.min_gpus} exceeds max_gpus {request.max_gpus}")
+        if curves := self._curves(request):
+            plans = self._curve_plans(request, curves, every=False)
+        else:
+            training, servers = self._training(request), self._servers(request)
+            plans = generate_plans(training, servers) or _beyond_the_cluster(training, servers)
+        # A job always gets a decision, so one that no GPU here can run waits for a type that says so.
+        nowhere = WorkerGroup({"gpu": request.min_gpus}, gpu_type=f"one that can train {request.model} as asked")
+        return plans or [Plan("unavailable", 1.0, [nowhere])]
+
+    def _named(self, request: ModelJob, name: str, required: bool, path: str) -> Plan | None:
+        """A plan that a job runs or asks for although it is dominated. One that it runs may no longer exist."""
+        if curves := self._curves(request):
+            return next((plan for plan in self._curve_plans(request, curves, every=True) if plan.name == name), None)
+        try:
+            strategy, gpu_type = parse_name(name)
+            present = [each for each in self._servers(request) if each.gpu_type == gpu_type]
+            servers = present[0] if present else Servers(gpu_type, find_gpu(gpu_type, self.catalogue.gpus), 1)
+            return plan_for(self._training(request), servers, strategy)
+        except InstanceError as error:
+            if required:
+                raise InstanceError(f"{path}.requested_plan: {error}") from None
+            return None
+
+    def _curves(self, request: ModelJob) -> Mapping[str, ScalingCurve] | None:
+        curves = (self.catalogue.calibration or Calibration()).curves
+        return next((each for model, each in curves.items() if folded(model) == folded(request.model)), None)
+
+    def _curve_plans(self, request: ModelJob, curves: Mapping[str, ScalingCurve], every: bool) -> list[Plan]:
+        plans: dict[str, Plan] = {}
+        for gpu_type in dict.fromkeys(node.gpu_type for node in self._nodes(request.gpu_types) if node.gpu_type):
+            if curve := curves.get(self.catalogue.gpu_name(gpu_type)):
+                # The curve says all that matters of the device, so it need not be in a catalogue.
+                own = {gpu_type: find_gpu("CPU")}
+                for servers in servers_of([node for node in self.nodes if node.gpu_type == gpu_type], own):
+                    counts = range(1, MOST_GPUS) if every else range(request.min_gpus, request.max_gpus + 1)
+                    plans |= {plan.name: plan for plan in curve_plans(curve, _hosted(servers, request), counts, every)}
+        return list(plans.values())
+
+    def _training(self, request: ModelJob) -> Training:
+        shape = self.catalogue.shape(request.model)
+        if request.global_batch is None:
+            raise InstanceError("global_batch: this field is required of a job that names a transformer")
+        asked = {name: getattr(request, name) for name in ("global_batch", "sequence_length", "min_gpus", "max_gpus")}
+        catalogue = self.catalogue
+        return Training(
+            request.model, shape, calibration=catalogue.calibration, memory_margin=catalogue.margin, **asked
+        )
+
+    def _servers(self, request: ModelJob) -> list[Servers]:
+        if request.gpu_types not in self.servers:
+            try:
+                self.servers[request.gpu_types] = servers_of(self._nodes(request.gpu_types), self.catalogue.gpus)
+            except UnknownGpuError as error:
+                raise InstanceError(f"the cluster has an {error}, or list the others in the job's gpu_types") from None
+        return [_hosted(servers, request) for servers in self.servers[request.gpu_types]]
+
+    def _nodes(self, gpu_types: Sequence[str] | None) -> list[Node]:
+        if gpu_types is None:
+            return list(self.nodes)
+        wanted = {self.catalogue.gpu_name(gpu_type) for gpu_type in gpu_types}
+        present = {node.gpu_type for node in self.nodes if node.gpu_type}
+        accepted = {gpu_type for gpu_type in present if self.catalogue.gpu_name(gpu_type) in wanted}
+        return [node for node in self.nodes if node.gpu_type in accepted]
+
+
+def _hosted(servers: Servers, request: ModelJob) -> Servers:
+    asked = {name: getattr(request, name) for name in ("cpus_per_gpu", "memory_gb_per_gpu")}
+    return msgspec.structs.replace(servers, **{name: value for name, value in asked.items() if value is not None})
+
+
+def _beyond_the_cluster(training: Training, servers: Sequence[Servers]) -> list[Plan]:
+    """The smallest plan on more such nodes than there are, so that the decision can say how many the job needs."""
+    larger = [each.replace(nodes=max(1024 // each.node_gpus, 1), rack_nodes=None) for each in servers]
+    return sorted(generate_plans(training, larger), key=lambda plan: plan.gpus)[:1]

@@ -1,0 +1,108 @@
+"""GPUs and their links, and finding one by a vendor's spelling."""
+
+import re
+from collections.abc import Mapping
+
+from rubick_opt.performance.quantities import folded
+from rubick_opt.problem.errors import InstanceError, did_you_mean
+from rubick_opt.problem.instance import Name, Positive
+from rubick_opt.problem.records import Record, build, step
+from rubick_opt.reading import placed
+
+
+class Gpu(Record, frozen=True):
+    """One device. Link speeds are per device and per direction, in 10^9 bytes a second."""
+
+    name: Name
+    memory_gb: Positive
+    tflops: Positive  # dense 16-bit matrix arithmetic, accumulating in 32 bits
+    memory_gb_per_s: Positive
+    node_gb_per_s: Positive = 16.0  # to another GPU of its node
+    rack_gb_per_s: Positive = 3.125  # to another node of its rack
+    cluster_gb_per_s: Positive | None = None  # to another rack; by default half the speed within a rack
+    host_gb_per_s: Positive = 16.0  # to the host's memory
+
+    @property
+    def across_racks_gb_per_s(self) -> float:
+        return self.cluster_gb_per_s or self.rack_gb_per_s / 2
+
+
+# From the makers' datasheets, except the speed between nodes, which is what such servers usually have.
+# Of a family's variants, the first that agrees with all that a spelling says is the one meant.
+_DATASHEETS = (
+    ("T4", 16, 65, 320, 16, 3.125, 16),
+    ("V100-16GB", 16, 125, 900, 150, 6.25, 16),
+    ("V100-32GB", 32, 125, 900, 150, 6.25, 16),
+    ("V100-PCIE-16GB", 16, 112, 900, 16, 3.125, 16),
+    ("V100-PCIE-32GB", 32, 112, 900, 16, 3.125, 16),
+    ("A10", 24, 125, 600, 32, 3.125, 32),
+    ("A10G", 24, 70, 600, 32, 3.125, 32),
+    ("A30", 24, 165, 933, 32, 3.125, 32),
+    ("A40", 48, 150, 696, 32, 6.25, 32),
+    ("A6000", 48, 155, 768, 32, 3.125, 32),
+    ("A100-40GB", 40, 312, 1555, 300, 25, 32),
+    ("A100-80GB", 80, 312, 2039, 300, 25, 32),
+    ("A100-PCIE-40GB", 40, 312, 1555, 32, 12.5, 32),
+    ("A100-PCIE-80GB", 80, 312, 1935, 32, 12.5, 32),
+    ("A800-80GB", 80, 312, 2039, 200, 25, 32),
+    ("A800-PCIE-80GB", 80, 312, 1935, 32, 12.5, 32),
+    ("3090", 24, 71, 936, 32, 1.25, 32),
+    ("4090", 24, 165, 1008, 32, 1.25, 32),
+    ("L4", 24, 121, 300, 32, 3.125, 32),
+    ("L40", 48, 181, 864, 32, 6.25, 32),
+    ("L40S", 48, 362, 864, 32, 6.25, 32),
+    ("H100", 80, 989, 3350, 450, 50, 64),
+    ("H100-PCIE", 80, 756, 2000, 64, 25, 64),
+    ("H100-NVL", 94, 835, 3900, 64, 25, 64),
+    ("H800", 80, 989, 3350, 200, 50, 64),
+    ("H200", 141, 989, 4800, 450, 50, 64),
+    ("H200-NVL", 141, 835, 4800, 64, 25, 64),
+    ("GH200", 96, 989, 4000, 150, 25, 450),
+    ("MI300X", 192, 1307, 5300, 448, 50, 64),
+    ("B200", 180, 2250, 8000, 900, 50, 64),
+)
+GPUS = {row[0]: Gpu(*row[:6], None, row[6]) for row in _DATASHEETS}
+# Nominal figures, so that what the profiler measures without a GPU can be calibrated like any other run.
+CPU = Gpu("CPU", 16, 0.2, 20)
+
+
+class UnknownGpuError(InstanceError):
+    """The spelling matches no entry of a catalogue."""
+
+
+def find_gpu(spelling: str, own: Mapping[str, Gpu] | None = None) -> Gpu:
+    """The GPU that a name such as `NVIDIA-A100-SXM4-80GB` stands for. The caller's `own` entries come first."""
+    entries = {folded(name): gpu for name, gpu in ({"CPU": CPU} | GPUS | dict(own or {})).items()}
+    if folded(spelling) in entries:
+        return entries[folded(spelling)]
+    text = spelling.upper()
+    words = set(re.findall(r"[A-Z0-9]+", re.sub(r"(NVIDIA|TESLA|RTX|SXM|PCIE)", r" \1 ", text)))
+    size = re.search(r"(?<![A-Z0-9])(\d{2,3}) ?(?:G|GB|GIB)?(?![A-Z0-9])", text)
+    if not words & {"MIG", "SHARED"}:  # a slice of a device is not that device
+        for name, gpu in GPUS.items():
+            family, *variant = name.split("-")
+            same_board = words & {"PCIE", "NVL"} == set(variant) & {"PCIE", "NVL"}
+            if family in words and same_board and (size is None or int(size[1]) == gpu.memory_gb):
+                return entries[folded(name)]
+    hint = did_you_mean(spelling, [*(own or ()), *GPUS])
+    raise UnknownGpuError(f"unknown GPU {spelling!r}{hint}; describe it under gpu_catalogue")
+
+
+def own_gpus(catalogue: Mapping[str, Mapping[str, object]]) -> dict[str, Gpu]:
+    """A user's entries. Each amends the GPU that it is `like`, or that its name spells, or else states everything."""
+    gpus = {}
+    for name, entry in catalogue.items():
+        fields = dict(entry)
+        like = fields.pop("like", None)
+        path = step("gpu_catalogue", name)
+        base: dict[str, object] = {"name": name}
+        with placed(f"{path}.like"):
+            try:
+                known = find_gpu(str(like or name))
+                base = {field: getattr(known, field) for field in known.__struct_fields__} | (base if like else {})
+            except UnknownGpuError:
+                if like:
+                    raise
+        gpu = gpus[name] = build(Gpu, base | fields, path)
+        gpus.setdefault(gpu.name, gpu)
+    return gpus

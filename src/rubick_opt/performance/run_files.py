@@ -1,0 +1,263 @@
+"""The CSV file of measured runs."""
+
+import csv
+import io
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from rubick_opt.performance.calibration import Measurements, Point
+from rubick_opt.performance.catalogue import Catalogue
+from rubick_opt.performance.hardware import Gpu, find_gpu
+from rubick_opt.performance.models import UnknownModelError
+from rubick_opt.performance.quantities import folded
+from rubick_opt.performance.run_columns import GB_PER_UNIT, find_columns, is_column
+from rubick_opt.performance.runs import Run
+from rubick_opt.performance.shapes import ModelShape
+from rubick_opt.performance.spreadsheet import Sheet, as_text, read_sheet
+from rubick_opt.performance.strategy import SHARDINGS, Strategy, parse_name
+from rubick_opt.problem.errors import InstanceError, did_you_mean
+from rubick_opt.problem.records import build
+from rubick_opt.reading import placed
+
+_T = TypeVar("_T")
+
+
+def _meanings(words: Mapping[_T, str]) -> dict[str, _T]:
+    return {word: meaning for meaning, spellings in words.items() for word in spellings.split()}
+
+
+_FLAGS = _meanings(
+    {True: "true yes y 1 on x full wahr vrai verdadero", False: "false no n 0 off none falsch faux falso"}
+)
+_SHARDINGS = {name: name for name in SHARDINGS} | _meanings(
+    {
+        "none": "0 zero0 no ddp noshard",
+        "zero1": "1 stage1",
+        "zero2": "2 stage2 shardgradop",
+        "zero3": "3 stage3 fsdp fullshard",
+        "hsdp": "hybrid hybridshard",
+    }
+)
+_STATUSES = _meanings(
+    {
+        "ok": "ok success done completed",
+        "oom": "oom outofmemory",
+        "failed": "failed crashed error timeout cancelled crashedoroom",
+    }
+)
+_SPEEDS = ("seconds", "milliseconds", "tokens_per_s", "tokens_per_s_per_gpu", "throughput")
+_OF_TRANSFORMERS = ("plan", "micro_batch", "tp", "pp", "sharding", "sequence_length", "tokens_per_s")
+_USUAL_NODE_GPUS = 8
+_USUAL_OFFLOAD_CPUS = 4
+_UNITS = {"seconds": "s|sec|secs|seconds", "milliseconds": "ms", "memory_gb": "gb|gib", "memory_mb": "mb|mib"}
+_WRITTEN = ("model", "gpu", "gpus", "sequence_length", "global_batch", *Strategy.__struct_fields__)
+_WRITTEN += ("layers", "shard_only", "status", "seconds", "memory_gb")
+HEADER = ",".join(_WRITTEN) + "\n"
+
+
+@dataclass(frozen=True)
+class _Row:
+    sheet: Sheet
+    columns: Mapping[str, int]
+    cells: Mapping[str, str]  # only those that say something
+
+    def number(self, column: str, whole: bool = False) -> float | None:
+        if column not in self.cells:
+            return None
+        text = self.cells[column]
+        if column in _UNITS:
+            text = re.sub(rf"\s*({_UNITS[column]})$", "", text, flags=re.IGNORECASE)
+        with placed(column):
+            value = self.sheet.number(text, self.columns.get(column, 0), whole)
+            zero_allowed = column in ("offload_cpus", "chunk_layers")
+            if not (value > 0 or (zero_allowed and value == 0)) or value > 1e15 or (whole and value % 1):
+                raise InstanceError(f"expected a positive {'whole ' * whole}number, got {self.cells[column]!r}")
+        return value
+
+    def count(self, column: str) -> int | None:
+        value = self.number(column, whole=True)
+        return None if value is None else int(value)
+
+    def word(self, column: str, meanings: Mapping[str, _T], default: _T) -> _T:
+        if column not in self.cells:
+            return default
+        text = self.cells[column]
+        word = folded(re.sub(r"(?<=\d)[.,]0+$", "", text))
+        if word not in meanings:
+            expected = ", ".join(dict.fromkeys(str(meaning).lower() for meaning in meanings.values()))
+            raise InstanceError(f"{column}: expected one of {expected}, got {text!r}{did_you_mean(word, meanings)}")
+        return meanings[word]
+
+
+def read_runs(
+    path: str | os.PathLike[str], catalogue: Catalogue | None = None, defaults: Mapping[str, object] | None = None
+) -> Measurements:
+    """Read a CSV file of runs. `defaults` stand in for empty cells and absent columns. Raises InstanceError."""
+    catalogue = catalogue or Catalogue(folder=Path(path).parent)
+    shapes: dict[str, ModelShape] = {}
+    gpus: dict[str, Gpu] = {}
+    runs: dict[str, list[Run]] = defaultdict(list)
+    points: dict[str, dict[str, list[Point]]] = defaultdict(lambda: defaultdict(list))
+    assumed: dict[str, list[int]] = defaultdict(list)
+    names: dict[object, str] = {}
+    shape_of, gpu_of = cache(catalogue.shape), cache(lambda spelling: find_gpu(spelling, catalogue.gpus))
+    with placed(str(path)):
+        sheet = read_sheet(Path(path), is_column)
+        columns, others = find_columns(sheet.header)
+        if not columns.keys() & set(_SPEEDS):
+            raise InstanceError(f"no column gives the speed: name one of {', '.join(_SPEEDS)}")
+        given = {column: str(value) for column, value in (defaults or {}).items() if value is not None}
+        for line, cells in sheet.rows:
+            row = _Row(sheet, columns, given | {name: cells[at] for name, at in columns.items() if cells[at]})
+            with placed(f"line {line}"):
+                status = _status(row)
+                if status not in ("ok", "oom"):
+                    assumed[f"passed over, as {status}"].append(line)
+                    continue
+                model = _required(row, "model")
+                try:
+                    shape = shape_of(model)
+                except UnknownModelError:
+                    if row.cells.keys() & set(_OF_TRANSFORMERS) or "throughput" not in row.cells:
+                        raise
+                    model = names.setdefault(folded(model), model)
+                    point = {
+                        "gpus": row.count("gpus") or _required(row, "gpus"),
+                        "throughput": row.number("throughput"),
+                    }
+                    points[model][catalogue.gpu_name(_required(row, "gpu"))].append(build(Point, point))
+                    continue
+                model = names.setdefault(shape, model)  # spellings of one model share their runs
+                gpu = gpu_of(parse_name(row.cells["plan"])[1] if "plan" in row.cells else _required(row, "gpu"))
+                shapes[model], gpus[gpu.name] = shape, gpu
+                notes: list[str] = []
+                runs[model].append(_run(row, shape, gpu, status == "ok", notes))
+                for note in notes:
+                    assumed[note].append(line)
+        if not runs and not points:
+            raise InstanceError("holds no measured run")
+    notes = [
+        f"{len(lines)} row{'s' * (len(lines) > 1)} {note} (first: line {lines[0]})" for note, lines in assumed.items()
+    ]
+    notes += [f"columns not used: {', '.join(others)}"] if others else []
+    return Measurements(shapes, gpus, dict(runs), {model: dict(each) for model, each in points.items()}, notes)
+
+
+def _required(row: _Row, column: str) -> str:
+    if column not in row.cells:
+        raise InstanceError(f"{column}: {'this cell' if column in row.columns else 'this column'} is required")
+    return row.cells[column]
+
+
+def _status(row: _Row) -> str:
+    speeds = [folded(row.cells[column]) for column in _SPEEDS if column in row.cells]
+    status = row.word("status", _STATUSES, _STATUSES.get(speeds[0], "ok") if speeds else "ok")
+    return "not yet measured" if status == "ok" and not speeds else status
+
+
+def _run(row: _Row, shape: ModelShape, gpu: Gpu, fitted: bool, notes: list[str]) -> Run:
+    placement = [int(gpus) for gpus in re.findall(r"\d{1,5}", row.cells.get("placement", ""))]
+    if "placement" in row.cells and not re.fullmatch(r"[1-9]\d{0,4}(\s*\+\s*[1-9]\d{0,4})*", row.cells["placement"]):
+        raise InstanceError(f"placement: expected the GPUs on each node, such as 3+5, got {row.cells['placement']!r}")
+    strategy = parse_name(row.cells["plan"])[0] if "plan" in row.cells else _strategy(row, placement, notes)
+    stated = {"gpus": row.count("gpus"), "placement": sum(placement)}
+    for column, gpus in stated.items():
+        if gpus and gpus != strategy.gpus:
+            raise InstanceError(f"{column}: {gpus} GPUs, but dp x tp x pp is {strategy.gpus}")
+    if (batch := row.count("global_batch")) and batch != strategy.global_batch:
+        raise InstanceError(f"global_batch: {batch}, but dp x micro_batch x accumulation is {strategy.global_batch}")
+    if strategy.nodes > strategy.gpus:
+        raise InstanceError(f"nodes: {strategy.nodes} exceed the {strategy.gpus} GPUs")
+    if (shape.experts or 1) % strategy.ep or strategy.dp * strategy.tp % strategy.ep:
+        raise InstanceError(f"ep: {strategy.ep} does not divide both the {shape.experts} experts and dp x tp")
+    sequence = row.count("sequence_length")
+    if sequence is None:
+        sequence = shape.sequence_length
+        notes.append(f"taken to have a sequence length of {sequence}")
+    fewest = min(placement, default=strategy.gpus // strategy.nodes)
+    layers = row.count("layers")
+    sizes = [size * unit for column, unit in GB_PER_UNIT.items() if fitted and (size := row.number(column))]
+    fields = {
+        "gpu": gpu.name,
+        "strategy": strategy,
+        "sequence_length": sequence,
+        "seconds": _seconds(row, strategy, sequence) if fitted else None,
+        "memory_gb": sizes[0] if sizes else None,
+        "fewest_node_gpus": fewest if fewest * strategy.nodes < strategy.gpus else None,
+        "layers": None if layers == shape.layers else layers,
+        "shard_only": row.word("shard_only", _FLAGS, False) and strategy.gpus > 1,
+    }
+    return build(Run, fields)
+
+
+def _strategy(row: _Row, placement: list[int], notes: list[str]) -> Strategy:
+    """Whichever of the degrees and batch sizes are absent follow from the others."""
+    tp, pp, nodes, node_gpus = (
+        row.count("tp") or 1,
+        row.count("pp") or 1,
+        row.count("nodes"),
+        row.count("gpus_per_node"),
+    )
+    gpus = row.count("gpus") or sum(placement) or (nodes or 0) * (node_gpus or 0)
+    dp = row.count("dp") or max((gpus or int(_required(row, "gpus"))) // (tp * pp), 1)
+    batch, micro_batch, accumulation = (row.count(name) for name in ("global_batch", "micro_batch", "accumulation"))
+    if not (batch or micro_batch):
+        raise InstanceError("needs global_batch or micro_batch")
+    if not (micro_batch or accumulation):
+        notes.append("taken to have no gradient accumulation")
+    micro_batch = micro_batch or max((batch or 1) // (dp * (accumulation or 1)), 1)
+    nodes = nodes or len(placement) or -(-dp * tp * pp // (node_gpus or _USUAL_NODE_GPUS))
+    if nodes > 1 and not row.cells.keys() & {"nodes", "placement", "gpus_per_node"}:
+        notes.append(f"taken to have {_USUAL_NODE_GPUS} GPUs a node")
+    cpus = row.count("offload_cpus") or 0
+    if not row.word("offload", _FLAGS | {"cpu": True}, cpus > 0):
+        cpus = 0
+    elif not cpus:
+        cpus = _USUAL_OFFLOAD_CPUS
+        notes.append(f"taken to offload to {cpus} CPUs a GPU")
+    sharding = row.word("sharding", _SHARDINGS, "zero2" if cpus else "none")
+    if cpus and sharding == "none":
+        raise InstanceError("sharding: offload needs a ZeRO stage")
+    fields: dict[str, Any] = {
+        "dp": dp,
+        "tp": tp,
+        "pp": pp,
+        "ep": row.count("ep") or 1,
+        "micro_batch": micro_batch,
+        "accumulation": accumulation or max((batch or 1) // (dp * micro_batch), 1),
+        "sharding": sharding if dp > 1 or cpus else "none",
+        "checkpointing": row.word("checkpointing", _FLAGS, False),
+        "offload_cpus": cpus,
+        "chunk_layers": row.count("chunk_layers") or 0,
+        "nodes": nodes,
+        "across_racks": row.word("across_racks", _FLAGS, False) and nodes > 1,
+    }
+    return build(Strategy, fields)
+
+
+def _seconds(row: _Row, strategy: Strategy, sequence: int) -> float:
+    column = next(column for column in _SPEEDS if column in row.cells)
+    value, tokens = row.number(column) or 0.0, strategy.global_batch * sequence
+    done = {"throughput": strategy.global_batch, "tokens_per_s": tokens, "tokens_per_s_per_gpu": tokens / strategy.gpus}
+    return done[column] / value if column in done else value / 1000 if column == "milliseconds" else value
+
+
+def format_runs(model: str, runs: Iterable[Run], measured: bool = True) -> str:
+    """Rows under HEADER. Unless `measured`, their results are left blank, for someone to fill in."""
+    text = io.StringIO()
+    writer = csv.DictWriter(text, _WRITTEN, extrasaction="ignore", lineterminator="\n")
+    for run in runs:
+        cells = msgspec.structs.asdict(run) | msgspec.structs.asdict(run.strategy)
+        cells |= {"model": as_text(model), "gpu": as_text(run.gpu), "gpus": run.strategy.gpus}
+        cells |= {"global_batch": run.strategy.global_batch, "status": ("ok" if run.seconds else "oom") * measured}
+        cells |= {name: f"{cells[name]:.6f}" for name in ("seconds", "memory_gb") if cells[name]}
+        writer.writerow({name: str(cell).lower() if isinstance(cell, bool) else cell for name, cell in cells.items()})
+    return text.getvalue()

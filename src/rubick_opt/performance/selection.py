@@ -1,0 +1,59 @@
+"""Which runs are worth measuring."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rubick_opt.performance.cells import list_cells
+from rubick_opt.performance.planning import generate_plans
+from rubick_opt.performance.quantities import stack
+from rubick_opt.performance.regression import NOISE, Unknowns
+from rubick_opt.performance.runs import work_of_runs
+from rubick_opt.performance.servers import Servers
+from rubick_opt.performance.setups import setups_of
+from rubick_opt.performance.strategy import Strategy, parse_name
+from rubick_opt.performance.timing import TIME_PRIORS, iteration_seconds
+from rubick_opt.performance.training import Training
+from rubick_opt.performance.work import Work, work_of
+
+_DRAWS = 256
+
+
+def suggest_runs(training: Training, servers: Servers, count: int) -> list[Strategy]:
+    """Among the undominated plans and those that their Cells would tune, the runs that teach most about the others."""
+    done = [run for run in training.knowledge(servers.gpu).runs if run.seconds]
+    offered = [parse_name(plan.name)[0] for plan in generate_plans(training, [servers])]
+    tuned = [strategy for cell in list_cells(training, [servers]) for strategy in cell.tuning]
+    measured = {run.strategy for run in done if run.is_plan and run.sequence_length == training.tokens_per_sample}
+    pool = [strategy for strategy in dict.fromkeys(offered + tuned) if strategy not in measured]
+    if not pool:
+        return []
+    work = work_of(training.shape, training.tokens_per_sample, servers.gpu, setups_of(pool))
+    if done:
+        work = stack([work_of_runs(training.shape, done, {servers.gpu.name: servers.gpu}), work])
+    rows = most_informative(work, [servers.gpu.name] * (len(done) + len(pool)), count, len(done))
+    return [pool[row - len(done)] for row in rows]
+
+
+def most_informative(work: Work, gpus: Sequence[str], count: int, measured: int = 0) -> list[int]:
+    """Rows that, one after another, most reduce the doubt about all rows. The first `measured` are already known.
+
+    The doubt is the covariance of log times over coefficients drawn from the priors, so no measured time is used.
+    """
+    unknowns = Unknowns(TIME_PRIORS, gpus)
+    draws = np.random.default_rng(0).normal(size=(_DRAWS, unknowns.size))
+    doubt = unknowns.logarithms(lambda k: iteration_seconds(work, k))(draws)
+    doubt = (doubt - doubt.mean(axis=0)) / np.sqrt(_DRAWS)
+    chosen: list[int] = []
+    while len(chosen) < min(measured + count, len(gpus)):
+        variance = (doubt**2).sum(axis=0) + NOISE**2
+        row = len(chosen)
+        if row >= measured:
+            # Relative to each row's own doubt, so that a few wild rows do not draw all the attention.
+            gain = ((doubt / variance @ doubt.T @ doubt) * doubt).sum(axis=0) / variance
+            gain[chosen] = -1
+            row = int(gain.argmax())
+        chosen.append(row)
+        seen = doubt[:, row]
+        doubt = doubt - np.outer(seen, seen @ doubt) / (variance[row] + NOISE * np.sqrt(variance[row]))
+    return chosen[measured:]

@@ -1,0 +1,62 @@
+"""Many strategies as arrays, which is how the time and memory models take them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rubick_opt.performance.quantities import Column
+from rubick_opt.performance.strategy import HSDP, SHARDINGS, Strategy
+from rubick_opt.problem.records import build
+
+_FLAGS = ("checkpointing", "across_racks")
+
+
+@dataclass(frozen=True)
+class Setups:
+    """The fields of Strategy, one row each, with `sharding` as its position in SHARDINGS."""
+
+    dp: Column
+    tp: Column
+    pp: Column
+    ep: Column
+    micro_batch: Column
+    accumulation: Column
+    sharding: Column
+    checkpointing: Column
+    offload_cpus: Column
+    chunk_layers: Column
+    nodes: Column
+    across_racks: Column
+    node_gpus: Column  # on the node that has the fewest
+
+    def __len__(self) -> int:
+        return len(self.dp)
+
+    @property
+    def gpus(self) -> Column:
+        return self.dp * self.tp * self.pp
+
+    @property
+    def replicas_per_node(self) -> Column:
+        return np.clip(self.node_gpus / self.tp, 1, self.dp)
+
+    @property
+    def shards(self) -> Column:
+        """Among how many GPUs a sharded state is divided."""
+        return np.where(self.sharding == HSDP, self.replicas_per_node, self.dp)
+
+    def strategies(self) -> tuple[Strategy, ...]:
+        names = Strategy.__struct_fields__
+        columns = {name: getattr(self, name).astype(bool if name in _FLAGS else int).tolist() for name in names}
+        columns["sharding"] = [SHARDINGS[position] for position in columns["sharding"]]
+        return build(tuple[Strategy, ...], [dict(zip(names, row)) for row in zip(*columns.values())])
+
+
+def setups_of(strategies: Sequence[Strategy], node_gpus: Sequence[int] | None = None) -> Setups:
+    names = [name for name in Strategy.__struct_fields__ if name != "sharding"]
+    return Setups(
+        **{name: np.array([getattr(s, name) for s in strategies], bool if name in _FLAGS else float) for name in names},
+        sharding=np.array([SHARDINGS.index(s.sharding) for s in strategies], np.int8),
+        node_gpus=np.array(node_gpus or [s.gpus // s.nodes for s in strategies], float),
+    )

@@ -1,0 +1,113 @@
+"""How a job is parallelised and spread over nodes, its name, and the rules that let it launch."""
+
+import re
+from typing import Any, Literal, get_args
+
+from rubick_opt.performance.quantities import Count, CountOrZero, GpuCount
+from rubick_opt.performance.shapes import ModelShape
+from rubick_opt.problem.errors import InstanceError
+from rubick_opt.problem.records import Record, build
+
+# zero3 is also FSDP's full sharding; hsdp is FSDP's hybrid: sharded within each node, replicated between them.
+Sharding = Literal["none", "zero1", "zero2", "zero3", "hsdp"]
+SHARDINGS: tuple[Sharding, ...] = get_args(Sharding)
+NONE, ZERO1, ZERO2, ZERO3, HSDP = range(5)
+
+_NAME = re.compile(
+    r"dp(?P<dp>\d+)(-tp(?P<tp>\d+))?(-pp(?P<pp>\d+))?(-chunk(?P<chunk_layers>\d+))?(-ep(?P<ep>\d+))?"
+    r"-mb(?P<micro_batch>\d+)(-ga(?P<accumulation>\d+))?(-(?P<sharding>zero[123]|hsdp))?(?P<checkpointing>-ckpt)?"
+    r"(-offload(?P<offload_cpus>\d+))?@(?P<nodes>\d+)x\d+(?P<across_racks>-racks)?:(?P<gpu_type>.+)"
+)
+
+
+class Strategy(Record, frozen=True):
+    """Everything that a launcher needs. Ranks are ordered tensor first, then data, then pipeline."""
+
+    dp: GpuCount = 1
+    tp: GpuCount = 1
+    pp: GpuCount = 1
+    ep: GpuCount = 1  # divides dp x tp; no expert is split by tensor parallelism
+    micro_batch: Count = 1
+    accumulation: Count = 1  # micro-batches per optimiser step
+    sharding: Sharding = "none"
+    checkpointing: bool = False
+    offload_cpus: CountOrZero = 0  # per GPU; above 0, the host holds and runs the optimiser
+    chunk_layers: CountOrZero = 0  # layers per virtual stage of an interleaved pipeline
+    nodes: GpuCount = 1
+    across_racks: bool = False
+
+    @property
+    def gpus(self) -> int:
+        return self.dp * self.tp * self.pp
+
+    @property
+    def global_batch(self) -> int:
+        return self.dp * self.micro_batch * self.accumulation
+
+    @property
+    def label(self) -> str:
+        """The parallelism alone, such as `dp4-tp2-mb2-ga4-zero1`."""
+        parts = (
+            f"dp{self.dp}",
+            self.tp > 1 and f"tp{self.tp}",
+            self.pp > 1 and f"pp{self.pp}",
+            self.chunk_layers and f"chunk{self.chunk_layers}",
+            self.ep > 1 and f"ep{self.ep}",
+            f"mb{self.micro_batch}",
+            self.accumulation > 1 and f"ga{self.accumulation}",
+            self.sharding != "none" and self.sharding,
+            self.checkpointing and "ckpt",
+            self.offload_cpus and f"offload{self.offload_cpus}",
+        )
+        return "-".join(str(part) for part in parts if part)
+
+    def name(self, gpu_type: str) -> str:
+        """A plan's name, which says all of its configuration and nothing else."""
+        return f"{self.label}@{self.nodes}x{self.gpus // self.nodes}{'-racks' * self.across_racks}:{gpu_type}"
+
+
+def parse_name(name: str) -> tuple[Strategy, str]:
+    """The strategy and the GPU type that a plan's name states."""
+    if match := _NAME.fullmatch(name):
+        fields: dict[str, Any] = {key: text for key, text in match.groupdict().items() if text}
+        gpu_type = fields.pop("gpu_type")
+        for key, text in fields.items():
+            fields[key] = int(text) if text.isdigit() else text if key == "sharding" else True
+        strategy = build(Strategy, fields)
+        if strategy.name(gpu_type) == name:
+            return strategy, gpu_type
+    raise InstanceError(f"{name!r} is not the name of a generated plan, such as 'dp4-tp4-mb2-ga8-zero1@2x8:H100'")
+
+
+def splits_tensors(shape: ModelShape, tp: int) -> bool:
+    return not (shape.key_value_heads % tp or shape.feed_forward % tp or shape.shared_feed_forward % tp)
+
+
+def check_launches(shape: ModelShape, global_batch: int, strategy: Strategy) -> None:
+    """Raise InstanceError, with the cause, unless the strategy trains this whole model on exactly this batch."""
+    s = strategy
+    node_gpus = s.gpus // s.nodes
+    rules = (
+        (s.global_batch == global_batch, f"dp x micro-batch x accumulation is {s.global_batch}, not {global_batch}"),
+        (s.gpus % s.nodes == 0, f"{s.gpus} GPUs do not spread evenly over {s.nodes} nodes"),
+        (s.nodes > 1 or not s.across_racks, "one node cannot span racks"),
+        (node_gpus % s.tp == 0, f"tp {s.tp} does not divide the {node_gpus} GPUs of a node"),
+        (
+            splits_tensors(shape, s.tp),
+            f"tp {s.tp} does not divide {shape.heads} heads, {shape.key_value_heads} key-value heads "
+            f"and a feed-forward width of {shape.feed_forward}",
+        ),
+        (s.pp <= shape.layers, f"{s.pp} stages exceed the {shape.layers} layers"),
+        (
+            not s.chunk_layers or shape.layers % (s.pp * s.chunk_layers) == 0,
+            f"{shape.layers} layers do not divide into {s.pp} stages of chunks of {s.chunk_layers}",
+        ),
+        (not s.chunk_layers or s.accumulation % s.pp == 0, f"interleaving needs a multiple of {s.pp} micro-batches"),
+        ((shape.experts or 1) % s.ep == 0, f"ep {s.ep} does not divide {shape.experts} experts"),
+        (s.dp * s.tp % s.ep == 0, f"ep {s.ep} does not divide the {s.dp * s.tp} GPUs of a stage"),
+        (s.pp * s.ep == 1 or s.sharding in ("none", "zero1"), f"{s.sharding} goes with neither pp nor ep"),
+        (not s.offload_cpus or s.sharding in ("zero2", "zero3"), "offload needs zero2 or zero3"),
+    )
+    for holds, cause in rules:
+        if not holds:
+            raise InstanceError(f"{s.label} cannot launch: {cause}")

@@ -1,0 +1,115 @@
+"""The time of one iteration: a plan's work, at the speeds that the coefficients allow."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rubick_opt.performance.priors import Prior
+from rubick_opt.performance.quantities import Floats
+from rubick_opt.performance.work import Work
+
+# Round figures for PyTorch training in 16 bits. None is fitted to a data set.
+TIME_PRIORS = {
+    "efficiency": Prior(0.6, 0.5, 0.2),  # of matrix products, as a share of the datasheet's rate
+    "attention_cost": Prior(1.5, 0.7, 0.4),  # of a FLOP in attention, against one in a matrix product
+    "activation_passes": Prior(6, 0.8, 0.3),  # through memory, forward and backward
+    "unsplit_share": Prior(0.1, 1.2),  # of those passes, which tensor parallelism does not divide
+    "weight_traffic_bytes": Prior(10, 1.0),  # per parameter and micro-batch
+    "recomputation": Prior(1, 0.3),  # in forward passes
+    "launch_seconds": Prior(1e-3, 1.2),  # that the host needs to issue a layer's kernels
+    "node_link": Prior(0.6, 1.0),  # share of the nominal speed
+    "network_link": Prior(0.6, 1.2),
+    "gpus_per_port": Prior(1.5, 0.6),
+    "congestion": Prior(0.1, 1.0),  # bandwidth lost per doubling of the nodes
+    "lone_gpu": Prior(1, 0.5),  # slowdown of the network for a GPU that is alone on its node
+    "uneven_nodes": Prior(1, 0.5),  # the same where nodes hold different numbers of the job's GPUs
+    "tensor_traffic": Prior(1, 0.7),
+    "node_hop_seconds": Prior(4e-5, 1.5),  # per layer and member of a tensor group
+    "network_hop_seconds": Prior(2e-4, 1.5),
+    "handover_seconds": Prior(1e-3, 1.5),  # between stages on different nodes
+    "handover_hop_seconds": Prior(1e-4, 2.0),
+    "data_hop_seconds": Prior(1e-5, 1.5),
+    "shard_hop_seconds": Prior(1e-5, 1.5),  # on top of that, as sharded state travels in many small pieces
+    "sharded_traffic": Prior(1, 0.5),
+    "overlap": Prior(1, 1.0),  # Rubick's exponent less 1: 0 adds computation and traffic, and more hides the shorter
+    "optimiser_passes": Prior(2, 1.0),
+    "cpu_seconds": Prior(2e-9, 1.0),  # for one CPU to update one parameter
+    "cpu_scaling": Prior(0.7, 0.2),  # exponent of the number of CPUs
+    "host_link": Prior(0.5, 1.0),
+    "staging_seconds": Prior(1e-10, 1.5),  # per parameter of an offloaded model, however many GPUs share it
+    "jitter": Prior(0.01, 1.0),  # waiting for the slowest GPU, per doubling of the GPUs
+    "step_seconds": Prior(0.01, 1.5),
+}
+
+
+class Times(NamedTuple):
+    """Seconds per iteration. Communication counts only where computation does not hide it."""
+
+    compute: Floats
+    communication: Floats
+    optimiser: Floats
+
+
+def iteration_seconds(work: Work, coefficients: Mapping[str, Any]) -> Floats:
+    """Coefficients may be arrays that broadcast against the rows, which is how the fit takes derivatives."""
+    compute, communication, optimiser = iteration_parts(work, coefficients)
+    return compute + communication + optimiser
+
+
+def iteration_parts(work: Work, coefficients: Mapping[str, Any]) -> Times:
+    w, k = work, coefficients
+    again = w.recomputed * k["recomputation"]
+    passes = 1 + again / 3  # the backward pass takes two thirds
+    arithmetic = (w.matrix_seconds + w.attention_seconds * k["attention_cost"]) * (3 / k["efficiency"])
+    streaming = (w.activation_seconds + w.unsplit_seconds * k["unsplit_share"]) * k["activation_passes"]
+    device = (arithmetic + streaming) * passes + w.weight_seconds * k["weight_traffic_bytes"]
+    host = w.layers * passes * k["launch_seconds"]
+
+    node = 1 / k["node_link"]
+    network = _network_slowdown(w, k)
+    exchanges = 1 + again / 2
+    tensor = (w.tensor_node_seconds * node + w.tensor_network_seconds * network) * (2 * k["tensor_traffic"])
+    waits = w.node_hops * k["node_hop_seconds"] + w.network_hops * k["network_hop_seconds"]
+    waits = waits * exchanges + w.handover_hops * k["handover_hop_seconds"]
+    handover = np.maximum(w.pipeline_node_seconds * node, w.pipeline_network_seconds * network)
+    # Kernels are issued ahead of the device, so whichever side is slower sets the pace.
+    micro = _slower(device + tensor * exchanges, host + waits) + handover + w.handovers * k["handover_seconds"]
+
+    traffic = np.where(w.sharded, k["sharded_traffic"], 1.0)
+    within = w.data_node_seconds * node * traffic
+    hops = w.data_hops * np.where(w.sharded, k["data_hop_seconds"] + k["shard_hop_seconds"], k["data_hop_seconds"])
+    ring = np.maximum(within, w.data_network_seconds * network * traffic + hops)
+    exponent = 1 + k["overlap"]
+    micro = _overlapped(micro, w.micro_passes * np.where(w.hybrid, within, ring), exponent)
+    backward = micro * (2 / 3)  # only the last backward pass can hide the step's synchronisation
+    busy = micro * w.slots - backward + _overlapped(backward, w.step_passes * ring, exponent)
+
+    compute = _slower(device, host) * w.slots
+    optimiser = (
+        w.optimiser_seconds * k["optimiser_passes"]
+        + w.host_parameters * k["cpu_seconds"] / w.cpus ** k["cpu_scaling"]
+        + w.host_link_seconds / k["host_link"]
+        + w.staged_parameters * k["staging_seconds"]
+        + k["step_seconds"]
+    )
+    return Times(compute, busy * (1 + w.gpu_doublings * k["jitter"]) - compute, optimiser)
+
+
+def _network_slowdown(w: Work, k: Mapping[str, Any]) -> Floats:
+    # Neighbouring GPUs share a port, so a job with few GPUs on a node gets more than their share of the network.
+    unshared = np.minimum(w.node_gpus / k["gpus_per_port"], 1)
+    irregular = np.where(w.node_gpus == 1, k["lone_gpu"], 1.0) * np.where(w.uneven, k["uneven_nodes"], 1.0)
+    return unshared * irregular * (1 + w.node_doublings * k["congestion"]) / k["network_link"]
+
+
+def _slower(first: Floats, second: Floats) -> Floats:
+    """A smooth maximum."""
+    first, second = first * first, second * second
+    return np.sqrt(np.sqrt(first * first + second * second))
+
+
+def _overlapped(first: Floats, second: Floats, exponent: Any) -> Floats:
+    """Rubick's (x^k + y^k)^(1/k), arranged so that no power overflows."""
+    longer = np.maximum(first, second)
+    return longer * (1 + (np.minimum(first, second) / longer) ** exponent) ** (1 / exponent)
