@@ -1,18 +1,23 @@
 """Every strategy that can launch on some servers, whether or not it fits in memory."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from rubick_opt.performance.quantities import Column
+from rubick_opt.performance.quantities import Column, take
 from rubick_opt.performance.servers import Servers
 from rubick_opt.performance.setups import Setups
 from rubick_opt.performance.strategy import HSDP, NONE, ZERO1, ZERO2, ZERO3, splits_tensors
 from rubick_opt.performance.training import Training
+from rubick_opt.problem.errors import InstanceError
 
 _OFFLOAD_CPUS = (2, 4, 8, 16, 32)  # per GPU
+_MOST_ROWS = 20_000_000
 _MOST_PART_NODES = 4  # larger jobs take whole nodes
 
 
-def legal_setups(training: Training, servers: Servers) -> Setups:
+def leanest_setups(training: Training, servers: Servers) -> Setups:
+    """Every legal split of the model, in the form that needs least memory: single samples, with checkpointing."""
     dp, tp, pp, nodes, across_racks = _layouts(training, servers)
     node_gpus = dp * tp * pp // nodes
 
@@ -30,26 +35,41 @@ def legal_setups(training: Training, servers: Servers) -> Setups:
         & (cpus * node_gpus <= servers.node_cpus)
     )
     variant, layout = np.nonzero(legal)
-
-    micro_batches = _divisors(training.global_batch)
-    row, micro = np.nonzero((training.global_batch // dp[:, None] % micro_batches == 0)[layout])
-    layout, variant, micro = (np.tile(index, 2) for index in (layout[row], variant[row], micro))
-    replicas, micro_batch = dp.astype(float)[layout], micro_batches.astype(float)[micro]
+    count = len(layout)
     return Setups(
-        dp=replicas,
+        dp=dp.astype(float)[layout],
         tp=tp.astype(float)[layout],
         pp=pp.astype(float)[layout],
         ep=ep.ravel().astype(float)[variant],
-        micro_batch=micro_batch,
-        accumulation=training.global_batch / (replicas * micro_batch),
+        micro_batch=np.ones(count),
+        accumulation=training.global_batch / dp[layout],
         sharding=sharding.ravel().astype(np.int8)[variant],
-        checkpointing=np.repeat([False, True], len(row)),
+        checkpointing=np.ones(count, bool),
         offload_cpus=cpus.ravel().astype(float)[variant],
-        chunk_layers=np.zeros(len(layout)),
+        chunk_layers=np.zeros(count),
         nodes=nodes.astype(float)[layout],
         across_racks=across_racks.astype(bool)[layout],
         node_gpus=node_gpus.astype(float)[layout],
     )
+
+
+def with_every_batch(leanest: Setups, global_batch: int) -> Setups:
+    """Each row at every micro-batch that divides its replica's share, without checkpointing."""
+    micro_batches = _divisors(global_batch)
+    if len(leanest) * len(micro_batches) > _MOST_ROWS:
+        raise InstanceError(
+            f"a global batch of {global_batch} has {len(micro_batches)} divisors, which on this many GPUs make more "
+            f"than the limit of {_MOST_ROWS:,} plans to compare"
+        )
+    shares = np.searchsorted(micro_batches, leanest.accumulation)
+    rows, micro = np.nonzero((micro_batches[:, None] % micro_batches == 0)[shares])
+    setups, micro_batch = take(leanest, rows), micro_batches.astype(float)[micro]
+    accumulation = setups.accumulation / micro_batch
+    return replace(setups, micro_batch=micro_batch, accumulation=accumulation, checkpointing=np.zeros(len(rows), bool))
+
+
+def with_checkpointing(setups: Setups) -> Setups:
+    return replace(setups, checkpointing=np.ones(len(setups), bool))
 
 
 def _layouts(training: Training, servers: Servers) -> Column:

@@ -8,7 +8,7 @@ from statistics import median
 import numpy as np
 
 from rubick_opt.performance.calibration import Knowledge
-from rubick_opt.performance.enumeration import legal_setups
+from rubick_opt.performance.enumeration import leanest_setups, with_checkpointing, with_every_batch
 from rubick_opt.performance.memory import gpu_memory_gb, holdings, offloaded_gb
 from rubick_opt.performance.quantities import Column, Floats, stack, take
 from rubick_opt.performance.runs import Run
@@ -48,24 +48,36 @@ class Estimates:
         return Estimates(take(self.setups, rows), **arrays)
 
 
-def estimate_all(training: Training, servers: Servers) -> Estimates:
-    """Every legal strategy, and any other that has been measured and that these servers can hold."""
+def estimate_all(training: Training, servers: Servers, every: bool = False) -> Estimates:
+    """The legal strategies that may fit, and every measured one that these servers can hold.
+
+    Checkpointing only costs time, so it is left out where memory allows, unless `every` is set.
+    """
     known = training.knowledge(servers.gpu)
-    setups = legal_setups(training, servers)
-    if extra := [s for s in _runs_by_strategy(training, known) if _can_run(training, servers, s)]:
-        measured = setups_of(extra)
-        setups = stack([setups, take(measured, ~np.isin(_keys(measured), _keys(setups)))])
-    return estimate(training, servers, setups, known)
+    most_gb = servers.gpu.memory_gb / (1 + training.memory_margin)
+    leanest = leanest_setups(training, servers)
+    plain = with_every_batch(take(leanest, _memory_gb(training, leanest, known) <= most_gb), training.global_batch)
+    plain_gb = _memory_gb(training, plain, known)
+    measured = [strategy for strategy in _runs_by_strategy(training, known) if _can_run(training, servers, strategy)]
+    # A measurement may show that a strategy needs checkpointing after all.
+    others = with_checkpointing(plain if every or measured else take(plain, plain_gb > most_gb))
+    if measured:
+        extra = setups_of(measured)
+        others = stack([others, take(extra, ~np.isin(_keys(extra), _keys(stack([plain, others]))))])
+    memory_gb = np.concatenate([plain_gb, _memory_gb(training, others, known)])
+    return _estimate(training, servers, stack([plain, others]), memory_gb, known, False)
 
 
-def estimate(
-    training: Training, servers: Servers, setups: Setups, known: Knowledge, time_misfits: bool = False
+def estimate(training: Training, servers: Servers, setups: Setups) -> Estimates:
+    """Just these strategies, each timed whether or not it fits."""
+    known = training.knowledge(servers.gpu)
+    return _estimate(training, servers, setups, _memory_gb(training, setups, known), known, True)
+
+
+def _estimate(
+    training: Training, servers: Servers, setups: Setups, memory_gb: Floats, known: Knowledge, time_misfits: bool
 ) -> Estimates:
     shape, sequence = training.shape, training.tokens_per_sample
-    memory_gb = np.zeros(len(setups))
-    for start in range(0, len(setups), _BLOCK_ROWS):
-        block = slice(start, start + _BLOCK_ROWS)
-        memory_gb[block] = gpu_memory_gb(holdings(shape, sequence, take(setups, block)), known.memory)
     fits_gpu = memory_gb * (1 + training.memory_margin) <= servers.gpu.memory_gb
     cpus = np.maximum(setups.offload_cpus, servers.cpus_per_gpu) * setups.node_gpus
     host_gb = (servers.memory_gb_per_gpu + offloaded_gb(shape, setups)) * setups.node_gpus
@@ -90,6 +102,15 @@ def estimate(
             throughput[row] = training.global_batch / median(seconds) if seconds else throughput[row]
             memory_gb[row] = max([run.memory_gb for run in repeats if run.memory_gb], default=memory_gb[row])
     return Estimates(setups, throughput, memory_gb, cpus, host_gb, fits_gpu, fits_host, measured)
+
+
+def _memory_gb(training: Training, setups: Setups, known: Knowledge) -> Floats:
+    memory_gb = np.zeros(len(setups))
+    for start in range(0, len(setups), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        held = holdings(training.shape, training.tokens_per_sample, take(setups, block))
+        memory_gb[block] = gpu_memory_gb(held, known.memory)
+    return memory_gb
 
 
 def _runs_by_strategy(training: Training, known: Knowledge) -> dict[Strategy, Sequence[Run]]:

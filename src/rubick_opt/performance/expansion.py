@@ -11,7 +11,7 @@ from msgspec import Meta
 from rubick_opt.performance.calibration import Calibration, ScalingCurve
 from rubick_opt.performance.catalogue import Catalogue, Described, catalogue_from
 from rubick_opt.performance.curve_plans import curve_plans
-from rubick_opt.performance.hardware import UnknownGpuError, find_gpu
+from rubick_opt.performance.hardware import CPU, UnknownGpuError, find_gpu
 from rubick_opt.performance.planning import generate_plans, plan_for
 from rubick_opt.performance.quantities import MOST_GPUS, Count, GpuCount, folded
 from rubick_opt.performance.servers import Servers, servers_of
@@ -61,7 +61,8 @@ class _Profiles:
     nodes: Sequence[Node]
     plans: dict[str, Any]
     generated: dict[ModelJob, dict[str, Plan]] = field(default_factory=dict)
-    names: dict[tuple[ModelJob, tuple[str, ...]], str] = field(default_factory=dict)
+    uncapped: dict[ModelJob, list[Plan]] = field(default_factory=dict)
+    names: dict[tuple[ModelJob, str | None, str | None], str] = field(default_factory=dict)
     servers: dict[Sequence[str] | None, list[Servers]] = field(default_factory=dict)
     pairs: int = 0
 
@@ -81,13 +82,15 @@ class _Profiles:
             raise InstanceError(f"jobs: their plans number more than the limit of {limits.JOB_PLAN_PAIRS:,} in all")
         running = job.get("running")
         running = running.get("plan") if isinstance(running, Mapping) else getattr(running, "plan", None)
-        named = [name for name in (job.get("requested_plan"), running) if isinstance(name, str) and name not in plans]
-        key = request, tuple(dict.fromkeys(named))
-        if key not in self.names or job.get("requested_plan") in named:
-            extra = [self._named(request, name, name == job.get("requested_plan"), path) for name in key[1]]
-            if key not in self.names:
-                self.names[key] = self._free_name(request)
-                self.plans[self.names[key]] = (*plans.values(), *filter(None, extra))
+        requested, running = (
+            name if isinstance(name, str) and name not in plans else None
+            for name in (job.get("requested_plan"), running)
+        )
+        key = request, requested, None if running == requested else running
+        if key not in self.names:
+            extra = [self._named(request, name, name == requested, path) for name in key[1:] if name]
+            self.names[key] = self._free_name(request)
+            self.plans[self.names[key]] = (*plans.values(), *filter(None, extra))
         return {name: value for name, value in job.items() if name not in fields} | {"profile": self.names[key]}
 
     def _free_name(self, request: ModelJob) -> str:
@@ -103,7 +106,12 @@ class _Profiles:
             plans = self._curve_plans(request, curves, every=False)
         else:
             training, servers = self._training(request), self._servers(request)
-            plans = generate_plans(training, servers) or _beyond_the_cluster(training, servers)
+            # No plan dominates a smaller one, so jobs that differ only in max_gpus can share the work.
+            shared = request.replace(max_gpus=MOST_GPUS)
+            if shared not in self.uncapped:
+                self.uncapped[shared] = generate_plans(self._training(shared), servers)
+            plans = [plan for plan in self.uncapped[shared] if plan.gpus <= request.max_gpus]
+            plans = plans or _beyond_the_cluster(training, servers)
         # A job always gets a decision, so one that no GPU here can run waits for a type that says so.
         nowhere = WorkerGroup({"gpu": request.min_gpus}, gpu_type=f"one that can train {request.model} as asked")
         return plans or [Plan("unavailable", 1.0, [nowhere])]
@@ -131,7 +139,7 @@ class _Profiles:
         for gpu_type in dict.fromkeys(node.gpu_type for node in self._nodes(request.gpu_types) if node.gpu_type):
             if curve := curves.get(self.catalogue.gpu_name(gpu_type)):
                 # The curve says all that matters of the device, so it need not be in a catalogue.
-                own = {gpu_type: find_gpu("CPU")}
+                own = {gpu_type: CPU}
                 for servers in servers_of([node for node in self.nodes if node.gpu_type == gpu_type], own):
                     counts = range(1, MOST_GPUS) if every else range(request.min_gpus, request.max_gpus + 1)
                     plans |= {plan.name: plan for plan in curve_plans(curve, _hosted(servers, request), counts, every)}

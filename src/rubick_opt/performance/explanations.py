@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from rubick_opt.performance.estimates import estimate, estimate_all
+from rubick_opt.performance.enumeration import leanest_setups
+from rubick_opt.performance.estimates import estimate
 from rubick_opt.performance.memory import holdings, memory_breakdown_gb
 from rubick_opt.performance.servers import Servers
 from rubick_opt.performance.setups import setups_of
@@ -30,7 +31,7 @@ def explain(training: Training, servers: Servers, strategy: Strategy) -> Explana
     times = iteration_parts(work_of(shape, sequence, servers.gpu, setups), known.time)
     breakdown = memory_breakdown_gb(holdings(shape, sequence, setups), known.memory)
     parts = {part: float(size[0]) for part, size in breakdown.items()}
-    row = estimate(training, servers, setups, known)
+    row = estimate(training, servers, setups)
     cause = None
     if not row.fits_gpu[0] and row.measured[0]:
         cause = "it ran out of memory when it was measured"
@@ -50,7 +51,7 @@ def explain(training: Training, servers: Servers, strategy: Strategy) -> Explana
 
 
 def why_nothing_fits(training: Training, servers: Servers) -> str:
-    estimates = estimate_all(training, servers)
+    estimates = estimate(training, servers, leanest_setups(training, servers))
     if not len(estimates):
         return f"no split of the model and of a global batch of {training.global_batch} uses that many GPUs"
     nearest = estimates.rows((estimates.gpu_memory_gb + 1e6 * ~estimates.fits_host).argsort()[:1]).setups.strategies()[

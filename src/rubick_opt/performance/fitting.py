@@ -14,7 +14,7 @@ from rubick_opt.performance.regression import Unknowns, fit_coefficients
 from rubick_opt.performance.runs import Run, holdings_of_runs, work_of_runs
 from rubick_opt.performance.scaling import fit_curve, interpolate
 from rubick_opt.performance.shapes import ModelShape
-from rubick_opt.performance.timing import TIME_PRIORS, iteration_seconds
+from rubick_opt.performance.timing import TIME_PRIORS, iteration_seconds, noisiness
 from rubick_opt.performance.work import Work
 from rubick_opt.problem.errors import InstanceError
 
@@ -54,7 +54,9 @@ def timings_of(shapes: Mapping[str, ModelShape], gpus: Mapping[str, Gpu], runs: 
 def fit_times(timings: Timings) -> tuple[Coefficients, dict[str, Coefficients]]:
     """Coefficients for the cluster, and from there for each model, so that models learn from each other's runs."""
     unknowns = Unknowns(TIME_PRIORS, timings.gpus.tolist())
-    cluster = fit_coefficients(lambda k: iteration_seconds(timings.work, k), timings.seconds, unknowns, True)
+    cluster = fit_coefficients(
+        lambda k: iteration_seconds(timings.work, k), timings.seconds, unknowns, True, noisiness(timings.work)
+    )
     models = np.unique(timings.models).tolist()
     if len(models) == 1:
         return cluster, {models[0]: cluster}
@@ -68,6 +70,7 @@ def _refined(cluster: Coefficients, timings: Timings) -> Coefficients:
         timings.seconds,
         Unknowns(_MODEL_FACTORS, timings.gpus.tolist()),
         True,
+        noisiness(timings.work),
     )
     return cluster.times(factors)
 

@@ -61,7 +61,10 @@ _DATASHEETS = (
     ("MI300X", 192, 1307, 5300, 448, 50, 64),
     ("B200", 180, 2250, 8000, 900, 50, 64),
 )
-GPUS = {row[0]: Gpu(*row[:6], None, row[6]) for row in _DATASHEETS}
+GPUS = {
+    name: Gpu(name, gb, tflops, memory, node, rack, None, host)
+    for name, gb, tflops, memory, node, rack, host in _DATASHEETS
+}
 # Nominal figures, so that what the profiler measures without a GPU can be calibrated like any other run.
 CPU = Gpu("CPU", 16, 0.2, 20)
 
@@ -75,7 +78,7 @@ def find_gpu(spelling: str, own: Mapping[str, Gpu] | None = None) -> Gpu:
     entries = {folded(name): gpu for name, gpu in ({"CPU": CPU} | GPUS | dict(own or {})).items()}
     if folded(spelling) in entries:
         return entries[folded(spelling)]
-    text = spelling.upper()
+    text = re.sub(r"(?<=GH200)\W(120|480)GB", "", spelling.upper())  # that figure is the memory of its host
     words = set(re.findall(r"[A-Z0-9]+", re.sub(r"(NVIDIA|TESLA|RTX|SXM|PCIE)", r" \1 ", text)))
     size = re.search(r"(?<![A-Z0-9])(\d{2,3}) ?(?:G|GB|GIB)?(?![A-Z0-9])", text)
     if not words & {"MIG", "SHARED"}:  # a slice of a device is not that device

@@ -41,8 +41,7 @@ def ranked_plans(training: Training, servers: Servers, count: int) -> list[Plan]
 def plan_for(training: Training, servers: Servers, strategy: Strategy) -> Plan:
     """The plan of one strategy, even if it is slow or is not expected to fit. Raises InstanceError if it is illegal."""
     check_launches(training.shape, training.global_batch, strategy)
-    known = training.knowledge(servers.gpu)
-    return as_plans(training, servers, estimate(training, servers, setups_of([strategy]), known, True))[0]
+    return as_plans(training, servers, estimate(training, servers, setups_of([strategy])))[0]
 
 
 def fastest_of_each(estimates: Estimates, *groups: Column) -> Column:

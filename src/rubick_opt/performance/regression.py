@@ -11,10 +11,11 @@ from rubick_opt.performance.quantities import Floats
 
 Predictor = Callable[[Mapping[str, Any]], Floats]
 
-NOISE = 0.07  # of a run's logarithm
-# Degrees of freedom of Student's t. A fault can make a run far slower than it should be, but never far faster.
+NOISE = 0.05  # of the logarithm of a run on one node
+# Degrees of freedom of Student's t. Faults often make a run far too slow; only a slip in the record makes it too fast.
 _STALL_DEGREES = 0.7
-_USUAL_DEGREES = 30.0
+_USUAL_DEGREES = 3.0
+_PRIOR_DEGREES = 30.0
 _STARTS = 3
 _DRAWN_ROWS = 20_000
 _STEP = 1e-5
@@ -67,16 +68,18 @@ def slopes(function: Callable[[Floats], Floats], point: Floats) -> Floats:
     return (values[1:] - values[0]).T / _STEP
 
 
-def fit_coefficients(predict: Predictor, measured: Floats, unknowns: Unknowns, may_stall: bool) -> Coefficients:
+def fit_coefficients(
+    predict: Predictor, measured: Floats, unknowns: Unknowns, may_stall: bool, noisiness: Floats | float = 1.0
+) -> Coefficients:
     """The most probable coefficients. If runs `may_stall`, one far above its prediction counts for little."""
     from scipy.optimize import least_squares
 
     logarithms, target = unknowns.logarithms(predict), np.log(measured)
 
     def residuals(points: Floats, noise: float = NOISE) -> Floats:
-        excess = (target - logarithms(points)) / noise
+        excess = (target - logarithms(points)) / (noise * noisiness)
         misfit = _student(excess, np.where(may_stall & (excess > 0), _STALL_DEGREES, _USUAL_DEGREES))
-        return np.hstack([misfit, _student(points, _USUAL_DEGREES)])
+        return np.hstack([misfit, _student(points, _PRIOR_DEGREES)])
 
     def descend(start: Floats, noise: float) -> Any:
         return least_squares(

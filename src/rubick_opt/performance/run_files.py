@@ -15,13 +15,14 @@ import msgspec
 
 from rubick_opt.performance.calibration import Measurements, Point
 from rubick_opt.performance.catalogue import Catalogue
-from rubick_opt.performance.hardware import Gpu, find_gpu
+from rubick_opt.performance.hardware import CPU, Gpu, find_gpu
 from rubick_opt.performance.models import UnknownModelError
 from rubick_opt.performance.quantities import folded
 from rubick_opt.performance.run_columns import GB_PER_UNIT, find_columns, is_column
 from rubick_opt.performance.runs import Run
 from rubick_opt.performance.shapes import ModelShape
 from rubick_opt.performance.spreadsheet import Sheet, as_text, read_sheet
+from rubick_opt.performance.stages import layer_loads
 from rubick_opt.performance.strategy import SHARDINGS, Strategy, parse_name
 from rubick_opt.problem.errors import InstanceError, did_you_mean
 from rubick_opt.problem.records import build
@@ -195,7 +196,19 @@ def _run(row: _Row, shape: ModelShape, gpu: Gpu, fitted: bool, notes: list[str])
         "layers": None if layers == shape.layers else layers,
         "shard_only": row.word("shard_only", _FLAGS, False) and strategy.gpus > 1,
     }
-    return build(Run, fields)
+    run = build(Run, fields)
+    _check_possible(run, shape.cut_to(run.layers) if run.layers else shape, gpu)
+    return run
+
+
+def _check_possible(run: Run, shape: ModelShape, gpu: Gpu) -> None:
+    """A slip of units would become the fastest plan of all. 8-bit arithmetic can double the datasheet's rate."""
+    flops = 3 * layer_loads(shape, run.sequence_length).sum() * run.strategy.global_batch * run.sequence_length
+    if run.seconds and gpu != CPU and (tflops := flops / 1e12 / run.strategy.gpus / run.seconds) > 2 * gpu.tflops:
+        raise InstanceError(
+            f"an iteration of {run.seconds:g} s takes {tflops:,.0f} TFLOPS a GPU, but {gpu.name} has {gpu.tflops:g}: "
+            "check the units, the batch and the sequence length"
+        )
 
 
 def _strategy(row: _Row, placement: list[int], notes: list[str]) -> Strategy:

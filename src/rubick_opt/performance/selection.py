@@ -12,7 +12,7 @@ from rubick_opt.performance.runs import work_of_runs
 from rubick_opt.performance.servers import Servers
 from rubick_opt.performance.setups import setups_of
 from rubick_opt.performance.strategy import Strategy, parse_name
-from rubick_opt.performance.timing import TIME_PRIORS, iteration_seconds
+from rubick_opt.performance.timing import TIME_PRIORS, iteration_seconds, noisiness
 from rubick_opt.performance.training import Training
 from rubick_opt.performance.work import Work, work_of
 
@@ -44,9 +44,10 @@ def most_informative(work: Work, gpus: Sequence[str], count: int, measured: int 
     draws = np.random.default_rng(0).normal(size=(_DRAWS, unknowns.size))
     doubt = unknowns.logarithms(lambda k: iteration_seconds(work, k))(draws)
     doubt = (doubt - doubt.mean(axis=0)) / np.sqrt(_DRAWS)
+    noise = NOISE * noisiness(work)
     chosen: list[int] = []
     while len(chosen) < min(measured + count, len(gpus)):
-        variance = (doubt**2).sum(axis=0) + NOISE**2
+        variance = (doubt**2).sum(axis=0) + noise**2
         row = len(chosen)
         if row >= measured:
             # Relative to each row's own doubt, so that a few wild rows do not draw all the attention.
@@ -55,5 +56,5 @@ def most_informative(work: Work, gpus: Sequence[str], count: int, measured: int 
             row = int(gain.argmax())
         chosen.append(row)
         seen = doubt[:, row]
-        doubt = doubt - np.outer(seen, seen @ doubt) / (variance[row] + NOISE * np.sqrt(variance[row]))
+        doubt = doubt - np.outer(seen, seen @ doubt) / (variance[row] + noise[row] * np.sqrt(variance[row]))
     return chosen[measured:]

@@ -46,7 +46,7 @@ def sensitivity_curve(training: Training, servers: Servers, resource: Resource =
         raise InstanceError(f"resource: expected one of {', '.join(RESOURCES)}, got {resource!r}")
     if resource == "network_gb_per_s":
         return _network_curve(training, servers)
-    estimates = estimate_all(training, servers)
+    estimates = estimate_all(training, servers, every=resource == "gpu_memory_gb")
     amounts = {
         "gpus": estimates.setups.gpus,
         "cpus": estimates.cpus * estimates.setups.nodes,

@@ -19,10 +19,12 @@ _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 # By decimal mark. The other mark may group thousands, or lakhs.
 _NUMBERS = {
     mark: re.compile(
-        rf"[+-]?((\d+|[1-9]\d{{0,2}}(\{group}\d\d)*(\{group}\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)([eE][+-]?\d+)?"
+        rf"[+-]?((\d+(\{mark}\d*)?|\{mark}\d+)([eE][+-]?\d+)?"
+        rf"|[1-9]\d{{0,2}}(\{group}\d\d)*(\{group}\d{{3}})+(\{mark}\d*)?)"
     )
     for mark, group in (".,", ",.")
 }
+_NOT_DATA = re.compile(r"#.*|(grand )?total:?|sum:?|average:?", re.IGNORECASE | re.DOTALL)  # as a row's first cell
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def read_sheet(path: Path, is_column: Callable[[str], bool]) -> Sheet:
         raise InstanceError("found no header row that names columns such as model, gpu, gpus and seconds, in UTF-8")
     rows = []
     for line, cells in _rows(text, separator):
-        if line > header_line and cells != header and not next(filter(None, cells)).startswith("#"):
+        if line > header_line and cells != header and not _NOT_DATA.fullmatch(next(filter(None, cells))):
             if any(cells[len(header) :]):
                 raise InstanceError(f"line {line}: more cells than the header has; is a {separator!r} part of a value?")
             cells = ["" if cell.casefold() in _BLANKS else cell for cell in cells]

@@ -51,6 +51,11 @@ class Times(NamedTuple):
     optimiser: Floats
 
 
+def noisiness(work: Work) -> Floats:
+    """How much more a run varies than one on a single node, as more of the network and more machines take part."""
+    return 1 + 0.3 * work.node_doublings
+
+
 def iteration_seconds(work: Work, coefficients: Mapping[str, Any]) -> Floats:
     """Coefficients may be arrays that broadcast against the rows, which is how the fit takes derivatives."""
     compute, communication, optimiser = iteration_parts(work, coefficients)

@@ -50,11 +50,11 @@ def _name_steps(ax: "Axes", curve: SensitivityCurve) -> None:
     for amount, throughput, plan in reversed(list(zip(curve.amounts, curve.throughputs, curve.plans))):
         if throughput <= ceiling:  # far enough below the last label
             ceiling = throughput - gap
-            on_left = amount**2 > curve.amounts[0] * curve.amounts[-1]
+            on_left = amount**3 > curve.amounts[0] ** 2 * curve.amounts[-1]  # past a third of the axis
             ax.annotate(
                 plan.partition(":")[0],
                 (amount, throughput),
-                (-5 if on_left else 2, 4),
+                (-5, 4) if on_left else (5, -11),
                 textcoords="offset points",
                 ha="right" if on_left else "left",
                 fontsize=8,

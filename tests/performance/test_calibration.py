@@ -1,0 +1,142 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from performance_support import measurements, servers, simulated_runs, training
+
+from rubick_opt import InstanceError
+from rubick_opt.performance import (
+    Run,
+    Strategy,
+    calibrate,
+    explain,
+    generate_plans,
+    load_calibration,
+    plan_for,
+    ranked_plans,
+    suggest_runs,
+)
+from rubick_opt.performance.calibration import Point
+from rubick_opt.performance.scaling import fit_curve
+
+MODEL = "llama-2-7b"
+RUNS = simulated_runs(MODEL, 52)
+SEEN, UNSEEN = RUNS[:12], RUNS[12:]
+
+
+@pytest.fixture(scope="module")
+def calibration():
+    return calibrate(measurements(MODEL, SEEN))
+
+
+def median_errors(calibration):
+    plans = [plan_for(training(calibration=calibration), servers(), run.strategy).metadata for run in UNSEEN]
+    ratios = [(m["iteration_seconds"] / r.seconds, m["gpu_memory_gb"] / r.memory_gb) for m, r in zip(plans, UNSEEN)]
+    return np.median(abs(np.array(ratios) - 1), axis=0)
+
+
+def test_twelve_runs_teach_the_speed_and_memory_of_the_others(calibration):
+    assert (median_errors(None) > [0.3, 0.1]).all()
+    assert (median_errors(calibration) < [0.06, 0.04]).all()
+    assert calibration.models[MODEL].time_error.runs == 12
+    assert 0.005 < calibration.models[MODEL].time_error.median < 0.12
+
+
+@pytest.mark.parametrize(("count", "factor"), [(2, 8), (1, 0.25)])
+def test_stalled_or_mistyped_runs_do_not_spoil_the_fit(count, factor):
+    wrong = [run.replace(seconds=run.seconds * factor) for run in SEEN[:count]]
+    assert median_errors(calibrate(measurements(MODEL, wrong + SEEN[count:])))[0] < 0.08
+
+
+def test_repeats_of_one_run_give_no_held_out_error():
+    assert calibrate(measurements(MODEL, SEEN[:1] * 3)).models[MODEL].time_error is None
+
+
+def test_a_measured_plan_overrides_both_predictions():
+    too_large = Strategy(dp=8, accumulation=8)
+    runs = [Run("H100", too_large, 4096, seconds, 70) for seconds in (2.0, 2.5, 9.0)]
+    job = training(calibration=calibrate(measurements(MODEL, SEEN + runs)))
+    best = max(generate_plans(job, [servers(nodes=1)]), key=lambda plan: plan.throughput)
+    assert (best.name, best.throughput, best.metadata["basis"]) == (too_large.name("H100"), 64 / 2.5, "measured")
+    assert plan_for(job.replace(sequence_length=2048), servers(), too_large).metadata["basis"] == "calibrated"
+
+
+def test_a_measured_plan_is_offered_even_if_enumeration_would_not_make_it():
+    interleaved = Strategy(pp=4, chunk_layers=2, accumulation=64)
+    job = training(calibration=calibrate(measurements(MODEL, [*SEEN, Run("H100", interleaved, 4096, 0.1)])))
+    assert interleaved.name("H100") in [plan.name for plan in generate_plans(job, [servers()])]
+
+
+def test_a_plan_that_ran_out_of_memory_is_never_offered():
+    best = ranked_plans(training(), servers(), 1)[0]
+    strategy = Strategy(**{name: best.metadata[name] for name in Strategy.__struct_fields__})
+    job = training(calibration=calibrate(measurements(MODEL, [Run("H100", strategy, 4096)])))
+    assert best.name not in [plan.name for plan in generate_plans(job, [servers()])]
+    assert "ran out of memory" in explain(job, servers(), strategy).ruled_out
+
+
+def test_plans_say_what_they_rest_on(calibration):
+    def bases(model, gpu, known):
+        return {plan.metadata["basis"] for plan in generate_plans(training(model, calibration=known), [servers(gpu)])}
+
+    assert bases(MODEL, "H100", calibration) <= {"calibrated", "measured"}
+    assert bases(MODEL, "A100", calibration) == bases("gpt2", "H100", calibration) == {"uncalibrated"}
+    shards = [Run("H100", Strategy(tp=tp), 4096, 0.2, layers=4, shard_only=tp > 1) for tp in (1, 2)]
+    assert bases(MODEL, "H100", calibrate(measurements(MODEL, shards))) == {"calibrated", "communication uncalibrated"}
+
+
+def test_a_model_without_runs_borrows_from_its_cluster(calibration):
+    fresh, informed = (training("llama-3-8b", calibration=known) for known in (None, calibration))
+    assert ranked_plans(informed, servers(), 1)[0].throughput < 0.7 * ranked_plans(fresh, servers(), 1)[0].throughput
+
+
+def test_suggested_runs_are_new_distinct_and_fit(calibration):
+    job = training(calibration=calibration)
+    suggested = suggest_runs(job, servers(nodes=4), 10)
+    assert len(set(suggested) - {run.strategy for run in SEEN}) == 10
+    assert not any(explain(job, servers(nodes=4), strategy).ruled_out for strategy in suggested)
+
+
+def test_a_saved_calibration_reads_back_the_same(calibration, tmp_path):
+    calibration.save(tmp_path / "c.json")
+    assert load_calibration(tmp_path / "c.json") == calibration
+
+
+def test_a_version_1_file_still_opens():
+    """The file must never be changed: it stands for those that users hold. Its figures are made up."""
+    calibration = load_calibration(Path(__file__).with_name("calibration_version_1.json"))
+    job = training("gpt2", 8, calibration=calibration)
+    assert plan_for(job, servers(), Strategy(micro_batch=8)).throughput == 8 / 0.125
+    assert plan_for(job, servers(), Strategy(micro_batch=4, accumulation=2)).throughput == pytest.approx(64, rel=0.3)
+    assert calibration.curves["resnet"]["H100"].measured[0] == Point(1, 100)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [({"version": 2}, "needs a later release"), ([], "not a calibration"), ({"version": 1, "model": {}}, "'models'")],
+)
+def test_other_files_are_refused(tmp_path, content, message):
+    (tmp_path / "c.json").write_text(json.dumps(content))
+    with pytest.raises(InstanceError, match=message):
+        load_calibration(tmp_path / "c.json")
+
+
+def test_a_dip_in_a_scaling_curve_is_pooled_with_its_neighbour():
+    fitted = fit_curve([Point(1, 10), Point(2, 25), Point(4, 16), Point(8, 50)])
+    assert [point.throughput for point in fitted] == pytest.approx([10, 20, 20, 50], rel=1e-3)
+
+
+@pytest.mark.skipif("RUBICK_OPT_DATA" not in os.environ, reason="needs the public measurements")
+def test_accuracy_on_public_measurements():
+    from benchmarks.performance import data_sets, memory_ratios, selection_errors, time_scores
+
+    sets = data_sets(Path(os.environ["RUBICK_OPT_DATA"]))
+    limits = {"Rubick": 0.09, "Playbook, no pipelining, up to 256 GPUs": 0.076, "LLM Foundry": 0.04}
+    for name, limit in limits.items():
+        assert np.median(time_scores(sets[name], 5, "alone")[0]) <= limit
+        picked, random = selection_errors(sets[name], 5)
+        assert np.median(picked) < np.median(random)
+    ratios = memory_ratios(sets["Playbook, all runs"], 5, fitted=True)
+    assert np.median(abs(ratios - 1)) <= 0.11 and np.mean(ratios * 1.2 < 0.9) <= 0.08
