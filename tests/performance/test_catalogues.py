@@ -53,6 +53,7 @@ def test_a_config_file_or_its_folder_gives_a_shape(tmp_path):
     config = {"model_type": "gpt2", "n_embd": 768, "n_layer": 12, "n_head": 12, "n_inner": None, "vocab_size": 50257}
     (tmp_path / "config.json").write_text(json.dumps(config | {"n_positions": 1024}))
     assert find_model(str(tmp_path)) == find_model("config.json", folder=tmp_path) == find_model("gpt2")
+    assert find_model("config.json", {"config.json": find_model("t5-3b")}, tmp_path) == find_model("gpt2")
 
 
 @pytest.mark.parametrize(

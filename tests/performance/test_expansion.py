@@ -9,6 +9,7 @@ from performance_support import measurements
 import rubick_opt
 from rubick_opt import InstanceError
 from rubick_opt.performance import Run, Strategy, calibrate, read_runs
+from rubick_opt.performance.expansion import expand_models
 
 INSTANCES = Path(__file__).parents[2] / "instances"
 NODES = [{"name": "h", "count": 2, "gpu_type": "H100", "resources": {"gpu": 8, "cpu": 96, "memory_gb": 1024}}]
@@ -80,6 +81,12 @@ def test_a_job_spans_racks_only_under_a_slower_plan():
     }
     assert best[16, "cluster"] < best[16, "rack"] < best[32, "cluster"]
     assert not any(plan.gpus > 16 and plan.span == "rack" for plan in found)
+
+
+def test_no_plan_names_a_rack_where_the_topology_has_none():
+    nodes = [NODES[0] | {"name": rack, "rack": rack} for rack in "ab"]
+    (found,) = expand_models({"nodes": nodes, "jobs": [JOB], "topology": ["spine"]}, Path())["profiles"].values()
+    assert {plan.span for plan in found} == {"cluster"} and max(plan.gpus for plan in found) == 32
 
 
 @pytest.mark.parametrize("nodes", [[], NODES, [{"name": "t", "gpu_type": "T4", "resources": {"gpu": 1}}]])

@@ -45,7 +45,10 @@ def expand_models(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     if not isinstance(jobs, list | tuple) or not isinstance(given, Mapping) or "nodes" not in instance:
         return instance  # the check of the instance says what is wrong
     nodes = build(tuple[Node, ...], instance["nodes"], "nodes")
-    profiles = _Profiles(catalogue, nodes, dict(given))
+    levels = instance.get("topology")
+    racks = not isinstance(levels, list | tuple) or "rack" in levels
+    planned = nodes if racks else [msgspec.structs.replace(node, rack=None) for node in nodes]
+    profiles = _Profiles(catalogue, planned, dict(given), racks)
     jobs = [
         profiles.rewritten(job, step("jobs", position, job)) if isinstance(job, Mapping) and "model" in job else job
         for position, job in enumerate(jobs)
@@ -60,6 +63,7 @@ class _Profiles:
     catalogue: Catalogue
     nodes: Sequence[Node]
     plans: dict[str, Any]
+    racks: bool  # whether they are a level of the topology, which a plan may then name as its span
     generated: dict[ModelJob, dict[str, Plan]] = field(default_factory=dict)
     uncapped: dict[ModelJob, list[Plan]] = field(default_factory=dict)
     names: dict[tuple[ModelJob, str | None, str | None], str] = field(default_factory=dict)
@@ -90,7 +94,9 @@ class _Profiles:
         if key not in self.names:
             extra = [self._named(request, name, name == requested, path) for name in key[1:] if name]
             self.names[key] = self._free_name(request)
-            self.plans[self.names[key]] = (*plans.values(), *filter(None, extra))
+            self.plans[self.names[key]] = [
+                plan if self.racks else plan.replace(span="cluster") for plan in (*plans.values(), *filter(None, extra))
+            ]
         return {name: value for name, value in job.items() if name not in fields} | {"profile": self.names[key]}
 
     def _free_name(self, request: ModelJob) -> str:

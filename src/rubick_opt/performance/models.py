@@ -1,5 +1,6 @@
 """The built-in models, and finding a shape by its name or its file."""
 
+import os
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -82,14 +83,16 @@ class UnknownModelError(InstanceError):
 def find_model(name: str, own: Mapping[str, ModelShape] | None = None, folder: Path = Path()) -> ModelShape:
     """The shape of one of the caller's `own` models, a built-in one, a `config.json` or the folder that holds one."""
     own = own or {}
+    path = folder / name
+    config = path if path.suffix.lower() == ".json" else path / "config.json"
+    # A file that is there comes first: a calibration may know another file of the same name.
+    if os.path.isfile(config):
+        return _from_file(config)
     for known, shape in own.items():
         if folded(known) == folded(name):
             return shape
-    path = folder / name
-    if path.suffix.lower() == ".json":
-        return _from_file(path)
-    if (path / "config.json").is_file():
-        return _from_file(path / "config.json")
+    if config == path:
+        raise InstanceError(f"{str(path)!r}: no such file")
     key = folded(name.rpartition("/")[2]).removeprefix("meta")
     for ending in _VARIANTS:
         key = key.removesuffix(ending)

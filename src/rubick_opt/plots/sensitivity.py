@@ -48,7 +48,7 @@ def plot_sensitivity(curves: Mapping[str, SensitivityCurve], title: str = "", ax
 def _name_steps(ax: "Axes", curve: SensitivityCurve) -> None:
     ceiling, gap = float("inf"), max(curve.throughputs, default=0) / (2 * _MOST_LABELS)
     for amount, throughput, plan in reversed(list(zip(curve.amounts, curve.throughputs, curve.plans))):
-        if throughput <= ceiling:  # far enough below the last label
+        if gap <= throughput <= ceiling:  # clear of the axis and of the last label
             ceiling = throughput - gap
             on_left = amount**3 > curve.amounts[0] ** 2 * curve.amounts[-1]  # past a third of the axis
             ax.annotate(
