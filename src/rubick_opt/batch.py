@@ -17,6 +17,7 @@ from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Instance
 
 DECISION_SUFFIX = ".decision.json"
+_OWN_OUTPUT = (DECISION_SUFFIX, ".calibration.json")
 _INSTANCE_SUFFIXES = (".json", ".yaml", ".yml")
 
 Solver = Callable[[Instance], Decision]
@@ -49,7 +50,7 @@ def sources_in(path: Path) -> list[Source]:
         Source(str(file))
         for file in sorted(path.iterdir())
         if file.suffix.lower() in _INSTANCE_SUFFIXES
-        and not (file.name.startswith(".") or file.name.endswith(DECISION_SUFFIX) or file.is_dir())
+        and not (file.name.startswith(".") or file.name.endswith(_OWN_OUTPUT) or file.is_dir())
     ]
     if not found:
         raise InstanceError(f"{path}: this folder holds no .json, .yaml or .yml instance")

@@ -9,7 +9,6 @@ from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.records import build
 from rubick_opt.reading import parse_data, placed, read_bytes
-from rubick_opt.reading import read_limited as read_limited
 
 InstanceLike = Instance | Mapping[str, Any]
 

@@ -49,6 +49,7 @@ def test_a_bad_file_costs_only_itself(tmp_path):
 
 def test_decisions_overwrite_neither_each_other_nor_the_inputs(tmp_path):
     inputs = [saved(tmp_path / name) for name in ("x/a.json", "x/a.yaml", "y/a.json")]
+    saved(tmp_path / "x" / "runs.calibration.json")  # no instance, by its name
     for _ in range(2):
         result = run("solve", tmp_path / "x", tmp_path / "y", "--out", tmp_path / "x", "--workers", 1)
         assert result.stdout.startswith("Disturbed: 3 running jobs on 18 GPUs")
@@ -98,11 +99,12 @@ def test_a_process_that_dies_costs_only_its_file():
 def test_ctrl_c_ends_a_solve_that_would_go_on_for_an_hour(tmp_path, workers):
     files = saved(tmp_path / "quick.json"), saved(tmp_path / "hard.json", generate("tight-cpus", 512))
     command = [sys.executable, "-m", "rubick_opt", "solve", *files, "--gap=0", "--time-limit=3600", "--json"]
-    with subprocess.Popen([*command, "--workers", workers], stdout=subprocess.PIPE) as process:
+    with subprocess.Popen([*command, "--workers", workers], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
             assert json.loads(process.stdout.readline())["status"] == "optimal"
             process.send_signal(signal.SIGINT)
             assert process.wait(60) == 130
+            assert process.stderr.read() == b""
         finally:
             process.kill()
 

@@ -7,10 +7,11 @@ from typing import Annotated
 
 import typer
 
-from rubick_opt.cli import calibrate, catalogue, model, plan, profile, schema, solve
+from rubick_opt.cli import calibrate, catalogue, explain, model, plan, profile, schema, solve
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("solve")(solve.command)
+app.command("explain")(explain.command)
 app.command("plan")(plan.command)
 app.command("calibrate")(calibrate.command)
 app.command("profile")(profile.command)
@@ -41,7 +42,9 @@ def main() -> None:
         if stop.code != 130:
             raise
         # After Ctrl-C, wait neither for worker processes nor for HiGHS to notice.
-        for worker in multiprocessing.active_children():
-            worker.kill()
+        if workers := multiprocessing.active_children():
+            for worker in workers:
+                worker.kill()
+            raise  # HiGHS ran only in those, and an orderly exit frees their semaphores
         sys.stdout.flush()
         os._exit(130)

@@ -14,7 +14,7 @@ from rubick_opt.api import check_settings, solve
 from rubick_opt.batch import Failed, Solved, Source
 from rubick_opt.cli.common import BAD_INPUT, ObjectiveOption, complain, describe, reporting_bad_input
 from rubick_opt.files import replacing
-from rubick_opt.loading import read_limited
+from rubick_opt.reading import read_limited
 
 _T = TypeVar("_T")
 
