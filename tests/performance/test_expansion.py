@@ -14,7 +14,7 @@ from rubick_opt.performance.expansion import expand_models
 INSTANCES = Path(__file__).parents[2] / "instances"
 NODES = [{"name": "h", "count": 2, "gpu_type": "H100", "resources": {"gpu": 8, "cpu": 96, "memory_gb": 1024}}]
 JOB = {"name": "tune", "model": "llama-2-7b", "global_batch": 64}
-SLOW = "dp1-pp8-mb64-ckpt@1x8:H100"
+SLOW = "dp1-pp8-mb16-ga4-ckpt@1x8:H100"
 
 
 def plans(nodes=NODES, described=None, **job):
@@ -53,6 +53,43 @@ def test_a_requested_plan_is_added_or_refused_with_its_cause():
     assert SLOW in plans(requested_plan=SLOW)
     with pytest.raises(InstanceError, match=r"requested_plan: dp8-mb1 cannot launch: .* is 8, not 64"):
         plans(requested_plan="dp8-mb1@1x8:H100")
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"requested_plan": "dp8-mb8@1x8:H100"},  # far beyond the GPU's memory
+        {"requested_plan": SLOW, "max_gpus": 4},
+        {"requested_plan": SLOW, "gpu_types": ["A100"]},
+    ],
+)
+def test_a_requested_plan_that_the_job_cannot_run_only_states_a_speed(job):
+    instance = rubick_opt.load({"nodes": NODES, "jobs": [JOB | job | {"guaranteed": True}]})
+    (tune,) = instance.jobs
+    (asked,) = [plan for plan in instance.plans_of(tune) if plan.name == job["requested_plan"]]
+    assert instance.guarantee_of(tune) == asked.throughput
+    (waiting,) = rubick_opt.solve(rubick_opt.Instance(instance.nodes, [rubick_opt.Job("alone", [asked])])).waiting
+    assert waiting.cause == "never_fits"
+
+
+def test_a_plan_that_is_seen_running_fits_whatever_the_prediction():
+    name = "dp8-mb8@1x8:H100"
+    (group,) = plans(requested_plan=name, running={"plan": name, "nodes": ["h-0"]})[name].workers
+    assert group.gpu_type == "H100"
+
+
+def test_a_gpu_type_is_found_in_another_spelling_or_by_its_family():
+    nodes = [NODES[0] | {"gpu_type": "NVIDIA-H100-80GB-HBM3"}, NODES[0] | {"name": "a", "gpu_type": "A100-SXM4-80GB"}]
+    assert plans(nodes, requested_plan=SLOW)[SLOW].workers[0].gpu_type == "NVIDIA-H100-80GB-HBM3"
+    assert {plan.workers[0].gpu_type for plan in plans(nodes, gpu_types=["a100"]).values()} == {"A100-SXM4-80GB"}
+    (waiting,) = rubick_opt.solve({"nodes": NODES, "jobs": [JOB | {"gpu_types": ["H10"]}]}).waiting
+    assert "'H10', which no node has (did you mean 'H100'?)" in waiting.reason
+
+
+def test_racks_of_one_name_under_different_spines_are_apart():
+    nodes = [NODES[0] | {"name": spine, "rack": "r1", "topology": {"spine": spine}} for spine in "ab"]
+    decision = rubick_opt.solve({"nodes": nodes, "topology": ["rack", "spine"], "jobs": [JOB | {"min_gpus": 32}]})
+    assert [len(each.nodes) for each in decision.assignments] == [4]
 
 
 def test_limits_on_gpus_and_their_types():

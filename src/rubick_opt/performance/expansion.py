@@ -11,6 +11,7 @@ from msgspec import Meta
 from rubick_opt.performance.calibration import Calibration, ScalingCurve
 from rubick_opt.performance.catalogue import Catalogue, Described, catalogue_from
 from rubick_opt.performance.curve_plans import curve_plans
+from rubick_opt.performance.explanations import explain
 from rubick_opt.performance.hardware import CPU, UnknownGpuError, find_gpu
 from rubick_opt.performance.planning import generate_plans, plan_for
 from rubick_opt.performance.quantities import MOST_GPUS, Count, GpuCount, folded
@@ -46,14 +47,21 @@ def expand_models(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         return instance  # the check of the instance says what is wrong
     nodes = build(tuple[Node, ...], instance["nodes"], "nodes")
     levels = instance.get("topology")
-    racks = not isinstance(levels, list | tuple) or "rack" in levels
-    planned = nodes if racks else [msgspec.structs.replace(node, rack=None) for node in nodes]
-    profiles = _Profiles(catalogue, planned, dict(given), racks)
+    levels = levels if isinstance(levels, list | tuple) else ["rack"]
+    profiles = _Profiles(catalogue, [_in_own_rack(node, levels) for node in nodes], dict(given), "rack" in levels)
     jobs = [
         profiles.rewritten(job, step("jobs", position, job)) if isinstance(job, Mapping) and "model" in job else job
         for position, job in enumerate(jobs)
     ]
     return instance | {"nodes": nodes, "jobs": jobs, "profiles": profiles.plans}
+
+
+def _in_own_rack(node: Node, levels: Sequence[object]) -> Node:
+    """Racks of one name under different spines are different racks."""
+    if "rack" not in levels:
+        return msgspec.structs.replace(node, rack=None)
+    above = [node.topology.get(str(level)) for level in levels[levels.index("rack") + 1 :]]
+    return msgspec.structs.replace(node, rack=repr((node.rack, *above))) if above else node
 
 
 @dataclass
@@ -90,9 +98,9 @@ class _Profiles:
             name if isinstance(name, str) and name not in plans else None
             for name in (job.get("requested_plan"), running)
         )
-        key = request, requested, None if running == requested else running
+        key = request, requested, running
         if key not in self.names:
-            extra = [self._named(request, name, name == requested, path) for name in key[1:] if name]
+            extra = [self._named(request, name, name == running, path) for name in dict.fromkeys(key[1:]) if name]
             self.names[key] = self._free_name(request)
             self.plans[self.names[key]] = [
                 plan if self.racks else plan.replace(span="cluster") for plan in (*plans.values(), *filter(None, extra))
@@ -119,22 +127,37 @@ class _Profiles:
             plans = [plan for plan in self.uncapped[shared] if plan.gpus <= request.max_gpus]
             plans = plans or _beyond_the_cluster(training, servers)
         # A job always gets a decision, so one that no GPU here can run waits for a type that says so.
-        nowhere = WorkerGroup({"gpu": request.min_gpus}, gpu_type=f"one that can train {request.model} as asked")
+        wanted = tuple(request.gpu_types or curves or ())
+        lacking = wanted if wanted and not self._nodes(wanted) else f"one that can train {request.model} as asked"
+        nowhere = WorkerGroup({"gpu": request.min_gpus}, gpu_type=lacking)
         return plans or [Plan("unavailable", 1.0, [nowhere])]
 
-    def _named(self, request: ModelJob, name: str, required: bool, path: str) -> Plan | None:
+    def _named(self, request: ModelJob, name: str, is_running: bool, path: str) -> Plan | None:
         """A plan that a job runs or asks for although it is dominated. One that it runs may no longer exist."""
         if curves := self._curves(request):
-            return next((plan for plan in self._curve_plans(request, curves, every=True) if plan.name == name), None)
-        try:
-            strategy, gpu_type = parse_name(name)
-            present = [each for each in self._servers(request) if each.gpu_type == gpu_type]
-            servers = present[0] if present else Servers(gpu_type, find_gpu(gpu_type, self.catalogue.gpus), 1)
-            return plan_for(self._training(request), servers, strategy)
-        except InstanceError as error:
-            if required:
+            plan = next((plan for plan in self._curve_plans(request, curves, every=True) if plan.name == name), None)
+            usable = True
+        else:
+            try:
+                plan, usable = self._parsed(request, name)
+            except InstanceError as error:
+                if is_running:
+                    return None
                 raise InstanceError(f"{path}.requested_plan: {error}") from None
-            return None
+        if plan is None or is_running or (usable and request.min_gpus <= plan.gpus <= request.max_gpus):
+            return plan
+        # It still says which speed is guaranteed, but no node may take it.
+        barred = "one within the job's limits, with enough memory"
+        return plan.replace(workers=[group.replace(gpu_type=barred) for group in plan.workers])
+
+    def _parsed(self, request: ModelJob, name: str) -> tuple[Plan, bool]:
+        """The plan of that name, and whether a GPU type that the job accepts has the memory for it."""
+        strategy, gpu_type = parse_name(name)
+        training, gpu = self._training(request), find_gpu(gpu_type, self.catalogue.gpus)
+        present = [each for each in self._servers(request) if each.gpu.name == gpu.name]
+        servers = max(present, key=lambda each: each.gpu_type == gpu_type, default=Servers(gpu_type, gpu, 1))
+        plan = plan_for(training, servers, strategy).replace(name=name)
+        return plan, bool(present) and not explain(training, servers, strategy).ruled_out
 
     def _curves(self, request: ModelJob) -> Mapping[str, ScalingCurve] | None:
         curves = (self.catalogue.calibration or Calibration()).curves
@@ -172,9 +195,12 @@ class _Profiles:
     def _nodes(self, gpu_types: Sequence[str] | None) -> list[Node]:
         if gpu_types is None:
             return list(self.nodes)
-        wanted = {self.catalogue.gpu_name(gpu_type) for gpu_type in gpu_types}
-        present = {node.gpu_type for node in self.nodes if node.gpu_type}
-        accepted = {gpu_type for gpu_type in present if self.catalogue.gpu_name(gpu_type) in wanted}
+        present = {each: self.catalogue.gpu_name(each) for each in {node.gpu_type for node in self.nodes} if each}
+        accepted: set[str] = set()
+        for wanted in gpu_types:
+            same = {each for each, name in present.items() if name == self.catalogue.gpu_name(wanted)}
+            # Failing that, a bare A100 means whichever A100 the cluster has.
+            accepted |= same or {each for each, name in present.items() if folded(name.split("-")[0]) == folded(wanted)}
         return [node for node in self.nodes if node.gpu_type in accepted]
 
 
