@@ -56,7 +56,6 @@ def _payers(instance: Instance, assignments: Sequence[Assignment]) -> Mapping[st
         name: [(i, each.gpu_type) for i, each in enumerate(accounts) if each.tenant in line]
         for name, line in lineages(instance).items()
     }
-    typed = {name for name, listed in chain.items() if any(gpu_type for _, gpu_type in listed)}
     placed = {entry.job: entry for entry in assignments}
     types = {node.name: node.gpu_type for node in instance.nodes}
     profiles = {name: {plan.name: plan.workers for plan in plans} for name, plans in instance.profiles.items()}
@@ -64,23 +63,24 @@ def _payers(instance: Instance, assignments: Sequence[Assignment]) -> Mapping[st
     freed, wanted = ([list[tuple[str, float]]() for _ in accounts] for _ in range(2))
     for job in instance.jobs:
         entry, running = placed.get(job.name), job.running
-        if not (chain[job.tenant] and (entry or running)):
+        if not (entry or running):
             continue
-        where = types if job.tenant in typed else None
-        old = new = _holdings(entry.workers, entry.nodes, where) if entry else {}
-        moves = not entry or entry.action != "keep"
+        new = entry.workers if entry else ()
+        old, moves = new, not entry or entry.action != "keep"
         if moves:
-            old = {}
+            old = ()
             if running:
                 plans = profiles[job.profile] if job.profile else {p.name: p.workers for p in instance.plans_of(job)}
-                old = _holdings(plans.get(running.plan, ()), running.nodes, where)
+                old = plans.get(running.plan, ())
         for i, gpu_type in chain[job.tenant]:
-            before, after = old.get(gpu_type, 0), new.get(gpu_type, 0)
+            before = _gpus_held(old, running.nodes, gpu_type, types) if running else 0
             spare[i] -= before
-            if after < before:
-                freed[i].append((job.name, before - after))
-            if after and moves:
-                wanted[i].append((job.name, max(after - before, 0)))
+            if moves:
+                after = _gpus_held(new, entry.nodes, gpu_type, types) if entry else 0
+                if after < before:
+                    freed[i].append((job.name, before - after))
+                if after:
+                    wanted[i].append((job.name, after - before if after > before else 0))
     for room, supply, demand in zip(spare, freed, wanted):
         for name, payer in _match(room, supply, demand):
             payers[name].append(payer)
@@ -109,17 +109,15 @@ def _match(
         yield from ((name, payer) for payer in (*first, *last[due:]))
 
 
-def _holdings(
-    groups: Sequence[WorkerGroup], nodes: Sequence[str], types: Mapping[str, str | None] | None
-) -> dict[str | None, float]:
-    """GPUs in all, under None, and by type if `types` gives each node's."""
-    held: dict[str | None, float] = {None: 0.0}
-    first = 0
+def _gpus_held(
+    groups: Sequence[WorkerGroup], nodes: Sequence[str], gpu_type: str | None, types: Mapping[str, str | None]
+) -> float:
+    """Of one type, or with None, of any. `types` gives each node's."""
+    held, first = 0.0, 0
     for group in groups:
-        gpus = group.resources.get("gpu", 0)
-        held[None] += gpus * group.count
-        for node in nodes[first : first + group.count] if types else ():
-            if types and (gpu_type := types.get(node)):
-                held[gpu_type] = held.get(gpu_type, 0) + gpus
-        first += group.count
+        count = group.count
+        if gpu_type:
+            count = [*map(types.get, nodes[first : first + count])].count(gpu_type)
+            first += group.count
+        held += count * group.resources.get("gpu", 0)
     return held

@@ -74,15 +74,18 @@ def check_steps(steps: Sequence[Step], placed: Sequence[Placed], ledger: Ledger)
         for node in job.running.nodes if job.running else ():
             leaving[node].append(stop_id[name])
     for position, step in enumerate(steps):
-        if step.id != position or (step.after and not 0 <= min(step.after) <= max(step.after) < position):
+        if step.id != position:
             raise InvalidDecisionError(f"step {position} is out of order")
+        for earlier in step.after:
+            if not 0 <= earlier < position:
+                raise InvalidDecisionError(f"step {position} is out of order")
         for name in step.benefits:
             if name not in starts:
                 raise InvalidDecisionError(f"step {step.id} cannot benefit {name!r}, which does not start")
         if step.action == "start":
-            needed = [each for node in starts[step.job].entry.nodes if node in leaving for each in leaving[node]]
-            if step.job in stops:
-                needed.append(stop_id[step.job])
+            needed = [stop_id[step.job]] if step.job in stops else []
+            for node in starts[step.job].entry.nodes:
+                needed += leaving.get(node, ())
             if needed and not set(step.after).issuperset(needed):
                 raise InvalidDecisionError(f"step {step.id} starts {step.job!r} before room is made for it")
     if stops and ledger.accounts:
