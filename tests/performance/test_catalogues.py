@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from rubick_opt import InstanceError
+from rubick_opt import InstanceError, load
+from rubick_opt import performance as perf
 from rubick_opt.performance import MODEL_NAMES, find_gpu, find_model
 from rubick_opt.performance.hardware import own_gpus
 from rubick_opt.performance.hugging_face import shape_from_config
@@ -16,6 +17,17 @@ PUBLISHED_MILLIONS = {
     **{"llama-3.2-1b": 1236, "llama-3.2-3b": 3213, "qwen2.5-0.5b": 494, "qwen2.5-7b": 7616, "qwen2.5-14b": 14770},
     **{"qwen2.5-32b": 32764, "qwen2.5-72b": 72706, "qwen3-8b": 8191, "qwen3-32b": 32762, "qwen3-30b-a3b": 30532},
     **{"qwen3-235b-a22b": 235094, "mistral-7b": 7242, "mixtral-8x7b": 46703, "mixtral-8x22b": 140621},
+}
+TINY = {"n_layer": 2, "n_embd": 8, "n_head": 2, "vocab_size": 9}
+DBRX = {
+    **{"model_type": "dbrx", "d_model": 6144, "n_heads": 48, "n_layers": 40, "vocab_size": 100352},
+    "attn_config": {"kv_n_heads": 8, "model_type": ""},
+    "ffn_config": {"ffn_hidden_size": 10752, "moe_num_experts": 16, "moe_top_k": 4, "model_type": ""},
+}
+LLAMA_4 = {
+    **{"model_type": "llama4_text", "hidden_size": 5120, "intermediate_size": 8192, "intermediate_size_mlp": 16384},
+    **{"num_hidden_layers": 48, "num_attention_heads": 40, "num_key_value_heads": 8, "vocab_size": 202048},
+    "num_experts_per_tok": 1,
 }
 
 
@@ -44,6 +56,19 @@ def test_parameter_counts_agree_with_transformers(family, changes):
     assert shape.parameters == pytest.approx(sum(weight.numel() for weight in model.parameters()), rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("config", "billions"),
+    [
+        (DBRX, 132),
+        (LLAMA_4 | {"num_local_experts": 16, "interleave_moe_layer_step": 1}, 108),
+        (LLAMA_4 | {"num_local_experts": 128, "interleave_moe_layer_step": 2}, 400),
+        (LLAMA_4 | {"num_local_experts": 128, "moe_layers": list(range(1, 48, 2))}, 400),
+    ],
+)
+def test_nested_and_interleaved_experts_are_counted(config, billions):
+    assert shape_from_config(config).parameters / 1e9 == pytest.approx(billions, rel=0.005)
+
+
 @pytest.mark.parametrize("spelling", ["Llama-2-7B", "llama2_7b", "meta-llama/Llama-2-7b-chat-hf"])
 def test_a_model_is_found_by_its_usual_spellings(spelling):
     assert find_model(spelling) == find_model("llama-2-7b")
@@ -63,6 +88,8 @@ def test_a_config_file_or_its_folder_gives_a_shape(tmp_path):
         ({"n_layer": "two"}, "n_layer: expected a whole number"),
         ({"n_layer": 2, "n_embd": 10, "n_head": 3, "vocab_size": 9}, "3 heads do not divide the width 10"),
         ({"n_layer": 9999, "n_embd": 8, "n_head": 2, "vocab_size": 9}, "limit of 256"),
+        (TINY | {"num_routed_experts": 8}, "num_routed_experts: this layout of experts is not understood"),
+        (TINY | {"num_experts": 8, "expert_layer_period": 2}, "expert_layer_period: this layout of experts"),
     ],
 )
 def test_a_bad_config_names_the_file_and_the_cause(tmp_path, config, message):
@@ -87,13 +114,27 @@ def test_a_bad_config_names_the_file_and_the_cause(tmp_path, config, message):
         ("NVIDIA-A10G", "A10G"),
         ("NVIDIA GeForce RTX 4090", "4090"),
         ("NVIDIA-B200", "B200"),
+        ("A100 PCI-E 80GB", "A100-PCIE-80GB"),
+        ("h100-pci", "H100-PCIE"),
+        ("A100 80 GB", "A100-80GB"),
+        ("nvidia_gh200_480gb", "GH200"),
+        ("nvidia-h100-mega-80gb", "H100"),
+        ("NVIDIA RTX A6000", "A6000"),
+        ("AMD_Instinct_MI300X_OAM", "MI300X"),
     ],
 )
 def test_vendors_spellings(spelling, name):
     assert find_gpu(spelling).name == name
 
 
-@pytest.mark.parametrize("spelling", ["A100-SXM4-40GB-MIG-1g.5gb", "Tesla-T4-SHARED", "H10", "A100-20GB"])
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("A100-SXM4-40GB-MIG-1g.5gb", "nvidia_h100_80gb_hbm3_3g.40gb", "a100_3g.40gb", "a100-3g", "a30_1g.6gb"),
+        *("Tesla-T4-SHARED", "GRID A100-4C", "NVIDIA A10-4Q", "L40S-12Q", "H100-20C", "MI300X_CPX"),
+        *("rtx_a6000_ada", "RTX 4090 Laptop GPU", "RTX 3090 Ti", "RTX 4090 D", "H10", "A100-20GB", "H100-eth"),
+    ],
+)
 def test_slices_and_near_misses_are_not_taken_for_a_device(spelling):
     with pytest.raises(InstanceError, match="unknown GPU"):
         find_gpu(spelling)
@@ -111,3 +152,70 @@ def test_users_amend_and_extend_the_catalogue():
     assert (find_gpu("big", own).memory_gb, find_gpu("big", own).tflops, find_gpu("NEW", own).tflops) == (96, 989, 9)
     with pytest.raises(InstanceError, match=r"gpu_catalogue\.new\.tflops: this field is required"):
         own_gpus({"new": {"memory_gb": 8}})
+
+
+def plans_on(gpu_types, job=None, **fields):
+    nodes = [{"name": name, "count": 4, "gpu_type": name, "resources": {"gpu": 8}} for name in gpu_types]
+    jobs = [{"name": "tune", "model": "llama-2-7b", "global_batch": 64, **(job or {})}]
+    instance = load({"nodes": nodes, "jobs": jobs, **fields})
+    return {plan.name: plan.throughput for plan in instance.profiles[instance.jobs[0].profile]}
+
+
+def test_a_slice_states_its_own_speeds_and_leaves_the_whole_gpu_alone():
+    own = own_gpus({"a100_3g.40gb": {"memory_gb": 40, "tflops": 130, "memory_gb_per_s": 1000}})
+    assert (find_gpu("a100_3g.40gb", own).tflops, find_gpu("A100-SXM4-40GB", own).tflops) == (130, 312)
+    with pytest.raises(InstanceError, match="tflops: this field is required"):
+        own_gpus({"a100_3g.40gb": {"memory_gb": 40}})
+
+
+def test_a_pool_is_like_its_gpu_under_its_own_name():
+    entries = {"H100-eth": {"rack_gb_per_s": 1}}
+    assert own_gpus(entries) == {"H100-eth": find_gpu("H100").replace(name="H100-eth", rack_gb_per_s=1)}
+    for pool in ("H100", "H100-eth"):
+        plans = plans_on(["H100", "H100-eth"], {"gpu_types": [pool]}, gpu_catalogue=entries)
+        assert {name.split(":")[1] for name in plans} == {pool}
+    assert plans_on(["H100"], gpu_catalogue=entries) == plans_on(["H100"])
+
+
+TRAINING = perf.Training("llama-2-7b", find_model("llama-2-7b"), 64)
+SLOW = find_gpu("H100").replace(rack_gb_per_s=3.1)
+
+
+def calibration_on_slow_links(seen, nodes=4):
+    servers = perf.Servers("H100", SLOW, nodes)
+    runs = [
+        perf.Run(seen.name, strategy, 4096, 64 / perf.plan_for(TRAINING, servers, strategy).throughput)
+        for strategy in perf.suggest_runs(TRAINING, servers, 12)
+    ]
+    return perf.calibrate(perf.Measurements({"llama-2-7b": TRAINING.shape}, {seen.name: seen}, {"llama-2-7b": runs}))
+
+
+@pytest.mark.parametrize(
+    ("seen", "entries"),
+    [
+        (find_gpu("H100"), {"H100": {"rack_gb_per_s": 3.1}}),
+        (find_gpu("H100"), {"NVIDIA-H100-80GB-HBM3": {"rack_gb_per_s": 3.1, "tflops": 400}}),
+        (SLOW, {"H100": {"memory_gb": 79}}),
+    ],
+)
+def test_a_measured_speed_counts_once(seen, entries):
+    name = "dp32-mb2-zero2@4x8:H100"
+    job, calibration = {"requested_plan": name}, calibration_on_slow_links(seen)
+    truth = plans_on(["H100"], job, gpu_catalogue={"H100": {"rack_gb_per_s": 3.1}})[name]
+    amended = plans_on(["H100"], job, calibration=calibration, gpu_catalogue=entries)[name]
+    assert amended == plans_on(["H100"], job, calibration=calibration)[name] == pytest.approx(truth, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("seen", "nodes", "entry", "changes"),
+    [
+        (SLOW, 1, {"memory_gb": 79}, {"memory_gb": 79}),
+        (SLOW, 1, {"rack_gb_per_s": 9, "node_gb_per_s": 9}, {"rack_gb_per_s": 9}),
+        (find_gpu("H100"), 4, {"rack_gb_per_s": 4, "cluster_gb_per_s": 1}, {"cluster_gb_per_s": 12.5}),
+        (SLOW.replace(name="H100-eth"), 1, {"like": "H100", "host_gb_per_s": 9}, {"host_gb_per_s": 9}),
+    ],
+)
+def test_what_no_run_measured_is_amended_from_the_calibration(tmp_path, seen, nodes, entry, changes):
+    (tmp_path / "own.json").write_text(json.dumps({"gpu_catalogue": {seen.name: entry}}))
+    catalogue = perf.load_catalogue(tmp_path / "own.json").calibrated(calibration_on_slow_links(seen, nodes))
+    assert find_gpu(seen.name, catalogue.gpus) == seen.replace(**changes)

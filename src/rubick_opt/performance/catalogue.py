@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,7 @@ class Catalogue:
     calibration: Calibration | None = None
     margin: float = DEFAULT_MARGIN
     folder: Path = Path()  # where relative paths start
+    gpu_entries: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # only what the user stated of `gpus`
 
     def shape(self, model: str) -> ModelShape:
         return find_model(model, self.models, self.folder)
@@ -49,10 +50,32 @@ class Catalogue:
             return folded(spelling)
 
     def calibrated(self, calibration: Calibration) -> "Catalogue":
-        """With the shapes and the hardware figures that were fitted to, wherever the user gives no others."""
+        """With the shapes and the hardware figures that were fitted to. The user's replace all but measured speeds."""
         fitted = {name: fit.shape for name, fit in calibration.models.items() if name not in self.models}
-        gpus = {**calibration.gpus, **self.gpus}
-        return Catalogue({**self.models, **fitted}, gpus, calibration, self.margin, self.folder)
+        stated = {**calibration.gpus, **self.gpus, **own_gpus(self.gpu_entries, calibration.gpus)}
+        gpus = {name: _as_measured(gpu, calibration) for name, gpu in stated.items()}
+        return replace(self, models={**self.models, **fitted}, gpus=gpus, calibration=calibration)
+
+
+def _as_measured(gpu: Gpu, calibration: Calibration) -> Gpu:
+    """Coefficients are relative to the speeds that the fit saw, so another figure for one would count twice."""
+    seen = calibration.gpus.get(gpu.name)
+    runs = [run for fit in calibration.models.values() for run in fit.runs if run.gpu == gpu.name and run.seconds]
+    if seen is None or not runs:
+        return gpu
+    linked = [run.strategy for run in runs if not run.shard_only]
+    measured = {
+        "tflops": True,
+        "memory_gb_per_s": True,
+        "node_gb_per_s": any(strategy.gpus > strategy.nodes for strategy in linked),
+        "rack_gb_per_s": any(strategy.nodes > 1 for strategy in linked),
+        "cluster_gb_per_s": any(strategy.nodes > 1 and strategy.across_racks for strategy in linked),
+        "host_gb_per_s": any(run.strategy.offload_cpus for run in runs),
+    }
+    if measured["rack_gb_per_s"] and gpu.cluster_gb_per_s:
+        # One coefficient scales both network speeds, so what carries over is their stated ratio.
+        gpu = gpu.replace(cluster_gb_per_s=gpu.cluster_gb_per_s * (seen.rack_gb_per_s / gpu.rack_gb_per_s))
+    return gpu.replace(**{speed: getattr(seen, speed) for speed, used in measured.items() if used})
 
 
 def catalogue_from(data: Mapping[str, Any], folder: Path) -> Catalogue:
@@ -68,7 +91,8 @@ def catalogue_from(data: Mapping[str, Any], folder: Path) -> Catalogue:
     if described.calibration:
         with placed("calibration"):
             calibration = load_calibration(folder / described.calibration)
-    catalogue = Catalogue(models, own_gpus(described.gpu_catalogue), None, described.memory_margin, folder)
+    gpus = own_gpus(described.gpu_catalogue, calibration.gpus if calibration else None)
+    catalogue = Catalogue(models, gpus, None, described.memory_margin, folder, described.gpu_catalogue)
     return catalogue.calibrated(calibration) if calibration else catalogue
 
 
@@ -82,4 +106,4 @@ def load_catalogue(path: str | os.PathLike[str]) -> Catalogue:
             build(Described, data)
         # The calibration that an instance names may be the one about to be written.
         found = catalogue_from({key: value for key, value in data.items() if key != "calibration"}, Path(path).parent)
-    return Catalogue(found.models, found.gpus, margin=found.margin)
+    return replace(found, folder=Path())

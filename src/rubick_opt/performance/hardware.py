@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from msgspec.structs import asdict
+
 from rubick_opt.performance.quantities import folded
 from rubick_opt.problem.errors import InstanceError, did_you_mean
 from rubick_opt.problem.instance import Name, Positive
@@ -68,6 +70,15 @@ GPUS = {
 # Nominal figures, so that what the profiler measures without a GPU can be calibrated like any other run.
 CPU = Gpu("CPU", 16, 0.2, 20)
 
+# Words that leave a GPU what it is. Any other may mean a slice of it, another product, or a pool with other links.
+_PLAIN = re.compile(
+    r"NVIDIA|TESLA|GEFORCE|QUADRO|RTX|AMD|INSTINCT|VOLTA|TURING|AMPERE|HOPPER|BLACKWELL|TENSOR|CORE|GPU"
+    r"|SXM\d?|PCIE|NVL|NVLINK|OAM|HGX|DGXS?|MEGA|HBM\d?E?|GI?B"
+)
+_SIZE = re.compile(r"(\d{2,3})(?:GI?B?)?")
+# MIG and vGPU profiles, AMD's partitions, and namesakes: not even the arithmetic is that of the GPU named.
+_OTHER_DEVICE = re.compile(r"MIG|SHARED|GRID|\dG|\d+[ABCQ]|[CDQT]PX|ADA|TI|LAPTOP|MOBILE")
+
 
 class UnknownGpuError(InstanceError):
     """The spelling matches no entry of a catalogue."""
@@ -78,34 +89,50 @@ def find_gpu(spelling: str, own: Mapping[str, Gpu] | None = None) -> Gpu:
     entries = {folded(name): gpu for name, gpu in ({"CPU": CPU} | GPUS | dict(own or {})).items()}
     if folded(spelling) in entries:
         return entries[folded(spelling)]
-    text = re.sub(r"(?<=GH200)\W(120|480)GB", "", spelling.upper())  # that figure is the memory of its host
-    words = set(re.findall(r"[A-Z0-9]+", re.sub(r"(NVIDIA|TESLA|RTX|SXM|PCIE)", r" \1 ", text)))
-    size = re.search(r"(?<![A-Z0-9])(\d{2,3}) ?(?:G|GB|GIB)?(?![A-Z0-9])", text)
-    if not words & {"MIG", "SHARED"}:  # a slice of a device is not that device
-        for name, gpu in GPUS.items():
-            family, *variant = name.split("-")
-            same_board = words & {"PCIE", "NVL"} == set(variant) & {"PCIE", "NVL"}
-            if family in words and same_board and (size is None or int(size[1]) == gpu.memory_gb):
-                return entries[folded(name)]
+    gpu, other_words = _built_in(spelling)
+    if gpu and not other_words:
+        return entries[folded(gpu.name)]
     hint = did_you_mean(spelling, [*(own or ()), *GPUS])
     raise UnknownGpuError(f"unknown GPU {spelling!r}{hint}; describe it under gpu_catalogue")
 
 
-def own_gpus(catalogue: Mapping[str, Mapping[str, object]]) -> dict[str, Gpu]:
-    """A user's entries. Each amends the GPU that it is `like`, or that its name spells, or else states everything."""
+def _built_in(spelling: str) -> tuple[Gpu | None, set[str]]:
+    """The GPU whose family, board and size a name states, and the words of the name that this leaves unexplained."""
+    text = re.sub(r"(?<=GH200)[\W_](120|480)GB", "", spelling.upper())  # that figure is the memory of its host
+    text = re.sub(r"PCI([\W_]?E(XPRESS)?)?", " PCIE ", text)
+    words = set(re.findall(r"[^\W_]+", re.sub(r"(NVIDIA|TESLA|RTX|SXM(\d(?!\d))?)", r" \1 ", text)))
+    sizes = {word: int(size[1]) for word in words if (size := _SIZE.fullmatch(word))}
+    if not any(map(_OTHER_DEVICE.fullmatch, words)):
+        for name, gpu in GPUS.items():
+            family, *variant = name.split("-")
+            same_board = words & {"PCIE", "NVL"} == set(variant) & {"PCIE", "NVL"}
+            if family in words and same_board and all(size == gpu.memory_gb for size in sizes.values()):
+                return gpu, {word for word in words - {family, *sizes} if not _PLAIN.fullmatch(word)}
+    return None, words
+
+
+def own_gpus(catalogue: Mapping[str, Mapping[str, object]], fitted: Mapping[str, Gpu] | None = None) -> dict[str, Gpu]:
+    """A user's entries. Each starts from a GPU's `fitted` figures where there are some, and else from its datasheet."""
     gpus = {}
     for name, entry in catalogue.items():
         fields = dict(entry)
         like = fields.pop("like", None)
         path = step("gpu_catalogue", name)
-        base: dict[str, object] = {"name": name}
         with placed(f"{path}.like"):
-            try:
-                known = find_gpu(str(like or name))
-                base = {field: getattr(known, field) for field in known.__struct_fields__} | (base if like else {})
-            except UnknownGpuError:
-                if like:
-                    raise
-        gpu = gpus[name] = build(Gpu, base | fields, path)
+            base = _starting_point(name, like, fitted or {})
+        gpu = gpus[name] = build(Gpu, (asdict(base) if base else {"name": name}) | fields, path)
         gpus.setdefault(gpu.name, gpu)
     return gpus
+
+
+def _starting_point(name: str, like: object, fitted: Mapping[str, Gpu]) -> Gpu | None:
+    """The GPU that an entry amends, or one that it is like under the entry's own name. None if it must state all."""
+    if same := next((gpu for known, gpu in fitted.items() if folded(known) == folded(name)), None):
+        return same
+    if like:
+        return find_gpu(str(like), fitted).replace(name=name)
+    try:
+        return find_gpu(name, fitted)
+    except UnknownGpuError:
+        similar, _ = _built_in(name)
+        return find_gpu(similar.name, fitted).replace(name=name) if similar else None

@@ -1,5 +1,6 @@
 """A Hugging Face `config.json` to a shape."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,13 +13,16 @@ _SPELLINGS = {
     "layers": ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "encoder_layers"),
     "hidden": ("hidden_size", "n_embd", "d_model", "dim", "n_embed"),
     "heads": ("num_attention_heads", "n_head", "n_heads", "num_heads", "encoder_attention_heads"),
-    "feed_forward": ("intermediate_size", "n_inner", "d_ff", "ffn_dim", "hidden_dim", "encoder_ffn_dim"),
+    "feed_forward": (
+        *("intermediate_size_mlp", "intermediate_size", "n_inner", "d_ff"),
+        *("ffn_dim", "ffn_hidden_size", "hidden_dim", "encoder_ffn_dim"),
+    ),
     "vocabulary": ("vocab_size",),
-    "kv_heads": ("num_key_value_heads", "num_kv_heads"),
+    "kv_heads": ("num_key_value_heads", "num_kv_heads", "kv_n_heads"),
     "head_size": ("head_dim", "d_kv"),
     "decoder_layers": ("num_decoder_layers", "decoder_layers"),
-    "experts": ("num_local_experts", "num_experts", "n_routed_experts"),
-    "experts_per_token": ("num_experts_per_tok",),
+    "experts": ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts"),
+    "experts_per_token": ("num_experts_per_tok", "moe_top_k"),
     "expert_feed_forward": ("moe_intermediate_size",),
     "shared_feed_forward": ("shared_expert_intermediate_size",),
 }
@@ -42,6 +46,9 @@ _FAMILIES: dict[str, dict[str, Any]] = {
     "qwen3": {"head_size": 128},
 }
 _LEARNED_POSITIONS = {"bert", "roberta", "xlm-roberta", "distilbert", "electra", "mpnet", "gpt2", "opt", "gpt_neo"}
+# Families keep inventing keys for how many experts there are and which layers have them.
+_EXPERT_COUNT = re.compile(r"(.*_)?(n|num)_(.*_)?experts")
+_EXPERT_LAYERS = re.compile(r"(moe|expert)_(layer_|layers_|every|freq|interval).*")
 _LONGEST_DEFAULT_SEQUENCE = 4096  # context windows are often far longer than what is trained on
 
 
@@ -49,6 +56,9 @@ def shape_from_config(config: Mapping[str, Any]) -> ModelShape:
     """The shape that a parsed `config.json` describes. Of a multimodal model, that of its language model."""
     if isinstance(config.get("text_config"), Mapping):
         config = config["text_config"]
+    for section in ("attn_config", "ffn_config"):
+        if isinstance(config.get(section), Mapping):
+            config = {**config[section], **config}
     family = str(config.get("model_type", "llama"))
     shape = dict(_FAMILIES.get(family, {}))
     for field, keys in _SPELLINGS.items():
@@ -68,6 +78,12 @@ def shape_from_config(config: Mapping[str, Any]) -> ModelShape:
         shape["gated"] = shape.get("biases") != "all" and family not in ("mpt", "falcon")
     if shape.get("experts"):
         shape |= _mixture(config, shape)
+    unread = _EXPERT_LAYERS if "experts" in shape else _EXPERT_COUNT
+    for key, value in config.items():
+        if unread.fullmatch(str(key)) and value not in (None, 0, 1):
+            raise InstanceError(
+                f"{key}: this layout of experts is not understood; state the model's shape under models"
+            )
     return build(ModelShape, shape | _inputs(config, family, shape["hidden"]))
 
 
@@ -77,15 +93,18 @@ def _number(config: Mapping[str, Any], *keys: str) -> int | None:
 
 
 def _mixture(config: Mapping[str, Any], shape: Mapping[str, Any]) -> dict[str, Any]:
-    every = _number(config, "decoder_sparse_step") or 1
+    every = _number(config, "decoder_sparse_step", "interleave_moe_layer_step") or 1
     first = _number(config, "first_k_dense_replace") or 0
     listed = build(tuple[int, ...], config.get("mlp_only_layers") or (), "mlp_only_layers")
     layers = range(min(shape["layers"], MOST_LAYERS))
+    dense = [layer for layer in layers if layer < first or (layer + 1) % every or layer in listed]
+    if config.get("moe_layers") is not None:
+        dense = sorted(set(layers) - set(build(tuple[int, ...], config["moe_layers"], "moe_layers")))
+    if "intermediate_size_mlp" in config:  # Llama 4, whose plain size is that of each expert and of one shared expert
+        width = _number(config, "intermediate_size")
+        return {"dense_layers": dense, "expert_feed_forward": width, "shared_feed_forward": width}
     shared = (_number(config, "n_shared_experts") or 0) * shape.get("expert_feed_forward", 0)
-    return {
-        "dense_layers": [layer for layer in layers if layer < first or (layer + 1) % every or layer in listed],
-        "shared_feed_forward": shape.get("shared_feed_forward", shared),
-    }
+    return {"dense_layers": dense, "shared_feed_forward": shape.get("shared_feed_forward", shared)}
 
 
 def _inputs(config: Mapping[str, Any], family: str, hidden: int) -> dict[str, int]:
