@@ -57,6 +57,12 @@ def test_from_suggested_runs_to_measured_plans():
     assert {plan["throughput"] for plan in plans if plan["metadata"]["basis"] == "measured"} == {32}
 
 
+def test_calibrate_names_the_runs_that_its_fit_does_not_follow():
+    Path("runs.csv").write_text(RUNS + "gpt2,T4,4,2,60\n")
+    (named,) = [line for line in run("calibrate runs.csv").stderr.splitlines() if "the fit gives" in line]
+    assert "gpt2 dp4-mb2@1x4:T4 at sequence length 1024 took 60 s" in named
+
+
 def test_calibrate_replaces_only_a_calibration():
     Path("runs.csv").write_text(RUNS)
     for _ in range(2):

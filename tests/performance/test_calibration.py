@@ -8,10 +8,13 @@ from performance_support import measurements, servers, simulated_runs, training
 
 from rubick_opt import InstanceError
 from rubick_opt.performance import (
+    GPUS,
+    Measurements,
     Run,
     Strategy,
     calibrate,
     explain,
+    find_model,
     generate_plans,
     load_calibration,
     plan_for,
@@ -19,11 +22,13 @@ from rubick_opt.performance import (
     suggest_runs,
 )
 from rubick_opt.performance.calibration import Point
+from rubick_opt.performance.fitting import far_off_runs
 from rubick_opt.performance.scaling import fit_curve
 
 MODEL = "llama-2-7b"
 RUNS = simulated_runs(MODEL, 52)
 SEEN, UNSEEN = RUNS[:12], RUNS[12:]
+ZERO3 = Strategy(dp=8, micro_batch=2, accumulation=4, sharding="zero3")
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +53,22 @@ def test_twelve_runs_teach_the_speed_and_memory_of_the_others(calibration):
 def test_stalled_or_mistyped_runs_do_not_spoil_the_fit(count, factor):
     wrong = [run.replace(seconds=run.seconds * factor) for run in SEEN[:count]]
     assert median_errors(calibrate(measurements(MODEL, wrong + SEEN[count:])))[0] < 0.08
+
+
+@pytest.mark.parametrize("seconds", [12, 16, 20, 120, 1200])
+@pytest.mark.parametrize("others", [[], simulated_runs("gpt2", 6)], ids=["alone", "beside another model"])
+def test_a_models_only_run_sets_the_pace_of_its_plans(seconds, others):
+    runs = {MODEL: [Run("H100", ZERO3, 4096, seconds)]} | ({"gpt2": others} if others else {})
+    fitted = calibrate(Measurements({model: find_model(model) for model in runs}, GPUS, runs))
+    best = ranked_plans(training(calibration=fitted), servers(nodes=1), 1)[0]
+    assert best.metadata["iteration_seconds"] == pytest.approx(seconds, rel=0.25)
+
+
+@pytest.mark.parametrize("count", [3, 9])
+def test_the_fit_follows_most_runs_and_the_others_are_named(count):
+    slow, usual = [run.replace(seconds=30 * run.seconds) for run in SEEN[:count]], SEEN[count:]
+    named = far_off_runs(calibrate(measurements(MODEL, slow + usual)), MODEL)
+    assert {run for run, _ in named} == set(min(slow, usual, key=len))
 
 
 def test_repeats_of_one_run_give_no_held_out_error():
@@ -75,6 +96,30 @@ def test_a_plan_that_ran_out_of_memory_is_never_offered():
     job = training(calibration=calibrate(measurements(MODEL, [Run("H100", strategy, 4096)])))
     assert best.name not in [plan.name for plan in generate_plans(job, [servers()])]
     assert "ran out of memory" in explain(job, servers(), strategy).ruled_out
+
+
+def test_running_out_of_memory_rules_out_what_needs_as_much():
+    failed = ZERO3.replace(micro_batch=1, accumulation=8)
+
+    def ruled_out(strategy, runs=None, sequence=2048):
+        known = calibrate(measurements(MODEL, runs or [Run("H100", failed, 2048)]))
+        job = training(batch=strategy.global_batch, sequence_length=sequence, calibration=known)
+        return bool(explain(job, servers(), strategy).ruled_out)
+
+    assert ruled_out(ZERO3) and ruled_out(failed.replace(accumulation=1)) and ruled_out(failed, sequence=4096)
+    assert not ruled_out(ZERO3, sequence=1024)
+    for change in ({"checkpointing": True}, {"dp": 16, "nodes": 2}, {"offload_cpus": 4}):
+        assert not ruled_out(ZERO3.replace(**change))
+    assert not ruled_out(failed.replace(accumulation=1), [Run("H100", failed, 2048), Run("H100", ZERO3, 2048, 2.0)])
+    piped = Strategy(pp=8, accumulation=16)
+    assert ruled_out(piped.replace(accumulation=8), [Run("H100", piped, 2048)])
+    assert not ruled_out(piped.replace(accumulation=4), [Run("H100", piped, 2048)])
+
+
+def test_checkpointing_is_offered_after_another_batch_ran_out_of_memory():
+    known = calibrate(measurements("gpt2", [Run("H100", Strategy(), 1024)]))
+    plans = generate_plans(training("gpt2", 2, max_gpus=1, calibration=known), [servers()])
+    assert {plan.metadata["checkpointing"] for plan in plans if not plan.metadata["offload_cpus"]} == {True}
 
 
 def test_plans_say_what_they_rest_on(calibration):

@@ -41,6 +41,7 @@ def read(tmp_path):
         "Runs of March, by model,,\n\n" + CLEAN.replace("\n", "\n,,,\n") + "Total,,,,,,,,,48.484\n# checked\n",
         "".join(f",{line},\n" for line in CLEAN.splitlines()),
         CLEAN + CLEAN.splitlines()[0],
+        "run," + CLEAN.replace("\nllama", "\n#1,llama"),
         CLEAN.replace("seconds", "Step time (ms)").replace("47.25", "47250").replace("1.234", "1234"),
         CLEAN.replace("llama-2-7b,H100,16", "meta-llama/Llama-2-7b-hf,NVIDIA H100 80GB HBM3,16"),
     ],
@@ -74,6 +75,61 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, text):
 def test_a_doubtful_file_names_the_place_and_the_cause(read, text, message):
     with pytest.raises(InstanceError, match=f"runs.csv: .*{message}"):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ("gpus;seconds;notes\n8;4,250;2.1", "seconds: '4,250' may mean 4.25 or 4250: write it as 4,2500 or as 4250"),
+        ("gpus\ttokens_per_s\n8\t62.500", "tokens_per_s: '62.500' may mean 62.5 or 62500"),
+        ("seconds,memory_gb\n9,60960", "60960 GB, but A100-40GB has 40 GB: is the column memory_mb"),
+        ("seconds,memory_gb\n9,61", "61 GB, but A100-40GB has 40 GB: is the GPU A100-80GB"),
+        ("seconds,memory_mb\n9,62464", "61 GB, but A100-40GB has 40 GB: is the GPU A100-80GB"),
+        ("seconds,nodes,gpus_per_node\n9,1,4", "gpus_per_node: 4, but the run has 8 GPUs on one node"),
+        ("seconds,placement,gpus_per_node\n9,3+5,4", "gpus_per_node: 4, but the run has 5 GPUs on one node"),
+        ("seconds,placement,nodes\n9,3+5,1", "placement: 2 nodes, but the run has 1"),
+    ],
+)
+def test_ambiguous_or_impossible_figures_are_refused(read, cells, message):
+    with pytest.raises(InstanceError, match=f"line 2: .*{message}"):
+        read(cells, model="llama-2-7b", gpu="A100", gpus=8, global_batch=64)
+
+
+@pytest.mark.parametrize(
+    "cells", ["seconds;memory_gb;notes\n4,250;85,9;2.1", "seconds\tmemory_gb\n4.250\t85.9", "seconds,memory_gb\n4.250,"]
+)
+def test_used_numbers_or_commas_between_cells_settle_the_decimal_mark(read, cells):
+    assert read(cells, model="llama-2-7b", gpu="H100", gpus=8, global_batch=64).runs["llama-2-7b"][0].seconds == 4.25
+
+
+@pytest.mark.parametrize(
+    ("column", "same", "other"),
+    [
+        ("gpu", "NVIDIA H100", "A100"),
+        ("tp", 1, 2),
+        ("micro_batch", 2, 1),
+        ("nodes", 1, 2),
+        ("sharding", "fsdp", 1),
+        ("checkpointing", "no", "yes"),
+        ("offload", "no", "cpu"),
+    ],
+)
+def test_cells_may_repeat_a_plan_but_not_contradict_it(read, column, same, other):
+    text = f"model,plan,seconds,{column}\nllama-2-7b,dp8-mb2-ga4-zero3@1x8:H100,4,"
+    assert read(f"{text}{same}", gpu="T4").runs["llama-2-7b"][0].gpu == "H100"
+    with pytest.raises(InstanceError, match=f"line 2: {column}: '{other}' contradicts the plan"):
+        read(f"{text}{other}")
+
+
+@pytest.mark.parametrize("result", ["OOM,", ",oom"])
+def test_a_scaling_curve_passes_over_oom_rows(read, result):
+    found = read(f"model,gpu,gpus,throughput,status\nresnet,T4,1,{result}\nresnet,T4,2,90,", sequence_length=512)
+    assert [point.gpus for point in found.points["resnet"]["T4"]] == [2]
+    assert found.notes == ["1 row passed over, as oom in a scaling curve (first: line 2)"]
+
+
+def test_a_comment_is_reported(read):
+    assert "1 row passed over, as a comment or a total (first: line 4)" in read(CLEAN + "#gpt2,T4,1").notes
 
 
 def test_another_encoding_is_named_as_the_cause(read):

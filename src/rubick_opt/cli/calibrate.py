@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rubick_opt.performance.calibration import Calibration, HeldOut
 
 _POOR_ERROR = 0.25
+_MOST_NAMED = 10  # runs of one model
 
 
 def command(
@@ -54,9 +55,21 @@ def _report(calibration: "Calibration") -> None:
         rows.append([model, "transformer", gpus, len(fit.runs), _error(fit.time_error), _error(fit.memory_error)])
         if fit.time_error and fit.time_error.median > _POOR_ERROR:
             note(f"{model} fits poorly: check its rows' units and settings, or measure more runs")
+        _name_far_off_runs(calibration, model)
     for model, curves in calibration.curves.items():
         rows += [[model, "curve", gpu, len(curve.measured), _error(curve.error), "-"] for gpu, curve in curves.items()]
     print_table(["Model", "Fitted as", "GPU", "Runs", "Time error", "Memory error"], rows)
+
+
+def _name_far_off_runs(calibration: "Calibration", model: str) -> None:
+    from rubick_opt.performance.fitting import far_off_runs
+
+    runs = far_off_runs(calibration, model)
+    for run, fitted in runs[:_MOST_NAMED]:
+        name = f"{model} {run.strategy.name(run.gpu)} at sequence length {run.sequence_length}"
+        note(f"{name} took {run.seconds:.4g} s, but the fit gives {fitted:.4g} s: check it, or run it again")
+    if len(runs) > _MOST_NAMED:
+        note(f"{model}: the fit is over 2x off for {len(runs)} runs in all")
 
 
 def _error(error: "HeldOut | None") -> str:

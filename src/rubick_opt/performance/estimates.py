@@ -34,7 +34,7 @@ class Estimates:
     host_memory_gb: Floats  # per node
     fits_gpu: Column
     fits_host: Column
-    measured: Column  # it has been run, whether or not it then fitted
+    measured: Column  # it has been run, whether or not it then fitted, or one that needs no more memory did not fit
 
     def __len__(self) -> int:
         return len(self.setups)
@@ -60,7 +60,8 @@ def estimate_all(training: Training, servers: Servers, every: bool = False) -> E
     plain_gb = _memory_gb(training, plain, known)
     measured = [strategy for strategy in _runs_by_strategy(training, known) if _can_run(training, servers, strategy)]
     # A measurement may show that a strategy needs checkpointing after all.
-    others = with_checkpointing(plain if every or measured else take(plain, plain_gb > most_gb))
+    in_doubt = every or measured or not all(run.seconds for run in known.runs)
+    others = with_checkpointing(plain if in_doubt else take(plain, plain_gb > most_gb))
     if measured:
         extra = setups_of(measured)
         others = stack([others, take(extra, ~np.isin(_keys(extra), _keys(stack([plain, others]))))])
@@ -91,17 +92,40 @@ def _estimate(
         work = work_of(shape, sequence, servers.gpu, take(setups, rows))
         throughput[rows] = training.global_batch / iteration_seconds(work, known.time)
 
-    measured = np.zeros(len(setups), bool)
+    measured = _out_of_memory(setups, sequence, known)
+    fits_gpu &= ~measured
     if runs := _runs_by_strategy(training, known):
         by_key, keys = dict(zip(_keys(setups_of(list(runs))).tolist(), runs.values())), _keys(setups)
-        measured = np.isin(keys, np.array(list(by_key), np.uint64))
-        for row in np.flatnonzero(measured):
+        for row in np.flatnonzero(np.isin(keys, np.array(list(by_key), np.uint64))):
             repeats = by_key[int(keys[row])]
             seconds = [run.seconds for run in repeats if run.seconds]
-            fits_gpu[row] = bool(seconds)
+            measured[row], fits_gpu[row] = True, bool(seconds)
             throughput[row] = training.global_batch / median(seconds) if seconds else throughput[row]
             memory_gb[row] = max([run.memory_gb for run in repeats if run.memory_gb], default=memory_gb[row])
     return Estimates(setups, throughput, memory_gb, cpus, host_gb, fits_gpu, fits_host, measured)
+
+
+def _out_of_memory(setups: Setups, sequence: int, known: Knowledge) -> Column:
+    """The rows that need at least the memory of a run which ran out of it."""
+    rows = np.zeros(len(setups), bool)
+    if failed := {run for run in known.runs if run.is_plan and not run.seconds}:
+        timed = [run for run in known.runs if run.is_plan and run.seconds]
+        fitted = setups_of([run.strategy for run in timed]), np.array([run.sequence_length for run in timed])
+        for run in failed:
+            # If as large a run did fit, the failure had another cause.
+            if not _as_large(*fitted, run).any():
+                rows |= _as_large(setups, sequence, run)
+    return rows
+
+
+def _as_large(setups: Setups, sequence: Column | int, run: Run) -> Column:
+    s, r = setups, setups_of([run.strategy])
+    same_split = (s.dp == r.dp) & (s.tp == r.tp) & (s.pp == r.pp) & (s.ep == r.ep) & (s.chunk_layers == r.chunk_layers)
+    same_state = (s.sharding == r.sharding) & (s.shards <= r.shards) & ((s.offload_cpus > 0) == (r.offload_cpus > 0))
+    # Accumulation costs memory only until each stage has a micro-batch in flight.
+    held, held_by_run = (each.micro_batch * np.minimum(each.accumulation, each.pp) for each in (s, r))
+    batches = (s.micro_batch >= r.micro_batch) & (held >= held_by_run) & (sequence >= run.sequence_length)
+    return same_split & same_state & batches & (s.checkpointing <= r.checkpointing)
 
 
 def _memory_gb(training: Training, setups: Setups, known: Knowledge) -> Floats:

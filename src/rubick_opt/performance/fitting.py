@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import median_high, median_low
 
 import numpy as np
 
 from rubick_opt.performance.calibration import Calibration, HeldOut, Measurements, ModelFit, Point, ScalingCurve
 from rubick_opt.performance.hardware import CPU, Gpu
 from rubick_opt.performance.memory import MEMORY_PRIORS, gpu_memory_gb
-from rubick_opt.performance.priors import Coefficients, Prior
+from rubick_opt.performance.priors import Coefficients, Prior, medians
 from rubick_opt.performance.quantities import Column, Floats, stack, take
 from rubick_opt.performance.regression import Unknowns, fit_coefficients
 from rubick_opt.performance.runs import Run, holdings_of_runs, work_of_runs
@@ -20,9 +21,16 @@ from rubick_opt.problem.errors import InstanceError
 
 # Models on one cluster differ by this share of what clusters differ by.
 _KINSHIP = 0.5
-_MODEL_FACTORS = {name: Prior(1, _KINSHIP * p.spread, _KINSHIP * p.gpu_spread) for name, p in TIME_PRIORS.items()}
 _MOST_FOLDS = 12
 _FOLDS_WHEN_MANY = 4
+_FAR_OFF = 2.0  # the factor between a run and its fitted time
+_REACH = 3.0  # the factor by which the priors readily speed up or slow down all plans alike
+_MOST_SLOWDOWN = 1e3  # at a time, which keeps coefficients within what a calibration file holds
+# Multiplying each coefficient by a factor to its power multiplies every plan's time by that factor.
+_POWERS = {
+    name: name.endswith(("_seconds", "_passes", "_bytes")) - name.endswith(("efficiency", "_link"))
+    for name in TIME_PRIORS
+}
 
 
 @dataclass(frozen=True)
@@ -53,26 +61,56 @@ def timings_of(shapes: Mapping[str, ModelShape], gpus: Mapping[str, Gpu], runs: 
 
 def fit_times(timings: Timings) -> tuple[Coefficients, dict[str, Coefficients]]:
     """Coefficients for the cluster, and from there for each model, so that models learn from each other's runs."""
-    unknowns = Unknowns(TIME_PRIORS, timings.gpus.tolist())
-    cluster = fit_coefficients(
-        lambda k: iteration_seconds(timings.work, k), timings.seconds, unknowns, True, noisiness(timings.work)
-    )
+    by_gpu = {name: 1.0 for name, prior in TIME_PRIORS.items() if prior.gpu_spread}
+    priors = Coefficients(medians(TIME_PRIORS), dict.fromkeys(np.unique(timings.gpus).tolist(), by_gpu))
+    cluster = _fitted(priors, timings, 1.0)
     models = np.unique(timings.models).tolist()
     if len(models) == 1:
         return cluster, {models[0]: cluster}
-    return cluster, {model: _refined(cluster, timings.rows(timings.models == model)) for model in models}
+    return cluster, {model: _fitted(cluster, timings.rows(timings.models == model), _KINSHIP) for model in models}
 
 
-def _refined(cluster: Coefficients, timings: Timings) -> Coefficients:
-    base = cluster.on_each(timings.gpus.tolist())
+def _fitted(start: Coefficients, timings: Timings, freedom: float) -> Coefficients:
+    """What most runs show is no stall. `freedom` is the share of the priors' spreads by which `start` may be wrong."""
+    # The priors would rather drop such runs, or blame one term and leave the plans without it fast.
+    reach = _REACH**freedom
+    beyond = {gpu: pace / np.clip(pace, 1 / reach, reach) for gpu, pace in _paces(start, timings, reach).items()}
+    fit = _refined(_slowed(start, beyond), timings, freedom, may_stall=True)
+    if missed := _paces(fit, timings, _FAR_OFF):
+        return _refined(_slowed(fit, missed), timings, freedom, may_stall=False)
+    return fit
+
+
+def _paces(fit: Coefficients, timings: Timings, factor: float) -> dict[str, float]:
+    """Median measured over predicted time, for the GPU types on which most runs are over `factor` off to one side."""
+    ratios, paces = timings.seconds / timings.predicted(fit), {}
+    for gpu in np.unique(timings.gpus).tolist():
+        own = ratios[timings.gpus == gpu].tolist()
+        if (pace := median_low(own)) > factor or (pace := median_high(own)) < 1 / factor:
+            paces[gpu] = pace
+    return paces
+
+
+def _slowed(fit: Coefficients, slowdowns: Mapping[str, float]) -> Coefficients:
+    """With every plan on these GPU types slower by that factor."""
+    factors = dict(fit.gpu_factors)
+    for gpu, slowdown in slowdowns.items():
+        bounded = min(float(slowdown), _MOST_SLOWDOWN)
+        factors[gpu] = {name: factors[gpu].get(name, 1.0) * bounded**power for name, power in _POWERS.items()}
+    return Coefficients(fit.shared, factors)
+
+
+def _refined(start: Coefficients, timings: Timings, freedom: float, may_stall: bool) -> Coefficients:
+    base = start.on_each(timings.gpus.tolist())
+    priors = {name: Prior(1, freedom * p.spread, freedom * p.gpu_spread) for name, p in TIME_PRIORS.items()}
     factors = fit_coefficients(
         lambda k: iteration_seconds(timings.work, {name: base[name] * k[name] for name in base}),
         timings.seconds,
-        Unknowns(_MODEL_FACTORS, timings.gpus.tolist()),
-        True,
+        Unknowns(priors, timings.gpus.tolist()),
+        may_stall,
         noisiness(timings.work),
     )
-    return cluster.times(factors)
+    return start.times(factors)
 
 
 def fit_memory(shape: ModelShape, runs: Sequence[Run]) -> Coefficients:
@@ -102,6 +140,18 @@ def calibrate(measurements: Measurements) -> Calibration:
         models[model] = ModelFit(shape, runs, times.get(model), memory, errors.get(model), _memory_error(shape, sized))
     curves = {model: {gpu: _curve(points) for gpu, points in each.items()} for model, each in m.points.items()}
     return Calibration(models=models, curves=curves, cluster=cluster, gpus=used)
+
+
+def far_off_runs(calibration: Calibration, model: str) -> list[tuple[Run, float]]:
+    """The runs whose fitted time is over 2x off, each with that time, the furthest first."""
+    fit = calibration.models[model]
+    if not fit.time:
+        return []
+    runs = [run for run in fit.runs if run.seconds]
+    timings = timings_of({model: fit.shape}, calibration.gpus, {model: runs})
+    fitted = timings.predicted(fit.time)
+    off = np.maximum(fitted / timings.seconds, timings.seconds / fitted)
+    return [(runs[row], float(fitted[row])) for row in np.argsort(-off) if off[row] > _FAR_OFF]
 
 
 def _time_errors(timings: Timings) -> dict[str, HeldOut | None]:

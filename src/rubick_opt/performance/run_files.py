@@ -6,7 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ import msgspec
 
 from rubick_opt.performance.calibration import Measurements, Point
 from rubick_opt.performance.catalogue import Catalogue
-from rubick_opt.performance.hardware import CPU, Gpu, find_gpu
+from rubick_opt.performance.hardware import CPU, GPUS, Gpu, find_gpu
 from rubick_opt.performance.models import UnknownModelError
 from rubick_opt.performance.quantities import folded
 from rubick_opt.performance.run_columns import GB_PER_UNIT, find_columns, is_column
@@ -38,6 +38,7 @@ def _meanings(words: Mapping[_T, str]) -> dict[str, _T]:
 _FLAGS = _meanings(
     {True: "true yes y 1 on x full wahr vrai verdadero", False: "false no n 0 off none falsch faux falso"}
 )
+_OFFLOADS = _FLAGS | {"cpu": True}
 _SHARDINGS = {name: name for name in SHARDINGS} | _meanings(
     {
         "none": "0 zero0 no ddp noshard",
@@ -56,6 +57,9 @@ _STATUSES = _meanings(
 )
 _SPEEDS = ("seconds", "milliseconds", "tokens_per_s", "tokens_per_s_per_gpu", "throughput")
 _OF_TRANSFORMERS = ("plan", "micro_batch", "tp", "pp", "sharding", "sequence_length", "tokens_per_s")
+_OF_STRATEGY = ("dp", "tp", "pp", "ep", "micro_batch", "accumulation", "offload_cpus", "chunk_layers", "nodes")
+_NUMERIC = (*_SPEEDS, *GB_PER_UNIT, *_OF_STRATEGY, "gpus", "gpus_per_node", "global_batch", "sequence_length", "layers")
+_MEMORY_SLACK = 1.1  # a full device reads 7% higher in units of 10^9 bytes
 _USUAL_NODE_GPUS = 8
 _USUAL_OFFLOAD_CPUS = 4
 _UNITS = {"seconds": "s|sec|secs|seconds", "milliseconds": "ms", "memory_gb": "gb|gib", "memory_mb": "mb|mib"}
@@ -115,9 +119,13 @@ def read_runs(
         columns, others = find_columns(sheet.header)
         if not columns.keys() & set(_SPEEDS):
             raise InstanceError(f"no column gives the speed: name one of {', '.join(_SPEEDS)}")
+        sheet = replace(sheet, numeric=[at for name, at in columns.items() if name in _NUMERIC])
+        if sheet.skipped:
+            assumed["passed over, as a comment or a total"] += sheet.skipped
         given = {column: str(value) for column, value in (defaults or {}).items() if value is not None}
         for line, cells in sheet.rows:
-            row = _Row(sheet, columns, given | {name: cells[at] for name, at in columns.items() if cells[at]})
+            own = {name: cells[at] for name, at in columns.items() if cells[at]}
+            row = _Row(sheet, columns, given | own)
             with placed(f"line {line}"):
                 status = _status(row)
                 if status not in ("ok", "oom"):
@@ -127,8 +135,11 @@ def read_runs(
                 try:
                     shape = shape_of(model)
                 except UnknownModelError:
-                    if row.cells.keys() & set(_OF_TRANSFORMERS) or "throughput" not in row.cells:
+                    if own.keys() & set(_OF_TRANSFORMERS) or "throughput" not in (own if status == "ok" else columns):
                         raise
+                    if status == "oom":
+                        assumed["passed over, as oom in a scaling curve"].append(line)
+                        continue
                     model = names.setdefault(folded(model), model)
                     point = {
                         "gpus": row.count("gpus") or _required(row, "gpus"),
@@ -138,6 +149,8 @@ def read_runs(
                     continue
                 model = names.setdefault(shape, model)  # spellings of one model share their runs
                 gpu = gpu_of(parse_name(row.cells["plan"])[1] if "plan" in row.cells else _required(row, "gpu"))
+                if "gpu" in own and gpu_of(own["gpu"]) != gpu:
+                    raise InstanceError(f"gpu: {own['gpu']!r} contradicts the plan {row.cells['plan']!r}")
                 shapes[model], gpus[gpu.name] = shape, gpu
                 notes: list[str] = []
                 runs[model].append(_run(row, shape, gpu, status == "ok", notes))
@@ -168,7 +181,7 @@ def _run(row: _Row, shape: ModelShape, gpu: Gpu, fitted: bool, notes: list[str])
     placement = [int(gpus) for gpus in re.findall(r"\d{1,5}", row.cells.get("placement", ""))]
     if "placement" in row.cells and not re.fullmatch(r"[1-9]\d{0,4}(\s*\+\s*[1-9]\d{0,4})*", row.cells["placement"]):
         raise InstanceError(f"placement: expected the GPUs on each node, such as 3+5, got {row.cells['placement']!r}")
-    strategy = parse_name(row.cells["plan"])[0] if "plan" in row.cells else _strategy(row, placement, notes)
+    strategy = _named_strategy(row) if "plan" in row.cells else _strategy(row, placement, notes)
     stated = {"gpus": row.count("gpus"), "placement": sum(placement)}
     for column, gpus in stated.items():
         if gpus and gpus != strategy.gpus:
@@ -177,6 +190,11 @@ def _run(row: _Row, shape: ModelShape, gpu: Gpu, fitted: bool, notes: list[str])
         raise InstanceError(f"global_batch: {batch}, but dp x micro_batch x accumulation is {strategy.global_batch}")
     if strategy.nodes > strategy.gpus:
         raise InstanceError(f"nodes: {strategy.nodes} exceed the {strategy.gpus} GPUs")
+    if placement and len(placement) != strategy.nodes:
+        raise InstanceError(f"placement: {len(placement)} nodes, but the run has {strategy.nodes}")
+    fullest = max(placement, default=-(-strategy.gpus // strategy.nodes))
+    if (node_gpus := row.count("gpus_per_node")) and fullest > node_gpus:
+        raise InstanceError(f"gpus_per_node: {node_gpus}, but the run has {fullest} GPUs on one node")
     if (shape.experts or 1) % strategy.ep or strategy.dp * strategy.tp % strategy.ep:
         raise InstanceError(f"ep: {strategy.ep} does not divide both the {shape.experts} experts and dp x tp")
     sequence = row.count("sequence_length")
@@ -209,6 +227,28 @@ def _check_possible(run: Run, shape: ModelShape, gpu: Gpu) -> None:
             f"an iteration of {run.seconds:g} s takes {tflops:,.0f} TFLOPS a GPU, but {gpu.name} has {gpu.tflops:g}: "
             "check the units, the batch and the sequence length"
         )
+    if run.memory_gb and gpu != CPU and (least_gb := run.memory_gb / _MEMORY_SLACK) > gpu.memory_gb:
+        family = re.sub(r"-\d+GB$", "", gpu.name) + "-"
+        larger = [name for name, other in GPUS.items() if name.startswith(family) and other.memory_gb >= least_gb]
+        hint = f"is the GPU {larger[0]}?" if larger else "is the column memory_mb or memory_bytes, or a sum over GPUs?"
+        raise InstanceError(f"a peak of {run.memory_gb:g} GB, but {gpu.name} has {gpu.memory_gb:g} GB: {hint}")
+
+
+def _named_strategy(row: _Row) -> Strategy:
+    """The plan's, which the row's other cells may repeat but not contradict."""
+    s = parse_name(row.cells["plan"])[0]
+    offloads = s.offload_cpus > 0
+    agrees = {column: row.count(column) in (None, getattr(s, column)) for column in _OF_STRATEGY}
+    agrees |= {
+        "sharding": row.word("sharding", _SHARDINGS, s.sharding) == s.sharding or (s.dp == 1 and not offloads),
+        "checkpointing": row.word("checkpointing", _FLAGS, s.checkpointing) == s.checkpointing,
+        "offload": row.word("offload", _OFFLOADS, offloads) == offloads,
+        "across_racks": row.word("across_racks", _FLAGS, s.across_racks) == s.across_racks or s.nodes == 1,
+    }
+    for column, holds in agrees.items():
+        if not holds:
+            raise InstanceError(f"{column}: {row.cells[column]!r} contradicts the plan {row.cells['plan']!r}")
+    return s
 
 
 def _strategy(row: _Row, placement: list[int], notes: list[str]) -> Strategy:
@@ -231,7 +271,7 @@ def _strategy(row: _Row, placement: list[int], notes: list[str]) -> Strategy:
     if nodes > 1 and not row.cells.keys() & {"nodes", "placement", "gpus_per_node"}:
         notes.append(f"taken to have {_USUAL_NODE_GPUS} GPUs a node")
     cpus = row.count("offload_cpus") or 0
-    if not row.word("offload", _FLAGS | {"cpu": True}, cpus > 0):
+    if not row.word("offload", _OFFLOADS, cpus > 0):
         cpus = 0
     elif not cpus:
         cpus = _USUAL_OFFLOAD_CPUS

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +24,8 @@ _NUMBERS = {
     )
     for mark, group in (".,", ",.")
 }
-_NOT_DATA = re.compile(r"#.*|(grand )?total:?|sum:?|average:?", re.IGNORECASE | re.DOTALL)  # as a row's first cell
+# As a row's first cell. `#1` numbers a run.
+_NOT_DATA = re.compile(r"#(?! ?\d+$).*|(grand )?total:?|sum:?|average:?", re.IGNORECASE | re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,11 @@ class Sheet:
     header: Sequence[str]
     rows: Sequence[tuple[int, Sequence[str]]]  # each with its line; a cell that says nothing is empty
     separator: str
+    skipped: Sequence[int] = ()  # the lines of comments and totals
+    numeric: Collection[int] = ()  # the columns that are read as numbers
 
     def number(self, text: str, column: int, whole: bool = False) -> float:
-        """1,234 and 1.234 are read as the other numbers of their column show, or else those of the whole table."""
+        """1,234 and 1.234 are read as the other numbers of their column show, or else the other numeric columns."""
         digits = _bare(text)
         readings = {mark: _read(digits, mark) for mark in ".," if _NUMBERS[mark].fullmatch(digits)}
         if not readings:
@@ -42,11 +45,11 @@ class Sheet:
         if len(values := {value for value in readings.values() if not whole or value.is_integer()}) <= 1:
             return next(iter(values or readings.values()))
         marks = self._marks[column] or set().union(*self._marks)
-        if not marks and self.separator != ";" and ("." in digits or (whole and self.separator == ",")):
+        if not marks and self.separator == "," and ("." in digits or whole):
             marks = {"."}
         if len(marks) != 1:
             low, high = sorted(values)
-            raise InstanceError(f"{text!r} may mean {low:g} or {high:g}: write it with another decimal, or as {high:g}")
+            raise InstanceError(f"{text!r} may mean {low:g} or {high:g}: write it as {digits}0 or as {high:g}")
         return readings[next(iter(marks))]
 
     @cached_property
@@ -54,7 +57,8 @@ class Sheet:
         """The decimal marks that each column's numbers prove."""
         marks: list[set[str]] = [set() for _ in self.header]
         for _, cells in self.rows:
-            for column, cell in enumerate(cells):
+            for column in self.numeric:
+                cell = cells[column]
                 if ("." in cell or "," in cell) and not _AMBIGUOUS.fullmatch(digits := _bare(cell)):
                     marks[column].update(mark for mark in ".," if _NUMBERS[mark].fullmatch(digits))
         return marks
@@ -91,16 +95,20 @@ def read_sheet(path: Path, is_column: Callable[[str], bool]) -> Sheet:
     )
     if named < 2:
         raise InstanceError("found no header row that names columns such as model, gpu, gpus and seconds, in UTF-8")
-    rows = []
+    rows, skipped = [], []
     for line, cells in _rows(text, separator):
-        if line > header_line and cells != header and not _NOT_DATA.fullmatch(next(filter(None, cells))):
+        if line <= header_line or cells == header:
+            continue
+        if _NOT_DATA.fullmatch(next(filter(None, cells))):
+            skipped.append(line)
+        else:
             if any(cells[len(header) :]):
                 raise InstanceError(f"line {line}: more cells than the header has; is a {separator!r} part of a value?")
             cells = ["" if cell.casefold() in _BLANKS else cell for cell in cells]
             rows.append((line, (cells + [""] * len(header))[: len(header)]))
             if len(rows) > MOST_ROWS:
                 raise InstanceError(f"more rows than the limit of {MOST_ROWS:,}")
-    return Sheet(header, rows, separator)
+    return Sheet(header, rows, separator, skipped)
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
