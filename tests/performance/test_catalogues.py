@@ -219,3 +219,13 @@ def test_what_no_run_measured_is_amended_from_the_calibration(tmp_path, seen, no
     (tmp_path / "own.json").write_text(json.dumps({"gpu_catalogue": {seen.name: entry}}))
     catalogue = perf.load_catalogue(tmp_path / "own.json").calibrated(calibration_on_slow_links(seen, nodes))
     assert find_gpu(seen.name, catalogue.gpus) == seen.replace(**changes)
+
+
+def test_deberta_is_an_encoder():
+    config = {"model_type": "deberta-v2", "hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16}
+    assert shape_from_config(config | {"vocab_size": 128100}).parameters == pytest.approx(434e6, rel=0.01)
+
+
+def test_the_params_file_of_a_meta_checkpoint_is_refused():
+    with pytest.raises(InstanceError, match=r"params\.json"):
+        shape_from_config({"dim": 4096, "n_layers": 32, "n_heads": 32, "vocab_size": 128256, "ffn_dim_multiplier": 1.3})

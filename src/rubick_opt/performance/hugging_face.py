@@ -32,6 +32,7 @@ _T5 = {"causal": False, "tied_embeddings": True, "head_size": 64}
 # What a family's code assumes where its file is silent. Families that are not listed follow Llama.
 _FAMILIES: dict[str, dict[str, Any]] = {
     **dict.fromkeys(("bert", "roberta", "xlm-roberta", "distilbert", "electra", "mpnet", "bart"), _ENCODER),
+    **dict.fromkeys(("deberta", "deberta-v2", "camembert"), _ENCODER),
     **dict.fromkeys(("vit", "deit", "dinov2"), _ENCODER | {"vocabulary": 0}),
     **dict.fromkeys(("gpt2", "opt", "bloom", "gpt_neo", "gpt_bigcode", "starcoder2"), _GPT),
     **dict.fromkeys(("gpt_neox", "gptj", "phi"), _GPT | {"tied_embeddings": False}),
@@ -59,6 +60,8 @@ def shape_from_config(config: Mapping[str, Any]) -> ModelShape:
     for section in ("attn_config", "ffn_config"):
         if isinstance(config.get(section), Mapping):
             config = {**config[section], **config}
+    if "dim" in config and "model_type" not in config:  # it states the feed-forward width only by a formula
+        raise InstanceError("this looks like Meta's params.json; give the model's Hugging Face config.json")
     family = str(config.get("model_type", "llama"))
     shape = dict(_FAMILIES.get(family, {}))
     for field, keys in _SPELLINGS.items():
