@@ -34,7 +34,7 @@ def explain(training: Training, servers: Servers, strategy: Strategy) -> Explana
     row = estimate(training, servers, setups)
     cause = None
     if not row.fits_gpu[0] and row.measured[0]:
-        cause = "it ran out of memory when it was measured"
+        cause = "it, or a plan that needs no more memory, ran out of memory when it was measured"
     elif not row.fits_gpu[0]:
         largest = ", ".join(f"{part} {size:.1f}" for part, size in sorted(parts.items(), key=lambda item: -item[1]))
         cause = (
