@@ -27,6 +27,7 @@ class Case:
     makers: list  # each takes a seed
     baseline: str | None = None  # "node" or "pool"
     gap: float | None = None
+    objective: str = "throughput"
 
 
 def cases(openb):
@@ -46,13 +47,15 @@ def cases(openb):
         yield Case(f"{family}, 4,096 GPUs", sized(4096, family))
     for family in ("elastic", "gangs"):
         yield Case(f"{family}, 102,400 GPUs", sized(102_400, family))
+    for gpus in (10_240, 102_400):
+        yield Case(f"elastic under `jct`, {gpus:,} GPUs", sized(gpus, "elastic"), objective="jct")
 
 
 def measure(case, seeds, patience):
     seconds, gaps, theirs, ratios, shares = [], [], [], [], []
     for instance in (make(seed) for make in case.makers for seed in seeds):
         began = time.perf_counter()
-        decision = solve(instance, "throughput", gap=case.gap, time_limit=patience)
+        decision = solve(instance, case.objective, gap=case.gap, time_limit=patience)
         seconds.append(time.perf_counter() - began)
         gaps.append(decision.gap)
         if case.baseline:

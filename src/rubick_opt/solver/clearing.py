@@ -27,13 +27,14 @@ class Clearing:
         self._heaps: dict[Hashable, list[tuple[float, int]]] = {}
         self._hopeless: set[Hashable] = set()
         self._evicted: list[Evicted] = []
+        self._picked: list[int] = []
 
     def make_room(self, layout: int, budget: float) -> tuple[Hosts, list[Evicted]] | None:
         """Nodes for the layout, and the jobs evicted from them for less than `budget`. On None, nothing changed."""
         packing = self.packing
         groups, level, distinct = self._layouts.all[layout]
         evicted: list[Evicted] = []
-        self._evicted, least_spare = evicted, min(packing.spare, 0)
+        self._evicted, self._picked, least_spare = evicted, [], min(packing.spare, 0)
         if level:
             shape, workers = groups[self._layouts.order(layout)[0]]
             cost = partial(self._domain_cost, level, shape, workers, distinct)
@@ -57,7 +58,9 @@ class Clearing:
         for shape, _ in self._layouts.all[layout].groups:
             types = self.packing.open_types[self._shapes.pool[shape]]
             self._hopeless.discard((types, shape, None))
-            self._heaps.pop((types, self._shapes.gpus[shape], None), None)
+            if (heap := self._heaps.get((types, self._shapes.gpus[shape], None))) is not None:
+                for node in self._picked:
+                    heapq.heappush(heap, (0.0, node))  # its true cost is found when it comes up
 
     def _pick(self, shape: int, avoid: Collection[int]) -> int | None:
         node = self.packing.best_node(shape, avoid)
@@ -65,6 +68,8 @@ class Clearing:
             cost = partial(self._node_cost, shape)
             node = self._cheapest(shape, None, cost, self._nodes_of, avoid)
             self._evict_from(node, shape)
+        if node is not None:
+            self._picked.append(node)
         return node
 
     def _pick_in(self, nodes: Collection[int], shape: int, avoid: Collection[int]) -> int | None:
