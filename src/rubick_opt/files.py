@@ -12,9 +12,10 @@ def replacing(path: Path, suffix: str | None = None) -> Iterator[Path]:
     """Yield a scratch path beside `path`, which takes its place if the block ends without an error."""
     scratch = path.with_name(f".{uuid.uuid4().hex}{suffix or path.suffix}")
     try:
-        yield scratch
-        os.replace(scratch, path)
+        try:
+            yield scratch
+            os.replace(scratch, path)
+        finally:
+            scratch.unlink(missing_ok=True)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        scratch.unlink(missing_ok=True)

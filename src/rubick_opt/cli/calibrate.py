@@ -40,10 +40,7 @@ def command(
         for each in measurements.notes:
             note(each)
         calibration = calibrate(measurements)
-        try:
-            calibration.save(out)
-        except OSError as error:
-            raise ValueError(f"{out}: {error.strerror}") from None
+        calibration.save(out)
     _report(calibration)
     print(f"\nErrors are on held-out runs: median / 90th percentile. Wrote {printable(str(out))}")
 

@@ -99,8 +99,5 @@ def draw(training: Training, servers: Servers, resource: str, path: Path) -> Non
     figure = Figure((8, 5), layout="constrained")
     title = f"{training.model} on {servers.gpu_type}, global batch {training.global_batch} (best plan: {basis})"
     plot_sensitivity({servers.gpu_type: curve}, printable(title), figure.subplots())
-    try:
-        with replacing(path) as scratch:
-            figure.savefig(scratch, dpi=130)
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror}") from None
+    with replacing(path) as scratch:
+        figure.savefig(scratch, dpi=130)

@@ -90,7 +90,7 @@ def _save(solved: Solved, path: Path) -> bool:
         with replacing(path) as scratch:
             scratch.write_text(solved.as_json + "\n", "utf-8")
     except OSError as error:
-        complain(f"{path}: {error.strerror}")
+        complain(describe(error))
         return False
     return True
 

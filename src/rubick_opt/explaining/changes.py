@@ -126,10 +126,9 @@ def _bidding(trial: _Trial) -> Iterator[Change]:
 def _tenant_limits(trial: _Trial) -> Iterator[Change]:
     instance = trial.instance
     most = int(sum(node.resources.get("gpu", 0) for node in instance.nodes))
-    for tenant in instance.tenants:
-        for field in (
-            ("max_gpus", "borrowing_limit", "quota") if tenant.name in lineages(instance)[trial.job.tenant] else ()
-        ):
+    lineage = lineages(instance)[trial.job.tenant]
+    for tenant in (each for each in instance.tenants if each.name in lineage):
+        for field in ("max_gpus", "borrowing_limit", "quota"):
             if getattr(tenant, field) is None:
                 continue
 

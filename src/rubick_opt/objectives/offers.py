@@ -43,6 +43,13 @@ def ranges(starts: Ints, lengths: Ints) -> Ints:
     return np.arange(ends[-1] if len(ends) else 0) + (starts - ends + lengths).repeat(lengths)
 
 
+def items_of(start: Ints, wanted: Ints) -> tuple[Ints, Ints]:
+    """The items of some lists that are stored end to end from `start`, and for each its list's position in `wanted`."""
+    starts = start[wanted]
+    lengths = start[wanted + 1] - starts
+    return ranges(starts, lengths), np.arange(len(wanted)).repeat(lengths)
+
+
 def _fingerprint(job: Job) -> bytes | int:
     """Equal for jobs whose plans can stand in for each other, which those with metadata cannot."""
     if any([plan.metadata is not None for plan in job.plans or ()]):

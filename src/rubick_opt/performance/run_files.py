@@ -215,7 +215,7 @@ def _run(row: _Row, shape: ModelShape, gpu: Gpu, fitted: bool, notes: list[str])
         "shard_only": row.word("shard_only", _FLAGS, False) and strategy.gpus > 1,
     }
     run = build(Run, fields)
-    _check_possible(run, shape.cut_to(run.layers) if run.layers else shape, gpu)
+    _check_possible(run, shape.cut_to(run.layers), gpu)
     return run
 
 

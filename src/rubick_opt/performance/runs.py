@@ -58,6 +58,6 @@ def _by_kind(shape: ModelShape, runs: Sequence[Run], measure: Callable[[ModelSha
     for rows in kinds.values():
         alike = [runs[row] for row in rows]
         node_gpus = [run.fewest_node_gpus or run.strategy.gpus // run.strategy.nodes for run in alike]
-        cut = shape.cut_to(alike[0].layers) if alike[0].layers else shape
+        cut = shape.cut_to(alike[0].layers)
         tables.append(measure(cut, alike[0], setups_of([run.strategy for run in alike], node_gpus)))
     return take(stack(tables), np.argsort(np.concatenate(list(kinds.values()))))

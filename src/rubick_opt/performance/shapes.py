@@ -63,8 +63,10 @@ class ModelShape(Record, frozen=True):
         embeddings = self.embedding_parameters * (1 if self.tied_embeddings else 2)
         return int(layers.dense.sum() + layers.experts.sum()) + embeddings + last_norm + self.other_parameters
 
-    def cut_to(self, layers: int) -> "ModelShape":
+    def cut_to(self, layers: int | None) -> "ModelShape":
         """The same model with another depth, as the profiler runs one that is too large for a device."""
+        if layers is None:
+            return self
         return self.replace(
             layers=layers,
             decoder_layers=self.decoder_layers * layers // self.layers,

@@ -43,7 +43,7 @@ def measure(shape: ModelShape, run: Run, device_name: str, steps: int, limit_gb:
         allowed = used.data + int(limit_gb * GB if limit_gb else 0.8 * psutil.virtual_memory().available)
         resource.setrlimit(resource.RLIMIT_DATA, (allowed, resource.getrlimit(resource.RLIMIT_DATA)[1]))
     try:
-        seconds = _step_seconds(shape.cut_to(run.layers) if run.layers else shape, run, device, steps)
+        seconds = _step_seconds(shape.cut_to(run.layers), run, device, steps)
     except (torch.OutOfMemoryError, MemoryError):
         return run
     except RuntimeError as error:

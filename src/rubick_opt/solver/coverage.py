@@ -54,7 +54,7 @@ def cover(
 ) -> tuple[Ints, list[float]]:
     """Per job: how far up its tenants a quota pays for it (0 for its own), and its guarantee if that is in force."""
     jobs, quotas, lineage = instance.jobs, quotas_of(instance), lineages(instance)
-    promised = [instance.guarantee_of(job) if job.guaranteed else job.min_throughput or 0.0 for job in jobs]
+    promised = [instance.guarantee_of(job) for job in jobs]
     distances = [BORROWER] * len(jobs)
     if not any(quotas.values()):
         return np.array(distances), promised

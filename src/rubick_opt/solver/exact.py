@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Ints, ranges
+from rubick_opt.objectives.offers import Ints, items_of
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.core import Core
 from rubick_opt.solver.highs import Entries, Program, joined
@@ -51,9 +51,8 @@ class ExactModel:
         request = np.array(hosting.request, dtype=np.intp)
         order = np.argsort(by_option.column, kind="stable")
         starts = np.searchsorted(by_option.column[order], np.arange(len(core.options) + 1))
-        lengths = np.diff(starts)[request]
-        at = order[ranges(starts[request], lengths)]
-        picks = Entries(np.arange(len(request)).repeat(lengths), by_option.row[at], by_option.coefficient[at])
+        at, pick = items_of(starts, request)
+        picks = Entries(pick, by_option.row[order[at]], by_option.coefficient[order[at]])
         program = Program(np.r_[lower, hosting.row_lower], np.r_[upper, hosting.row_upper])
         values = np.zeros(len(hosting.upper))
         values[: len(request)] = value[core.options[request]] * factor

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Flags, Floats, Ints, ranges
+from rubick_opt.objectives.offers import Flags, Floats, Ints, items_of
 from rubick_opt.problem.instance import Plan, WorkerGroup
 from rubick_opt.solver.cluster import DEVICE, Cluster, slots, unique_rows
 from rubick_opt.solver.variants import Variant
@@ -67,9 +67,7 @@ class Layouts:
 
     def groups_of(self, layouts: Ints) -> tuple[Ints, Ints]:
         """All groups of these layouts, and for each its layout's position in the argument."""
-        starts = self.group_start[layouts]
-        lengths = self.group_start[layouts + 1] - starts
-        return ranges(starts, lengths), np.arange(len(layouts)).repeat(lengths)
+        return items_of(self.group_start, layouts)
 
     def workers_by_shape(self, jobs: Ints) -> Floats:
         """`jobs` says how many have each layout."""

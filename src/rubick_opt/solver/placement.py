@@ -38,7 +38,7 @@ def place(packing: Packing, choice: Ints, goal: Goal, quote: Quote, urgency: Int
     difficulty = (_difficulty(problem) + urgency * len(urgency))[problem.layout[options]]
     surplus = quote.loss_if_idle(problem)[jobs]
     turn = np.lexsort((-surplus, -difficulty))
-    jobs, options, anew, levels = jobs[turn], options[turn], anew[turn], difficulty[turn].tolist()
+    jobs, options, anew = jobs[turn], options[turn], anew[turn]
 
     movable: dict[int, float] = {}
     steering, stays = _Steering(packing), np.flatnonzero(options != anew)

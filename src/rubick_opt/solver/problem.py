@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers, ranges
+from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers, items_of, ranges
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.solver.billing import Bills, BillTable, Payers, find_payers
 from rubick_opt.solver.cluster import Cluster, compile_cluster, unique_rows
@@ -64,9 +64,7 @@ class Problem:
 
     def options_of(self, cohorts: Ints) -> tuple[Ints, Ints]:
         """All options of these cohorts, and for each its cohort's position in the argument."""
-        starts = self.start[cohorts]
-        lengths = self.start[cohorts + 1] - starts
-        return ranges(starts, lengths), np.arange(len(cohorts)).repeat(lengths)
+        return items_of(self.start, cohorts)
 
 
 def compile_problem(offers: Offers, values: Floats) -> Problem:

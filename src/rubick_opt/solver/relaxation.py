@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Ints, ranges
+from rubick_opt.objectives.offers import Floats, Ints, items_of
 from rubick_opt.solver.highs import Entries, joined
 from rubick_opt.solver.problem import Problem
 
@@ -98,9 +98,8 @@ class Relaxation:
             (supply.start, self.problem.layout[options], supply.row, supply.coefficient, 0),
             (bills.start, bills.of_option[options], bills.account, bills.gpus, self.first_tenant),
         ):
-            lengths = start[index + 1] - start[index]
-            at = ranges(start[index], lengths)
-            parts.append(Entries(np.arange(len(options)).repeat(lengths), first_row + row[at], amount[at]))
+            at, column = items_of(start, index)
+            parts.append(Entries(column, first_row + row[at], amount[at]))
         for floor_row, (level, _) in enumerate(self.goal.floors, self.first_floor):
             adds = np.flatnonzero(level[options])
             parts.append(Entries(adds, np.full(len(adds), floor_row), -level[options[adds]]))

@@ -30,7 +30,7 @@ def check_decision(instance: Instance, decision: Decision) -> None:
         if (waiting.action == "preempt") != (jobs[waiting.job].running is not None):
             raise InvalidDecisionError(f"job {waiting.job!r}: the action is not {waiting.action!r}")
     ledger.check_nodes()
-    ledger.check_tenants(ledger.held)
+    ledger.check_tenants()
     check_access(placed, (*instance.reservations, *decision.reservations), ledger)
     check_report(instance, decision, placed)
     if decision.steps is not None:

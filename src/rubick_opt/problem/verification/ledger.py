@@ -1,7 +1,6 @@
 """The sums that a decision takes from nodes, devices and tenants, and their limits."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from rubick_opt.problem.decision import Assignment
@@ -52,15 +51,15 @@ class Ledger:
             if load > SLACK:
                 raise InvalidDecisionError(f"device {index} of node {name!r} is loaded {load!r} times over")
 
-    def check_tenants(self, held: Mapping[Holding, float]) -> None:
-        for account, gpus in self.totals(held).items():
+    def check_tenants(self) -> None:
+        for account, gpus in self.totals().items():
             if gpus > account.limit * SLACK:
                 kind = f"{account.gpu_type} GPUs" if account.gpu_type else "GPUs"
                 raise InvalidDecisionError(f"tenant {account.tenant!r} holds {gpus:g} {kind}, above {account.limit:g}")
 
-    def totals(self, held: Mapping[Holding, float]) -> defaultdict[Account, float]:
+    def totals(self) -> defaultdict[Account, float]:
         totals: defaultdict[Account, float] = defaultdict(float)
-        for holding, gpus in held.items():
+        for holding, gpus in self.held.items():
             for account in self.accounts_of(holding):
                 totals[account] += gpus
         return totals

@@ -96,7 +96,7 @@ def _check_limits_in_passing(
     steps: Sequence[Step], starts: dict[str, Placed], stops: dict[str, Job], ledger: Ledger
 ) -> None:
     """Walk back from the final state. An excess that was there before may linger, but no step may add to one."""
-    instance, totals = ledger.instance, ledger.totals(ledger.held)
+    instance, totals = ledger.instance, ledger.totals()
     # Per holding, the room left in each of its accounts, in a cell that the account's other holdings share.
     room = {account: [account.limit * SLACK + 1e-9 - totals[account]] for account in ledger.accounts}
     cells = cache(lambda holding: [(account, room[account]) for account in ledger.accounts_of(holding)])
