@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-profiler lint benchmark schemas
+.PHONY: demo test test-integration test-profiler lint benchmark schemas
 
 demo: .venv/.core
 	$(BIN)/rubick-opt solve instances/busy-cluster.yaml
@@ -9,6 +9,9 @@ demo: .venv/.core
 
 test: .venv/.test
 	$(BIN)/python -m pytest -q
+
+test-integration: .venv/.test .venv/.dask
+	$(BIN)/python -m pytest -q -rs tests/live
 
 test-profiler: .venv/.test .venv/.profile
 	$(BIN)/python -m pytest -q tests/performance/test_profiler.py
