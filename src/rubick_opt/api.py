@@ -3,13 +3,17 @@
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, TypeVar
 
 import msgspec
 
 from rubick_opt.loading import InstanceLike, as_instance
-from rubick_opt.objectives.values import objective_named
+from rubick_opt.objectives.catalogue import Objective, ObjectiveLike, find_objective
+from rubick_opt.policies.catalogue import PolicyLike, find_policy
+from rubick_opt.policies.rounds import Played, play
+from rubick_opt.policies.turn import Policy
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.drafting import conclude
 from rubick_opt.problem.errors import InvalidDecisionError
@@ -21,8 +25,24 @@ from rubick_opt.solver.rounds import decide
 _T = TypeVar("_T")
 
 
+@dataclass(frozen=True)
+class Method:
+    """How rounds are decided."""
+
+    objective: Objective
+    policy_name: str | None
+    policy: Policy | None
+    gap: float | None
+    time_limit: float
+
+
 def solve(
-    instance: InstanceLike, objective: str = "jct", *, gap: float | None = None, time_limit: float = 10.0
+    instance: InstanceLike,
+    objective: ObjectiveLike = "jct",
+    *,
+    policy: PolicyLike | None = None,
+    gap: float | None = None,
+    time_limit: float = 10.0,
 ) -> Decision:
     """Decide which jobs run, under which plan and on which nodes. The decision is verified before it is returned.
 
@@ -31,7 +51,11 @@ def solve(
     instance
         An Instance, or a mapping in the format of an instance file.
     objective
-        "jct" aims at the least mean completion time over successive rounds; "throughput" at the most weighted speed.
+        "jct" aims at the least mean completion time over successive rounds, and "throughput" at the most weighted
+        speed. There are also "makespan", "fairness" and "cost". Your own is a function or "file.py:function".
+    policy
+        Run one round of this procedure, such as "rubick", in place of the optimiser. The objective then only scores
+        the decision, and there is no bound. Your own is a function or "file.py:function".
     gap
         Work until this relative gap is proven or time is up. Without it, effort is bounded by a count of work,
         which usually proves 1% or better.
@@ -39,16 +63,40 @@ def solve(
         In seconds. A first decision is always completed, however short the limit.
     """
     began = time.perf_counter()
-    check_settings(objective, gap, time_limit)
-    checked = as_instance(instance)
-    if checked.jobs:
-        decision = in_own_thread(lambda clock: decide(checked, objective, gap, clock).decision, began + time_limit)
-    else:
+    method = method_of(objective, policy, gap, time_limit)
+    return run_round(as_instance(instance), method, began, {}).decision
+
+
+def method_of(objective: ObjectiveLike, policy: PolicyLike | None, gap: float | None, time_limit: float) -> Method:
+    """Raises ValueError for a setting that is wrong."""
+    check_limits(gap, time_limit)
+    name, function = (None, None) if policy is None else find_policy(policy)
+    return Method(find_objective(objective), name, function, gap, time_limit)
+
+
+def run_round(
+    instance: Instance, method: Method, began: float, state: dict[str, Any], now_seconds: float = 0.0, seed: int = 0
+) -> Played:
+    """A verified decision. `began` is on time.perf_counter's scale, and `state` is what the last round left."""
+    objective, wake_in_seconds = method.objective, None
+    if not instance.jobs:
         decision = conclude(
-            checked, (), (), objective_name=objective, objective=0.0, bound=0.0, levels_proven=True, stopped_by="gap"
+            instance,
+            (),
+            (),
+            objective_name=objective.name,
+            objective=0.0,
+            bound=0.0,
+            levels_proven=True,
+            stopped_by="gap",
         )
-    check_decision(checked, decision)
-    return msgspec.structs.replace(decision, seconds=time.perf_counter() - began)
+    elif method.policy:
+        decision, state, wake_in_seconds = play(instance, method.policy, objective, state, now_seconds, seed)
+    else:
+        deadline = began + method.time_limit
+        decision = in_own_thread(lambda clock: decide(instance, objective, method.gap, clock).decision, deadline)
+    check_decision(instance, decision)
+    return Played(msgspec.structs.replace(decision, seconds=time.perf_counter() - began), state, wake_in_seconds)
 
 
 def verify(instance: InstanceLike, decision: Decision | Mapping[str, Any]) -> None:
@@ -75,8 +123,7 @@ def _filled_in(instance: Instance, decision: Mapping[str, Any]) -> dict[str, Any
     return {**decision, "assignments": list(map(assignment, decision.get("assignments", ()))), "waiting": waiting}
 
 
-def check_settings(objective: str, gap: object, time_limit: object) -> None:
-    objective_named(objective)
+def check_limits(gap: object, time_limit: object) -> None:
     if gap is not None and not (isinstance(gap, Real) and 0 <= float(gap) <= 1):
         raise ValueError(f"gap: expected a fraction from 0 to 1, such as 0.01 for 1%, got {gap!r}")
     if not (isinstance(time_limit, Real) and float(time_limit) >= 0):

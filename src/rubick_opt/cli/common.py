@@ -7,11 +7,16 @@ from typing import Annotated
 
 import typer
 
-from rubick_opt.objectives.values import OBJECTIVES
+from rubick_opt.objectives.catalogue import OBJECTIVES
+from rubick_opt.policies.catalogue import POLICIES
 
 BAD_INPUT = 2
 
-ObjectiveOption = Annotated[str, typer.Option(metavar="NAME", help=f"One of: {', '.join(OBJECTIVES)}.")]
+ObjectiveOption = Annotated[str, typer.Option(metavar="NAME", help=f"{', '.join(OBJECTIVES)} or file.py:function.")]
+PolicyOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help=f"In place of the optimiser: {', '.join(POLICIES)} or file.py:function."),
+]
 
 
 def printable(text: str) -> str:

@@ -10,9 +10,9 @@ from typing import Annotated, TypeVar
 import typer
 
 from rubick_opt import batch
-from rubick_opt.api import check_settings, solve
+from rubick_opt.api import method_of, solve
 from rubick_opt.batch import Failed, Solved, Source
-from rubick_opt.cli.common import BAD_INPUT, ObjectiveOption, complain, describe, reporting_bad_input
+from rubick_opt.cli.common import BAD_INPUT, ObjectiveOption, PolicyOption, complain, describe, reporting_bad_input
 from rubick_opt.files import replacing
 from rubick_opt.reading import read_limited
 
@@ -25,6 +25,7 @@ def command(
         typer.Argument(metavar="FILE...", help="JSON or YAML files, folders, or - for standard input."),
     ] = None,
     objective: ObjectiveOption = "jct",
+    policy: PolicyOption = None,
     gap: Annotated[float | None, typer.Option(help="Work until this gap is proven, such as 0.001.")] = None,
     time_limit: Annotated[float, typer.Option(help="Seconds per instance.")] = 10.0,
     as_json: Annotated[bool, typer.Option("--json", help="Print one decision per line, and nothing else.")] = False,
@@ -33,7 +34,7 @@ def command(
 ) -> None:
     """Solve instances. A bad one is reported, the others are still solved, and the exit status is 2."""
     with reporting_bad_input():
-        check_settings(objective, gap, time_limit)
+        method_of(objective, policy, gap, time_limit)
         if not files and sys.stdin.isatty():
             raise ValueError("name an instance file or folder, or pipe an instance in")
         if out:
@@ -41,7 +42,7 @@ def command(
     sources, all_good = _find_sources(files or [Path("-")])
     names = batch.decision_names(sources)
     outcomes: dict[int, Solved | Failed] = {}
-    solver = partial(solve, objective=objective, gap=gap, time_limit=time_limit)
+    solver = partial(solve, objective=objective, policy=policy, gap=gap, time_limit=time_limit)
     printed = 0
     for position, outcome in _with_progress(batch.solve_all(sources, solver, workers), len(sources)):
         outcomes[position] = outcome

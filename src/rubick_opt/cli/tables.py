@@ -77,10 +77,9 @@ def _show_decision(console: Console, decision: Decision) -> None:
         [entry.action for entry in decision.assignments] + [entry.action for entry in decision.waiting]
     )
     console.print(", ".join(f"{actions[action]:,} {action}" for action in _ORDER if actions[action]) or "No jobs")
-    console.print(
-        f"{decision.status.capitalize()}: {decision.objective_name} objective {decision.objective:.6g}, "
-        f"bound {decision.bound:.6g}, gap {decision.gap:.2%}, in {decision.seconds:.3f} s"
-    )
+    proof = "no bound" if decision.gap is None else f"bound {decision.bound:.6g}, gap {decision.gap:.2%}"
+    figures = f"{decision.objective_name} objective {decision.objective:.6g}, {proof}, in {decision.seconds:.3f} s"
+    console.print(Text(printable(f"{decision.status.capitalize()}: {figures}")))
     if decision.unmet_guarantees:
         console.print(Text(printable(f"Unmet guarantees: {', '.join(decision.unmet_guarantees)}"), style="red"))
     for each in decision.overridden:
@@ -114,7 +113,8 @@ def _summary_row(name: str, outcome: Solved | Failed) -> Sequence[str]:
         outcome.disturbed_gpus,
         *map(len, (decision.assignments, decision.waiting, decision.unmet_guarantees)),
     )
-    figures = f"{decision.objective:.6g}", f"{decision.gap:.2%}", f"{decision.seconds:.3f}"
+    gap = "" if decision.gap is None else f"{decision.gap:.2%}"
+    figures = f"{decision.objective:.6g}", gap, f"{decision.seconds:.3f}"
     return (name, *(f"{count:,.0f}" for count in counts), *figures, decision.status)
 
 

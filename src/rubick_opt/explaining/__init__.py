@@ -5,12 +5,14 @@ import time
 import msgspec
 import numpy as np
 
-from rubick_opt.api import check_settings, in_own_thread
+from rubick_opt.api import check_limits, in_own_thread
 from rubick_opt.explaining.changes import Change, find_changes
 from rubick_opt.loading import InstanceLike, as_instance
+from rubick_opt.objectives.catalogue import ObjectiveLike, find_objective
 from rubick_opt.problem.errors import did_you_mean
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.reasons import going_prices, possible
+from rubick_opt.solver.obstacles import possible
+from rubick_opt.solver.reasons import going_prices
 from rubick_opt.solver.rounds import Round, decide
 
 
@@ -33,22 +35,22 @@ class Explanation(msgspec.Struct, frozen=True):
     changes: tuple[Change, ...]  # for a job that waits: each starts it on its own, and the smallest comes first
 
 
-def explain(instance: InstanceLike, job: str, objective: str = "jct", *, time_limit: float = 30.0) -> Explanation:
+def explain(
+    instance: InstanceLike, job: str, objective: ObjectiveLike = "jct", *, time_limit: float = 30.0
+) -> Explanation:
     """Solve the instance and explain one job. Each change is tried by solving again, while `time_limit` lasts."""
-    check_settings(objective, None, time_limit)
-    checked = as_instance(instance)
+    check_limits(None, time_limit)
+    checked, goal = as_instance(instance), find_objective(objective)
     names = [each.name for each in checked.jobs]
     if job not in names:
         raise ValueError(f"there is no job {job!r}{did_you_mean(job, names)}")
 
     def work(clock: Clock) -> Explanation:
-        solved, index = decide(checked, objective, None, clock), names.index(job)
+        solved, index = decide(checked, goal, None, clock), names.index(job)
         bids = _bids(solved, index, clock)
         for waiting in solved.decision.waiting:
             if waiting.job == job:
-                return Explanation(
-                    job, waiting.action, waiting.reason, bids, find_changes(checked, index, objective, clock)
-                )
+                return Explanation(job, waiting.action, waiting.reason, bids, find_changes(checked, index, goal, clock))
         entry = next(each for each in solved.decision.assignments if each.job == job)
         return Explanation(job, entry.action, _why_this_plan(solved, index, bids), bids, ())
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from rubick_opt.objectives.catalogue import Objective
 from rubick_opt.problem import limits
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.instance import Instance, Job, Tenant
@@ -31,7 +32,7 @@ class Change(msgspec.Struct, frozen=True):
 class _Trial:
     instance: Instance
     index: int
-    objective: str
+    objective: Objective
     clock: Clock
 
     @property
@@ -69,7 +70,7 @@ class _Trial:
         )
 
 
-def find_changes(instance: Instance, index: int, objective: str, clock: Clock) -> tuple[Change, ...]:
+def find_changes(instance: Instance, index: int, objective: Objective, clock: Clock) -> tuple[Change, ...]:
     """Those that its owner can make come first, then the operator's, and last more hardware."""
     trial = _Trial(instance, index, objective, clock)
     if trial.job.held:

@@ -11,13 +11,14 @@ from typing import Any
 from rubick_opt.files import replacing
 from rubick_opt.integrations.pyomo_origin import Key, Origin, seats_of, trace
 from rubick_opt.loading import InstanceLike, as_instance
+from rubick_opt.objectives.catalogue import ObjectiveLike, find_objective
 from rubick_opt.problem.decision import Assignment, Decision
 from rubick_opt.problem.drafting import assign, conclude, hold
 from rubick_opt.problem.errors import InvalidDecisionError
 from rubick_opt.problem.verification import check_decision
 
 
-def to_pyomo(instance: InstanceLike, objective: str = "jct") -> Any:
+def to_pyomo(instance: InstanceLike, objective: ObjectiveLike = "jct") -> Any:
     """The instance as a Pyomo ConcreteModel, indexed by your own names. Solve it, then call `from_pyomo`.
 
     For constraints of your own it has the expressions `runs[job, plan]`, `is_running[job]`, `gpus[job]` and
@@ -25,7 +26,7 @@ def to_pyomo(instance: InstanceLike, objective: str = "jct") -> Any:
     """
     from rubick_opt.integrations.pyomo_rows import build_model
 
-    return build_model(trace(as_instance(instance), objective))
+    return build_model(trace(as_instance(instance), find_objective(objective)))
 
 
 def from_pyomo(model: Any) -> Decision:
@@ -68,7 +69,7 @@ def _assignment(model: Any, key: Key, seats: list[tuple[int, str]], on_node: dic
     return assign(job, plan, tuple(node for _, node in seats), stays, devices if origin.names_devices else None)
 
 
-def write_model(instance: InstanceLike, path: str | os.PathLike[str], objective: str = "jct") -> None:
+def write_model(instance: InstanceLike, path: str | os.PathLike[str], objective: ObjectiveLike = "jct") -> None:
     """Write the exact model as an MPS or LP file, as the path's ending says."""
     path = Path(path)
     if path.suffix.lower() not in (".mps", ".lp"):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rubick_opt.api import in_own_thread
-from rubick_opt.objectives.offers import Offers, list_offers
-from rubick_opt.objectives.values import objective_named
+from rubick_opt.objectives.catalogue import Objective
+from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.instance import Instance, Job, Plan
 from rubick_opt.solver.levels import optimise
 from rubick_opt.solver.problem import Problem, compile_problem
@@ -36,14 +36,12 @@ class Origin:
         return self
 
 
-def trace(instance: Instance, objective: str) -> Origin:
-    value_of = objective_named(objective)
+def trace(instance: Instance, objective: Objective) -> Origin:
     if not instance.jobs:
-        return Origin(instance, objective)
-    offers = list_offers(instance)
-    values = value_of(offers)
+        return Origin(instance, objective.name)
+    offers, values = objective.appraise(instance)
     problem = compile_problem(offers, values)
-    origin = Origin(instance, objective, bool(problem.cluster.devices), floors=_floors(offers, problem))
+    origin = Origin(instance, objective.name, bool(problem.cluster.devices), floors=_floors(offers, problem))
     for index, listed, kept, value in zip(*(each.tolist() for each in (offers.job, offers.plan, offers.kept, values))):
         job, plan = instance.jobs[index], offers.plans[listed]
         if not kept:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 
 import msgspec
@@ -31,6 +32,24 @@ class Offers:
     plan: Ints  # into `plans`
     kept: Flags
     throughput: Floats
+    ages: bool  # whether `max_wait_seconds` is in force
+
+    @cached_property
+    def gpus(self) -> Floats:
+        return np.array([plan.gpus for plan in self.plans])[self.plan]
+
+    @cached_property
+    def reference_throughput(self) -> Floats:
+        """Per job: the speed that counts as 1."""
+        stated = self.per_job("reference_throughput")
+        if not np.isnan(stated).any():
+            return stated
+        smallest = self.gpus == np.minimum.reduceat(self.gpus, self.start[:-1])[self.job]
+        return np.where(np.isnan(stated), self.best(self.throughput * smallest), stated)
+
+    def best(self, values: Floats) -> Floats:
+        """Per job: the greatest of its offers' values."""
+        return np.maximum.reduceat(values, self.start[:-1])
 
     def per_job(self, field: str) -> Floats:
         """A numeric field of every job, with NaN where it is not given."""
@@ -57,7 +76,7 @@ def _fingerprint(job: Job) -> bytes | int:
     return msgspec.msgpack.encode((job.plans, job.workers))
 
 
-def list_offers(instance: Instance) -> Offers:
+def list_offers(instance: Instance, *, ages: bool = False) -> Offers:
     menus: dict[str | bytes | int, int] = {}
     plans: list[Plan] = []
     by_name: list[dict[str, int]] = []
@@ -85,4 +104,4 @@ def list_offers(instance: Instance) -> Offers:
 
     throughput = np.array([each.throughput for each in plans], dtype=float)[plan]
     job_of = np.arange(len(menu)).repeat(lengths)
-    return Offers(instance, plans, menu_start, menu, start, job_of, plan, kept, throughput)
+    return Offers(instance, plans, menu_start, menu, start, job_of, plan, kept, throughput, ages)

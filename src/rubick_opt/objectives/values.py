@@ -3,22 +3,14 @@
 Staying put must be worth at least as much as starting the same plan afresh: a job that lands on its own nodes is kept.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from rubick_opt.objectives.offers import Floats, Offers
-from rubick_opt.problem.errors import did_you_mean
-
-Objective = Callable[[Offers], Floats]
 
 
 def throughput(offers: Offers) -> Floats:
     """Weighted speed relative to each job's reference."""
-    reference = offers.per_job("reference_throughput")
-    if np.isnan(reference).any():
-        reference = np.where(np.isnan(reference), _fastest_of_smallest(offers), reference)
-    values = (offers.per_job("weight") / reference)[offers.job] * offers.throughput
+    values = (offers.per_job("weight") / offers.reference_throughput)[offers.job] * offers.throughput
     return _reward_staying(offers, values)
 
 
@@ -48,18 +40,3 @@ def _reward_staying(offers: Offers, values: Floats) -> Floats:
     spared = (offers.per_job("restart_seconds") + unsaved_seconds) / offers.instance.horizon_seconds
     values[offers.kept] *= 1 + spared[offers.job[offers.kept]]
     return values
-
-
-def _fastest_of_smallest(offers: Offers) -> Floats:
-    gpus = np.array([plan.gpus for plan in offers.plans])[offers.plan]
-    smallest = gpus == np.minimum.reduceat(gpus, offers.start[:-1])[offers.job]
-    return np.maximum.reduceat(offers.throughput * smallest, offers.start[:-1])
-
-
-OBJECTIVES: dict[str, Objective] = {"jct": jct, "throughput": throughput}
-
-
-def objective_named(name: str) -> Objective:
-    if name not in OBJECTIVES:
-        raise ValueError(f"objective: expected {' or '.join(OBJECTIVES)}, got {name!r}{did_you_mean(name, OBJECTIVES)}")
-    return OBJECTIVES[name]

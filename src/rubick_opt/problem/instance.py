@@ -48,6 +48,7 @@ class Node(Record, frozen=True):
     cordoned: bool = False
     used: Mapping[Name, Amount] = {}
     used_devices: Devices = ()
+    price_per_hour: Amount | None = None
 
     @property
     def devices(self) -> Sequence[int]:
@@ -152,6 +153,11 @@ class Job(Record, frozen=True):
     held: bool = False
     node_selector: Mapping[Name, Text | Annotated[Many[Text], Meta(min_length=1)]] = {}
     tolerations: Many[Name] = ()
+    deadline_seconds: Amount | None = None  # after its submission
+    estimated_work: Amount | None = None  # a guess that stands in for remaining_work
+    run_seconds: Amount = 0.0  # for which it has held resources, in all
+    gpu_seconds: Amount = 0.0
+    restarts: Annotated[int, _count(0, 10**9)] = 0  # starts after the first
 
     @property
     def protection(self) -> Literal["none", "resize", "any"]:
@@ -186,6 +192,7 @@ class Instance(Record, frozen=True):
     max_disturbed_jobs: Annotated[int, _count(0, limits.JOBS)] | None = None
     max_reservations: Annotated[int, _count(0, 100)] = 1
     reserve_after_seconds: Amount | None = None
+    max_wait_seconds: Positive | None = 86_400.0
 
     def __post_init__(self) -> None:
         total = sum(1 if node.count is None else node.count for node in self.nodes)

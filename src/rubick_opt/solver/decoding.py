@@ -14,8 +14,10 @@ from rubick_opt.problem.instance import Instance, Plan
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.levels import Result
 from rubick_opt.solver.market import list_prices
+from rubick_opt.solver.obstacles import NEVER, Obstacles, possible
+from rubick_opt.solver.packing import Solution
 from rubick_opt.solver.problem import Problem, compile_problem
-from rubick_opt.solver.reasons import Reasons, possible
+from rubick_opt.solver.reasons import Reasons
 
 _ROUNDING = 2.0**-36  # the most by which the search's values, relative to themselves, fall short of the true ones
 
@@ -27,8 +29,8 @@ def decode(
     objective, bound = math.fsum(values[offer[offer >= 0]].tolist()), float(result.bound) * problem.scale
     return conclude(
         offers.instance,
-        _assignments(offers, problem, result),
-        _waiting(offers, problem, result, clock),
+        list_assignments(offers, problem, result.solution),
+        list_waiting(Reasons(offers, problem, result), clock),
         objective_name=objective_name,
         objective=objective,
         bound=objective if bound <= objective * (1 + 4 * _ROUNDING) else bound * (1 + _ROUNDING),
@@ -38,9 +40,8 @@ def decode(
     )
 
 
-def _assignments(offers: Offers, problem: Problem, result: Result) -> list[Assignment]:
-    instance, solution = offers.instance, result.solution
-    offer = problem.offer[solution.choice]
+def list_assignments(offers: Offers, problem: Problem, solution: Solution) -> list[Assignment]:
+    instance, offer = offers.instance, problem.offer[solution.choice]
     runs = np.flatnonzero(offer >= 0)
     names, rank = [node.name for node in instance.nodes], problem.cluster.rank.tolist()
     assignments = []
@@ -68,15 +69,14 @@ def _dealt_out(plan: Plan, devices: Sequence[int]) -> WorkerDevices:
     )
 
 
-def _waiting(offers: Offers, problem: Problem, result: Result, clock: Clock) -> list[Waiting]:
-    instance, jobs = offers.instance, np.flatnonzero(problem.offer[result.solution.choice] < 0)
-    reasons = dict(zip(jobs.tolist(), Reasons(offers, problem, result).of(jobs, clock))) if len(jobs) else {}
+def list_waiting(why: Obstacles, clock: Clock) -> list[Waiting]:
+    instance, sorts = why.offers.instance, why.problem.sorts
+    jobs = np.flatnonzero(why.problem.offer[why.solution.choice] < 0)
+    reasons = dict(zip(jobs.tolist(), why.of(jobs, clock))) if len(jobs) else {}
     never = [job for job, (cause, _) in reasons.items() if cause == "never_fits"]
     for job in _only_kept_out_for_now(instance, never, clock):
-        text = reasons[job][1].removeprefix("Can never fit: ")
-        reasons[job] = (
-            ("held", f"Held back: {text}") if "reservation" in text else ("no_room", f"Does not fit now: {text}")
-        )
+        text, is_barred = reasons[job][1].removeprefix(NEVER), sorts.passes[sorts.job_pass[job]].barred
+        reasons[job] = ("held", f"Held back: {text}") if is_barred else ("no_room", f"Does not fit now: {text}")
     return [hold(instance.jobs[job], *reason) for job, reason in reasons.items()]
 
 

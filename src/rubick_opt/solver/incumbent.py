@@ -25,7 +25,7 @@ class Incumbent:
 
     def __init__(self, problem: Problem, clock: Clock) -> None:
         self._problem, self._settler = problem, Settler(problem, clock)
-        self._start = self._keep_running()
+        self._start = keep_running(problem)
         self.best = self._start.snapshot()
         self.rank = rank_of(problem, self.best.choice)
         self._is_settled = False
@@ -65,11 +65,12 @@ class Incumbent:
         if not self._is_settled:
             self.offer(self._start)
 
-    def _keep_running(self) -> Packing:
-        """Where not all fit, those of higher standing go first, and then the most valuable."""
-        problem, stay = self._problem, self._problem.stay
-        packing = new_packing(problem, Demand(problem, stay))
-        jobs = np.flatnonzero(problem.home_node >= 0)
-        jobs = jobs[np.lexsort((-problem.worth[stay[jobs]], -problem.ranking.standing[stay[jobs]]))]
-        packing.seat_at_home(jobs)
-        return packing
+
+def keep_running(problem: Problem) -> Packing:
+    """The running jobs in place. Where not all fit, those of higher standing go first, and then the most valuable."""
+    stay = problem.stay
+    packing = new_packing(problem, Demand(problem, stay))
+    jobs = np.flatnonzero(problem.home_node >= 0)
+    jobs = jobs[np.lexsort((-problem.worth[stay[jobs]], -problem.ranking.standing[stay[jobs]]))]
+    packing.seat_at_home(jobs)
+    return packing

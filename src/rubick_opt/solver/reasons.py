@@ -1,43 +1,16 @@
 """Why each waiting job waits."""
 
-from collections import Counter
-from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 
 from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers
-from rubick_opt.problem.access import obstacle
-from rubick_opt.problem.decision import Cause
-from rubick_opt.problem.instance import Plan
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.coverage import BORROWER
-from rubick_opt.solver.demand import Demand
-from rubick_opt.solver.devices import new_packing
-from rubick_opt.solver.fitting import GRACE_SECONDS, find_surely
 from rubick_opt.solver.levels import Result
+from rubick_opt.solver.obstacles import Obstacles, Reason, gpus_of, possible
 from rubick_opt.solver.problem import Problem
-from rubick_opt.solver.shortfall import shortfall, unknown_name
-
-Reason = tuple[Cause, str]
-
-_PLANS_NAMED = 3
-
-
-def possible(problem: Problem, options: Ints, clock: Clock) -> Flags:
-    """Which of these options may fit the empty cluster. The others are proven not to."""
-    cluster, starts, layouts = problem.cluster, problem.layouts.group_start, problem.layout[options]
-    # Compilation has settled this for one group of workers, unless it had to blur the nodes.
-    blurred = (cluster.kind_capacity[cluster.kind] != cluster.capacity).any()
-    doubtful = starts[layouts + 1] - starts[layouts] > (0 if blurred else 1)
-    fits = ~doubtful & (problem.offer[options] >= 0)
-    if doubtful.any():
-        empty = new_packing(problem, Demand(problem, problem.idle))
-        distinct, position = np.unique(layouts[doubtful], return_inverse=True)
-        clock = clock.at_least(GRACE_SECONDS)
-        found = [find_surely(empty, layout, clock) for layout in distinct.tolist()]
-        fits[doubtful] = np.array([bool(each.hosts) or not each.is_certain for each in found])[position]
-    return fits
+from rubick_opt.solver.shortfall import shortfall
 
 
 def going_prices(result: Result, options: Ints) -> Floats:
@@ -47,18 +20,14 @@ def going_prices(result: Result, options: Ints) -> Floats:
     return np.bincount(column, charged, len(options)).astype(float)
 
 
-def _gpus_of(gpu_type: str | None) -> str:
-    return f"{gpu_type} GPUs" if gpu_type else "GPUs"
-
-
-class Reasons:
+class Reasons(Obstacles):
     def __init__(self, offers: Offers, problem: Problem, result: Result) -> None:
-        self._offers, self._problem, self._result = offers, problem, result
-        self._instance, self._any_covered = offers.instance, (problem.distance < BORROWER).any()
+        super().__init__(offers, problem, result.solution)
+        self._result, self._any_covered = result, (problem.distance < BORROWER).any()
 
     def of(self, jobs: Ints, clock: Clock) -> list[Reason]:
         """A job's reason speaks of its option that came closest to being bought."""
-        problem, offers, quote = self._problem, self._offers, self._result.quote
+        problem, offers, quote = self.problem, self.offers, self._result.quote
         cohorts, position = np.unique(problem.cohort[jobs], return_inverse=True)
         options, owner = problem.options_of(cohorts)
         bid = np.where(possible(problem, options, clock), np.maximum(quote.reduced[options], -1e300), -np.inf)
@@ -83,19 +52,14 @@ class Reasons:
             worth * problem.scale,
             cost * problem.scale,
         )
-        never, lack = cache(self._never), cache(self._lack)
-        at_limit, closed = cache(self._at_limit), cache(self._closed)
+        lack, at_limit, closed = cache(self._lack), cache(self._at_limit), cache(self._closed)
         gpus, reasons = problem.layouts.gpus.tolist(), list[Reason]()
         for job, fits, is_outbid, is_outranked, plan, layout, bill, held, value, price in zip(
             *(c.tolist() for c in columns)
         ):
             name = offers.plans[plan].name
-            if self._instance.jobs[job].held:
-                reasons.append(("held", "Held: it may not start until `held` is lifted."))
-            elif not fits:
-                reasons.append(
-                    never(problem.variants.first[job], problem.variants.count[job], problem.payers.of_job[job], held)
-                )
+            if obstacle := self._obstacle(job, fits):
+                reasons.append(obstacle)
             elif is_outbid:
                 bids = f"plan {name!r} ({gpus[layout]:g} gpu) is worth {value:.4g}"
                 if value < price * (1 - 1e-6):
@@ -120,7 +84,7 @@ class Reasons:
 
     def _shortage(self, options: Ints) -> tuple[Flags, Flags]:
         """Whether the free room is too small even in one piece, and whether all that is for sale is too."""
-        problem, relaxation, choice = self._problem, self._result.relaxation, self._result.solution.choice
+        problem, relaxation, choice = self.problem, self._result.relaxation, self.solution.choice
         standing, rows = problem.ranking.standing, len(relaxation.capacity)
         ranks, rank = np.unique(np.maximum(standing[options], 1), return_inverse=True)
         job, row, amount = relaxation.entries(choice)
@@ -135,71 +99,25 @@ class Reasons:
         return np.bincount(column, lacks, len(options)) > 0, np.bincount(column, outranked, len(options)) > 0
 
     def _who_holds_the_rest(self, job: int, is_outranked: bool) -> str:
-        limit = self._instance.max_disturbed_jobs
+        limit = self.offers.instance.max_disturbed_jobs
         if is_outranked:
             uncovered = ", covered by a quota as it is not" * bool(
-                self._any_covered and self._problem.distance[job] == BORROWER
+                self._any_covered and self.problem.distance[job] == BORROWER
             )
             return f". Jobs that are protected, guaranteed{uncovered} or of no lower priority hold the rest"
-        return f". max_disturbed_jobs is {limit}" if self._problem.ranking.must_keep else ""
+        return f". max_disturbed_jobs is {limit}" if self.problem.ranking.must_keep else ""
 
     def _at_limit(self, bill: int) -> str:
-        table, payers, held = self._problem.bill_table, self._problem.payers, self._result.solution.held
+        table, payers, held = self.problem.bill_table, self.problem.payers, self.solution.held
         for item in range(*table.start[bill : bill + 2]):
             index = table.account[item]
             if held[index] + table.gpus[item] > payers.limit[index]:
                 tenant, gpu_type, limit = payers.accounts[index]
-                return f"tenant {tenant!r} holds {held[index]:g} of its {limit:g} {_gpus_of(gpu_type)}"
+                return f"tenant {tenant!r} holds {held[index]:g} of its {limit:g} {gpus_of(gpu_type)}"
         return ""
 
     def _lack(self, plan: int, layout: int, some_closed: bool) -> str:
-        problem = self._problem
+        problem = self.problem
         return shortfall(
-            self._offers.plans[plan], layout, problem.layouts, problem.cluster, self._free, "free", some_closed
+            self.offers.plans[plan], layout, problem.layouts, problem.cluster, self._free, "free", some_closed
         )
-
-    def _closed(self, held: int, gpu_types: Sequence[str]) -> tuple[str, float]:
-        """A note on the nodes of these types that a pass does not open, and the free GPUs that reservations keep."""
-        sorts = self._problem.sorts
-        shut = [
-            t
-            for t, name in enumerate(sorts.gpu_types)
-            if t not in sorts.admitted[held] and (name in gpu_types or not gpu_types)
-        ]
-        nodes = np.flatnonzero(np.isin(sorts.node_type, shut)).tolist() if shut else []
-        why = {
-            gate: obstacle(sorts.passes[held], gate, self._instance.reservations) or ""
-            for gate in {sorts.gates[n] for n in nodes}
-        }
-        counts = Counter(why[sorts.gates[node]] for node in nodes)
-        note = ", ".join(f"{count} node{'s' * (count > 1)} {words}" for words, count in counts.most_common(3))
-        reserved = [node for node in nodes if why[sorts.gates[node]].startswith("kept by")]
-        return f"; closed to it: {note}" if note else "", self._free[reserved, 0].sum()
-
-    def _never(self, first: int, count: int, payer: int, held: int) -> Reason:
-        problem = self._problem
-        cluster, payers = problem.cluster, problem.payers
-        plans: dict[str, tuple[Plan, int]] = {}
-        for variant in range(first, first + count):
-            plan = problem.variants.all[variant][0]
-            plans.setdefault(plan.name, (plan, int(problem.variant_layout[variant])))
-        unknown = {name: unknown_name(plan, cluster) for name, (plan, _) in plans.items()}
-        parts = []
-        for name in sorted(plans, key=lambda each: (not unknown[each], plans[each][0].gpus))[:_PLANS_NAMED]:
-            plan, layout = plans[name]
-            why = unknown[name]
-            for index, gpus in problem.bills[payer * problem.bills.width + problem.bills.signature[layout]]:
-                if not why and gpus > payers.limit[index]:
-                    tenant, gpu_type, limit = payers.accounts[index]
-                    why = f"needs {gpus:g} {_gpus_of(gpu_type)}, but tenant {tenant!r} may hold {limit:g}"
-            if not why:
-                note, _ = self._closed(held, plan.workers[0].gpu_types)
-                why = shortfall(plan, layout, problem.layouts, cluster, cluster.capacity, "to give", bool(note)) + note
-            parts.append(f"plan {name!r} {why}")
-        if len(plans) > _PLANS_NAMED:
-            parts.append(f"nor do its {len(plans) - _PLANS_NAMED} other plans fit")
-        return "never_fits", f"Can never fit: {'; '.join(parts)}."
-
-    @cached_property
-    def _free(self) -> Floats:
-        return self._problem.cluster.unpack(self._result.solution.free)

@@ -30,7 +30,7 @@ def repair(packing: Packing, failed: Sequence[int], goal: Goal, quote: Quote, cl
         ranked = first + 1 + np.argsort(-quote.reduced[first + 1 : end], kind="stable")
         options = ranked[(quote.reduced[ranked] > quote.reduced[first]) & ~problem.kept[ranked]][:_ALTERNATIVES]
         budgets = (goal.value[options] - goal.value[first]).tolist()
-        for victim, _ in _squeeze_in(clearing, job, list(zip(options.tolist(), budgets))) or ():
+        for victim, _ in squeeze_in(clearing, job, list(zip(options.tolist(), budgets))) or ():
             heapq.heappush(queue, (-surplus[victim], victim))
 
 
@@ -60,7 +60,7 @@ def outrank(packing: Packing) -> None:
         if kind in hopeless or (packing.option[job] == packing.stay[job] and packing.spare < 1):
             continue
         price, was = prices.pop(job, None), packing.release(job)
-        evicted = _squeeze_in(clearing, job, [(option, math.inf) for option in options.tolist()])
+        evicted = squeeze_in(clearing, job, [(option, math.inf) for option in options.tolist()])
         if evicted is None:
             hopeless.add(kind)
             if was[2] and packing.seat(job, *was) and price is not None:
@@ -70,7 +70,7 @@ def outrank(packing: Packing) -> None:
                 heapq.heappush(queue, (-int(due[victim]), victim))
 
 
-def _squeeze_in(clearing: Clearing, job: int, tries: Sequence[tuple[int, float]]) -> list[Evicted] | None:
+def squeeze_in(clearing: Clearing, job: int, tries: Sequence[tuple[int, float]]) -> list[Evicted] | None:
     """Seat a waiting job under the first of these options that fits, or else for which evictions cost under its budget.
 
     Returns the evicted, or None if nothing changed.

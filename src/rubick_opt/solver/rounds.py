@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from rubick_opt.objectives.offers import Offers, list_offers
-from rubick_opt.objectives.values import objective_named
+from rubick_opt.objectives.catalogue import Objective
+from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.access import bars
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.instance import Instance, Reservation
@@ -29,7 +29,7 @@ class Round:
     result: Result
 
 
-def decide(instance: Instance, objective: str, gap: float | None, clock: Clock) -> Round:
+def decide(instance: Instance, objective: Objective, gap: float | None, clock: Clock) -> Round:
     """The instance must have a job."""
     has_classes = (
         instance.reserve_after_seconds is not None
@@ -74,16 +74,15 @@ def _secured(solved: Round) -> list[float]:
     ]
 
 
-def _solve(instance: Instance, objective: str, gap: float | None, clock: Clock) -> Round:
+def _solve(instance: Instance, objective: Objective, gap: float | None, clock: Clock) -> Round:
     began = time.perf_counter()
     with _collector_paused():
-        offers = list_offers(instance)
-        values = objective_named(objective)(offers)
+        offers, values = objective.appraise(instance)
         problem = compile_problem(offers, values)
     # Decoding and verifying take about twice as long as compiling did.
     result = optimise(problem, gap, clock.sooner(2 * (time.perf_counter() - began)))
     with _collector_paused():
-        return Round(decode(offers, values, problem, result, objective, clock), offers, problem, result)
+        return Round(decode(offers, values, problem, result, objective.name, clock), offers, problem, result)
 
 
 @contextmanager

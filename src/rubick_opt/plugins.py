@@ -1,0 +1,32 @@
+"""A user's own function, given as such or as `file.py:name`."""
+
+import runpy
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+from rubick_opt.problem.errors import did_you_mean
+
+
+def find_function(what: str, given: object, built_in: Collection[str]) -> Callable[..., Any]:
+    """`what` and `built_in` serve the error message."""
+    if callable(given):
+        return given
+    file, _, name = str(given).rpartition(":")
+    if not file.endswith(".py"):
+        choices = f"{', '.join(built_in)} or file.py:function"
+        raise ValueError(f"{what}: expected {choices}, got {given!r}{did_you_mean(given, built_in)}")
+    if not Path(file).is_file():
+        raise ValueError(f"{what}: there is no file {file!r}")
+    functions = {key: value for key, value in runpy.run_path(file).items() if callable(value)}
+    if name not in functions:
+        raise ValueError(f"{what}: {file} defines no function {name!r}{did_you_mean(name, functions)}")
+    return functions[name]
+
+
+def name_of(given: object) -> str:
+    """It holds a colon, so that it is never taken for a built-in name."""
+    if isinstance(given, str):
+        return given
+    function = getattr(given, "func", given)  # a partial
+    return f"{getattr(function, '__module__', '')}:{getattr(function, '__name__', type(function).__name__)}"

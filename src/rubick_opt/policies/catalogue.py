@@ -1,0 +1,21 @@
+"""The policies by name."""
+
+from importlib import import_module
+
+from rubick_opt.plugins import find_function, name_of
+from rubick_opt.policies.turn import Policy
+
+# Each is a module of this package and a function in it, imported when it is asked for.
+POLICIES = {
+    "fifo": "fifo:fifo",
+}
+
+PolicyLike = str | Policy
+
+
+def find_policy(policy: PolicyLike) -> tuple[str, Policy]:
+    """Its name, and the function."""
+    if isinstance(policy, str) and policy in POLICIES:
+        module, function = POLICIES[policy].split(":")
+        return policy, getattr(import_module(f"{__package__}.{module}"), function)
+    return name_of(policy), find_function("policy", policy, POLICIES)

@@ -1,0 +1,21 @@
+"""What a policy is given in each round."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from rubick_opt.policies.placer import Placer
+from rubick_opt.problem.instance import Instance
+
+
+@dataclass(frozen=True)
+class Turn:
+    instance: Instance
+    placer: Placer  # what it holds when the policy returns is the decision
+    state: dict[str, Any]  # JSON data, empty at first; what the policy leaves here comes back in the next round
+    now_seconds: float
+    seed: int
+
+
+# It may return the seconds after which it wants another turn, even if nothing happens by then.
+Policy = Callable[[Turn], float | None]
