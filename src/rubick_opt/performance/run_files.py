@@ -21,12 +21,12 @@ from rubick_opt.performance.quantities import folded
 from rubick_opt.performance.run_columns import GB_PER_UNIT, find_columns, is_column
 from rubick_opt.performance.runs import Run
 from rubick_opt.performance.shapes import ModelShape
-from rubick_opt.performance.spreadsheet import Sheet, as_text, read_sheet
 from rubick_opt.performance.stages import layer_loads
 from rubick_opt.performance.strategy import SHARDINGS, Strategy, parse_name
 from rubick_opt.problem.errors import InstanceError, did_you_mean
 from rubick_opt.problem.records import build
 from rubick_opt.reading import placed
+from rubick_opt.spreadsheet import Sheet, as_text, read_sheet
 
 _T = TypeVar("_T")
 
