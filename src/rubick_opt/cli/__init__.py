@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from rubick_opt.cli import calibrate, catalogue, explain, model, plan, profile, schema, solve
+from rubick_opt.cli import calibrate, catalogue, explain, model, plan, profile, reproduce, schema, solve
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("solve")(solve.command)
@@ -16,6 +16,7 @@ app.command("plan")(plan.command)
 app.command("calibrate")(calibrate.command)
 app.command("profile")(profile.command)
 app.command("catalogue")(catalogue.command)
+app.command("reproduce")(reproduce.command)
 app.command("write-model")(model.command)
 app.command("schema")(schema.command)
 

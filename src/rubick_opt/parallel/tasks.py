@@ -1,0 +1,45 @@
+"""A piece of work that can be done anywhere."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Failed:
+    """In place of a result. The message names the input and the cause."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class Task:
+    """`call` returns JSON. It is a partial whose arguments hold all that the result depends on: no file is read."""
+
+    name: str
+    call: Callable[[], bytes | Failed]
+
+    def run(self, expected_library: str | None = None) -> bytes | Failed:
+        if expected_library and expected_library != library_digest():
+            return Failed(f"{self.name}: the worker has another version of rubick_opt; install the same one on all")
+        try:
+            return self.call()
+        except UnicodeEncodeError as error:
+            return Failed(f"{self.name}: {error.object!r} is not valid Unicode text")
+        except ValueError as error:
+            return Failed(f"{self.name}: {error}")
+        except (Exception, SystemExit) as error:
+            return Failed(f"{self.name}: rubick_opt, or a function of your own, failed on it: {error!r}")
+
+
+@cache
+def library_digest() -> str:
+    """It covers the source too, since a clone changes while its version number stands."""
+    from importlib.metadata import version
+
+    digest = hashlib.sha256(version("rubick-opt").encode())
+    for file in sorted(map(str, Path(__file__).parents[1].rglob("[!.]*.py"))):
+        digest.update(Path(file).read_bytes())
+    return digest.hexdigest()

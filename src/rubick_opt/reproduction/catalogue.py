@@ -1,0 +1,18 @@
+"""The experiments by name."""
+
+from importlib import import_module
+
+from rubick_opt.problem.errors import did_you_mean
+from rubick_opt.reproduction.experiment import Experiment
+
+# Each is a module of this package and an Experiment in it, imported when it is asked for.
+EXPERIMENTS: dict[str, str] = {
+    # "name": "module:EXPERIMENT",
+}
+
+
+def find_experiment(name: str) -> Experiment:
+    if name.casefold() not in EXPERIMENTS:
+        raise ValueError(f"expected one of {', '.join(EXPERIMENTS)}, got {name!r}{did_you_mean(name, EXPERIMENTS)}")
+    module, experiment = EXPERIMENTS[name.casefold()].split(":")
+    return getattr(import_module(f"{__package__}.{module}"), experiment)

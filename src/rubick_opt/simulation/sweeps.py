@@ -1,0 +1,68 @@
+"""Many simulations at once."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from functools import partial
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from rubick_opt.objectives.catalogue import find_objective
+from rubick_opt.parallel import ExecutorLike, Failed, Task, run_all
+from rubick_opt.parallel.own_functions import Portable, portable
+from rubick_opt.policies.catalogue import find_policy
+from rubick_opt.simulation.results import Result, Settings
+from rubick_opt.simulation.trace import Trace
+
+
+def sweep(
+    runs: Iterable[tuple[Trace, Settings]],
+    executor: ExecutorLike = None,
+    *,
+    resume: str | os.PathLike[str] | None = None,
+    on_result: Callable[[int, Result | Failed], object] | None = None,
+) -> list[Result | Failed]:
+    """Simulate each trace under its settings. The outcomes are in the order of `runs`.
+
+    Parameters
+    ----------
+    executor
+        Any `concurrent.futures.Executor`, a number of local processes, or the address of a Dask scheduler. By default,
+        a process per core.
+    resume
+        A folder that keeps each finished result, so that another call with the same run need not repeat it.
+    on_result
+        Called with each run's position and outcome as it finishes.
+    """
+    runs = list(runs)
+    objectives = {name: _checked(name, find_objective) for name in {settings.objective for _, settings in runs}}
+    policies = {name: _checked(name, find_policy) for name in {settings.policy for _, settings in runs}}
+    tasks = [
+        Task(
+            f"{trace.name} under {settings.policy or settings.objective}",
+            partial(_simulate, trace, settings, objectives[settings.objective], policies[settings.policy]),
+        )
+        for trace, settings in runs
+    ]
+    outcomes: dict[int, Result | Failed] = {}
+    with closing(run_all(tasks, executor, resume)) as finishing:
+        for position, outcome in finishing:
+            outcomes[position] = outcome if isinstance(outcome, Failed) else msgspec.json.decode(outcome, type=Result)
+            if on_result:
+                on_result(position, outcomes[position])
+    return [outcomes[position] for position in range(len(runs))]
+
+
+def _checked(name: str | None, find: Callable[[str], object]) -> Portable[str | None]:
+    if name is not None:
+        find(name)
+    return portable(name)
+
+
+def _simulate(trace: Trace, settings: Settings, objective: Portable[str], policy: Portable[str | None]) -> bytes:
+    from rubick_opt.simulation.engine import simulate
+
+    with objective.here() as objective_here, policy.here() as policy_here:
+        result = simulate(trace, **asdict(settings) | {"objective": objective_here, "policy": policy_here})
+    return msgspec.json.encode(replace(result, settings=settings))
