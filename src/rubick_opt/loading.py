@@ -1,10 +1,14 @@
-"""Files and mappings to an Instance. Jobs that name a model get explicit plans on the way."""
+"""Files and mappings to an Instance. Jobs that name a model or ask for generated plans get explicit ones on the way."""
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from rubick_opt.generating.fields import expand_fields
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.records import build
@@ -41,10 +45,15 @@ def parse(content: bytes, name: str) -> Instance:
 
 
 def _build(data: object, folder: Path) -> Instance:
-    if isinstance(data, Mapping) and _concerns_models(data):
-        from rubick_opt.performance.expansion import expand_models
+    # Most instances have nothing to expand. One that has fails here, at its first field that an Instance lacks.
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert(data, Instance)
+    if isinstance(data, Mapping):
+        if _concerns_models(data):
+            from rubick_opt.performance.expansion import expand_models
 
-        data = expand_models(data, folder)
+            data = expand_models(data, folder)
+        data = expand_fields(data)
     return build(Instance, data)
 
 

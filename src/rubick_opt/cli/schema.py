@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
+from rubick_opt.generating.fields import GeneratingJob
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.instance import Instance
 
@@ -32,6 +33,8 @@ def _instance_schema() -> dict[str, Any]:
     from rubick_opt.performance.expansion import ModelJob
 
     schema = msgspec.json.schema(Instance)
-    for name, extra in (("Instance", Described), ("Job", ModelJob)):
-        schema["$defs"][name]["properties"] |= msgspec.json.schema(extra)["$defs"][extra.__name__]["properties"]
+    for name, extra in (("Instance", Described), ("Job", ModelJob), ("Job", GeneratingJob)):
+        defined = msgspec.json.schema(extra)["$defs"]
+        schema["$defs"][name]["properties"] |= defined.pop(extra.__name__)["properties"]
+        schema["$defs"] = defined | schema["$defs"]
     return schema
