@@ -8,6 +8,8 @@ from rubick_opt.policies.turn import Policy
 # Each is a module of this package and a function in it, imported when it is asked for.
 POLICIES = {
     "fifo": "fifo:fifo",
+    "crius": "crius:crius",
+    "crius-deadline": "crius:crius_deadline",
 }
 
 PolicyLike = str | Policy
