@@ -2,12 +2,15 @@
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job, Plan
+
+# In a round. Migration fails where idle GPUs lack CPUs or access, and would then take most of the time.
+_MOST_FAILED_MIGRATIONS = 300
 
 Types = tuple[str, ...]
 
@@ -53,6 +56,8 @@ class Board:
         # By a job's present types, then its GPUs and its types after the step.
         self._steps: defaultdict[Types, dict[tuple[float, Types], list[Step]]] = defaultdict(dict)
         self._listed: dict[int, list[Step]] = {}
+        self._movable: dict[int, tuple[float, Allocation]] = {}  # with the GPUs that each takes from one node
+        self._migrations_to_waste = _MOST_FAILED_MIGRATIONS
         self._room: dict[Types, float] = {}
         self.steps_from = cache(self._steps_from)
 
@@ -91,6 +96,8 @@ class Board:
         self._room.clear()
         for step in self._listed.pop(job, ()):
             self._steps[step.old.types][step.old.gpus, step.new.types].remove(step)
+        if self.jobs[job].protection == "any" and self._may_restart(self.jobs[job], plan):
+            self._movable[job] = _width(plan), self.allocation(plan)
         if self.jobs[job].protection != "none":
             self._listed[job] = self._steps_from(job, self.allocation(plan), self.held_speed(job))
             for step in self._listed[job]:
@@ -142,7 +149,7 @@ class Board:
         # A job that may only be resized cannot be released, so it makes its room first.
         for job in sorted(changes, key=lambda job: (not placer.plan_of(self.jobs[job]), -changes[job].gpus)):
             fastest, *others = self.menus[job][changes[job]]
-            if self._place_compactly(job, fastest):
+            if self._place_compactly(job, fastest, changes):
                 placed[job] = fastest
             elif plan := next((plan for plan in others if self._place(job, plan)), None):
                 placed[job] = plan
@@ -151,27 +158,33 @@ class Board:
                 return None
         return placed
 
-    def _place(self, job: int, plan: Plan, migrants: Mapping[int, Plan] = {}) -> bool:
-        """In idle room, or else at the cost of the latest opportunistic jobs and then of the migrants."""
-        if not migrants and self.placer.place(self.jobs[job], plan):
-            return True
-        victims = [self.jobs[each] for each in (*reversed(self.opportunistic), *migrants)]
-        return bool(victims) and self.placer.place(self.jobs[job], plan, evicting=victims)
+    def _place(self, job: int, plan: Plan) -> bool:
+        """In idle room, or else at the cost of the latest opportunistic jobs."""
+        return self.placer.place(self.jobs[job], plan) or (bool(self.opportunistic) and self._evict_for(job, plan, ()))
 
-    def _place_compactly(self, job: int, plan: Plan) -> bool:
+    def _evict_for(self, job: int, plan: Plan, migrants: Iterable[int]) -> bool:
+        victims = [self.jobs[each] for each in (*reversed(self.opportunistic), *migrants)]
+        return self.placer.place(self.jobs[job], plan, evicting=victims)
+
+    def _place_compactly(self, job: int, plan: Plan, changes: Changes) -> bool:
         """If idle GPUs are scattered, gather them by migrating jobs that take less of a node."""
         if self._place(job, plan):
             return True
+        if self._migrations_to_waste <= 0:
+            return False
         types, width, mark = self.allocation(plan).types, _width(plan), self.placer.mark()
-        nearby = [each for each, held in self.settled.items() if overlap(self.allocation(held).types, types)]
-        held = [(each, self.placer.plan_of(self.jobs[each])) for each in nearby]
-        narrower = [(each, own) for each, own in held if own and _width(own) < width and self._may_restart(self.jobs[each], own)]
-        migrants = dict(sorted(narrower, key=lambda pair: pair[1].gpus))
-        if migrants and self._place(job, plan, migrants):
+        narrower = [
+            (held.gpus, each)
+            for each, (own_width, held) in self._movable.items()
+            if own_width < width and each not in changes and overlap(held.types, types)
+        ]
+        migrants = [each for _, each in sorted(narrower) if self.placer.plan_of(self.jobs[each])]
+        if migrants and self._evict_for(job, plan, migrants):
             evicted = [each for each in reversed(migrants) if not self.placer.plan_of(self.jobs[each])]
-            if all(self._place_compactly(each, migrants[each]) for each in evicted):
+            if all(self._place_compactly(each, self.settled[each], changes) for each in evicted):
                 return True
             self.placer.undo(mark)
+        self._migrations_to_waste -= 1
         return False
 
 
