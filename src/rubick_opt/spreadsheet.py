@@ -6,12 +6,13 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 from rubick_opt.problem.errors import InstanceError
 
 MOST_ROWS = 20_000
-_MOST_BYTES = 20_000_000
+_BYTES_PER_ROW = 1_000
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50  # rows
 _BLANKS = {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "n/a", "#n/a", "na", "nan", "null"}
@@ -25,7 +26,8 @@ _NUMBERS = {
     for mark, group in (".,", ",.")
 }
 # As a row's first cell. `#1` numbers a run.
-_NOT_DATA = re.compile(r"#(?! ?\d+$).*|(grand )?total:?|sum:?|average:?", re.IGNORECASE | re.DOTALL)
+_COMMENT = re.compile(r"#(?! ?\d+$)")
+_TOTAL = re.compile(r"((grand )?total|sum|average):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -72,46 +74,71 @@ def _read(digits: str, mark: str) -> float:
     return float(digits.replace("," if mark == "." else ".", "").replace(mark, "."))
 
 
-def read_sheet(path: Path, is_column: Callable[[str], bool]) -> Sheet:
-    """The header is the row, and the separator the one, under which most cells name a column."""
+def read_sheet(
+    path: Path,
+    is_column: Callable[[str], bool],
+    examples: str = "model, gpu, gpus and seconds",
+    most_rows: int = MOST_ROWS,
+) -> Sheet:
+    text = read_text(path, most_rows)
+    separator, header_line, header = find_header(text, is_column)
+    if sum(map(is_column, header)) < 2:
+        raise InstanceError(f"found no header row that names columns such as {examples}, in UTF-8")
+    rows, skipped = [], []
+    for line, cells in split_rows(text, separator):
+        if line <= header_line or cells == header:
+            continue
+        if _COMMENT.match(next(filter(None, cells))):
+            skipped.append(line)
+            continue
+        if any(cells[len(header) :]):
+            raise InstanceError(f"line {line}: more cells than the header has; is a {separator!r} part of a value?")
+        cells = ["" if cell.casefold() in _BLANKS else cell for cell in cells]
+        rows.append((line, (cells + [""] * len(header))[: len(header)]))
+        if len(rows) > most_rows:
+            raise InstanceError(f"more rows than the limit of {most_rows:,}")
+    totals = _totals(rows)
+    return Sheet(header, [row for row in rows if row[0] not in totals], separator, sorted({*skipped, *totals}))
+
+
+def read_text(path: Path, most_rows: int) -> str:
+    most_bytes = most_rows * _BYTES_PER_ROW
     try:
         with path.open("rb") as stream:
-            content = stream.read(_MOST_BYTES + 1)
-        if len(content) > _MOST_BYTES:
-            raise InstanceError(f"larger than the limit of {_MOST_BYTES:,} bytes")
-        text = content.decode("utf-8-sig")
+            content = stream.read(most_bytes + 1)
+        if len(content) > most_bytes:
+            raise InstanceError(f"larger than the limit of {most_bytes:,} bytes")
+        return content.decode("utf-8-sig")
     except OSError as error:
         raise InstanceError(str(error.strerror)) from None
     except UnicodeDecodeError:
         raise InstanceError("not UTF-8 text: save it as 'CSV UTF-8'") from None
-    named, separator, header_line, header = max(
+
+
+def find_header(text: str, is_column: Callable[[str], bool]) -> tuple[str, int, list[str]]:
+    """The separator, line and cells of the row in which most cells name a column."""
+    return max(
         (
-            (sum(map(is_column, cells)), separator, line, cells)
+            (separator, line, cells)
             for separator in _SEPARATORS
-            for _, (line, cells) in zip(range(_HEADER_WITHIN), _rows(text, separator))
+            for _, (line, cells) in zip(range(_HEADER_WITHIN), split_rows(text, separator))
         ),
-        key=lambda candidate: candidate[0],
-        default=(0, "", 0, []),
+        key=lambda candidate: sum(map(is_column, candidate[2])),
+        default=(",", 0, []),
     )
-    if named < 2:
-        raise InstanceError("found no header row that names columns such as model, gpu, gpus and seconds, in UTF-8")
-    rows, skipped = [], []
-    for line, cells in _rows(text, separator):
-        if line <= header_line or cells == header:
-            continue
-        if _NOT_DATA.fullmatch(next(filter(None, cells))):
-            skipped.append(line)
-        else:
-            if any(cells[len(header) :]):
-                raise InstanceError(f"line {line}: more cells than the header has; is a {separator!r} part of a value?")
-            cells = ["" if cell.casefold() in _BLANKS else cell for cell in cells]
-            rows.append((line, (cells + [""] * len(header))[: len(header)]))
-            if len(rows) > MOST_ROWS:
-                raise InstanceError(f"more rows than the limit of {MOST_ROWS:,}")
-    return Sheet(header, rows, separator, skipped)
 
 
-def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _totals(rows: Sequence[tuple[int, list[str]]]) -> set[int]:
+    """The lines of totals. Such a word is a name if data follows, and its row fills what all the others fill."""
+    labelled = {line: cells for line, cells in rows if _TOTAL.fullmatch(next(filter(None, cells), ""))}
+    others = [(line, cells) for line, cells in rows if line not in labelled]
+    if not (labelled and others):
+        return set(labelled)
+    filled = [all(column) for column in zip(*(cells for _, cells in others))]
+    return {line for line, cells in labelled.items() if line > others[-1][0] or not all(compress(cells, filled))}
+
+
+def split_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:

@@ -1,6 +1,30 @@
 """Replay traces through the Scheduler, and compare who does best."""
 
+from rubick_opt.simulation.arrivals import at_load, offered_load, scale_arrivals, window
+from rubick_opt.simulation.clusters import make_cluster
+from rubick_opt.simulation.engine import simulate
+from rubick_opt.simulation.formats.crius import read_crius
+from rubick_opt.simulation.formats.gavel import read_gavel
+from rubick_opt.simulation.formats.rubick import read_rubick
+from rubick_opt.simulation.generator import generate_trace
 from rubick_opt.simulation.results import JobResult, Result, Settings, Stint, Summary
 from rubick_opt.simulation.trace import Trace
 
-__all__ = ["JobResult", "Result", "Settings", "Stint", "Summary", "Trace"]
+__all__ = [
+    "JobResult",
+    "Result",
+    "Settings",
+    "Stint",
+    "Summary",
+    "Trace",
+    "at_load",
+    "generate_trace",
+    "make_cluster",
+    "offered_load",
+    "read_crius",
+    "read_gavel",
+    "read_rubick",
+    "scale_arrivals",
+    "simulate",
+    "window",
+]

@@ -1,0 +1,55 @@
+"""Cut a trace, and make it busier or calmer. The name of the new trace says what was done."""
+
+import math
+
+from rubick_opt.problem.errors import InstanceError
+from rubick_opt.problem.instance import Instance, Job
+from rubick_opt.simulation.clusters import total_gpus
+from rubick_opt.simulation.trace import Trace
+
+
+def window(trace: Trace, jobs: int | None = None, skip: int = 0) -> Trace:
+    """That many jobs in order of arrival, after the first `skip`. The first of them arrives at 0."""
+    times = trace.submit_seconds
+    if skip < 0 or (jobs is not None and jobs < 1):
+        raise InstanceError(f"expected at least 1 job and a skip from 0, got {jobs} and {skip}")
+    if not (taken := sorted(range(len(times)), key=times.__getitem__)[skip:][:jobs]):
+        raise InstanceError(f"cannot skip {skip:,} jobs: the trace has {len(times):,}")
+    kept = [trace.instance.jobs[i] for i in taken]
+    names = {None, *(job.name for job in kept)}
+    reservations = [each for each in trace.instance.reservations if each.job in names]
+    return Trace(
+        trace.instance.replace(jobs=kept, reservations=reservations),
+        [times[i] - times[taken[0]] for i in taken],
+        f"{trace.name}, jobs {skip + 1} to {skip + len(taken)}",
+    )
+
+
+def scale_arrivals(trace: Trace, factor: float) -> Trace:
+    """Multiply submission times: 0.5 doubles the load, and 0 submits all jobs at once."""
+    if not 0 <= factor < math.inf:
+        raise InstanceError(f"factor: expected a number from 0, got {factor}")
+    return Trace(trace.instance, [time * factor for time in trace.submit_seconds], f"{trace.name}, times x{factor:g}")
+
+
+def at_load(trace: Trace, load: float) -> Trace:
+    """Compress or stretch the arrivals until `offered_load` is this."""
+    if not 0 < load < math.inf:
+        raise InstanceError(f"load: expected a positive number, got {load}")
+    if not 0 < (present := offered_load(trace)) < math.inf:
+        raise InstanceError("load: it can be set only for jobs that need GPUs and arrive at different times")
+    return Trace(trace.instance, scale_arrivals(trace, present / load).submit_seconds, f"{trace.name}, load {load:g}")
+
+
+def offered_load(trace: Trace) -> float:
+    """The GPU time that jobs need as requested, over what the cluster has from the first arrival to the last."""
+    span_seconds = max(trace.submit_seconds, default=0.0) - min(trace.submit_seconds, default=0.0)
+    supply = total_gpus(trace.instance) * span_seconds
+    return sum(_gpu_seconds(trace.instance, job) for job in trace.instance.jobs) / supply if supply else math.inf
+
+
+def _gpu_seconds(instance: Instance, job: Job) -> float:
+    plans = instance.plans_of(job)
+    asked = [plan for plan in plans if plan.name == job.requested_plan]
+    plan = min(asked or plans, key=lambda plan: (plan.gpus, -plan.throughput))
+    return plan.gpus * (job.remaining_work or 0.0) / plan.throughput

@@ -1,0 +1,1 @@
+"""The files that hold traces, one module to a format."""
