@@ -1,18 +1,23 @@
 """Decide which training jobs run on a GPU cluster, under which plan and on which nodes."""
 
 from rubick_opt.api import solve, verify
+from rubick_opt.batch import solve_many
 from rubick_opt.explaining import Explanation, explain
 from rubick_opt.integrations.pyomo_model import from_pyomo, to_pyomo, write_model
 from rubick_opt.loading import load
+from rubick_opt.parallel import Failed
 from rubick_opt.problem.decision import Assignment, Decision, Override, Price, Step, Waiting
 from rubick_opt.problem.errors import InstanceError, InvalidDecisionError
 from rubick_opt.problem.instance import Instance, Job, Node, Plan, Reservation, Running, Tenant, WorkerGroup
 from rubick_opt.problem.topology import topology_tree
+from rubick_opt.scheduling.scheduler import Scheduler
+from rubick_opt.scheduling.state import SchedulerStep
 
 __all__ = [
     "Assignment",
     "Decision",
     "Explanation",
+    "Failed",
     "Instance",
     "InstanceError",
     "InvalidDecisionError",
@@ -23,6 +28,8 @@ __all__ = [
     "Price",
     "Reservation",
     "Running",
+    "Scheduler",
+    "SchedulerStep",
     "Step",
     "Tenant",
     "Waiting",
@@ -31,6 +38,7 @@ __all__ = [
     "from_pyomo",
     "load",
     "solve",
+    "solve_many",
     "to_pyomo",
     "topology_tree",
     "verify",

@@ -16,7 +16,7 @@ from rubick_opt.reading import parse_data, placed, read_bytes
 
 InstanceLike = Instance | Mapping[str, Any]
 
-_MODEL_FIELDS = ("models", "gpu_catalogue", "calibration", "memory_margin")
+MODEL_FIELDS = ("models", "gpu_catalogue", "calibration", "memory_margin")
 _MAPPINGS = (dict, Mapping)  # the first is much the quicker to test for
 
 
@@ -59,6 +59,6 @@ def _build(data: object, folder: Path) -> Instance:
 
 def _concerns_models(data: Mapping[str, Any]) -> bool:
     jobs = data.get("jobs")
-    return any(field in data for field in _MODEL_FIELDS) or (
+    return any(field in data for field in MODEL_FIELDS) or (
         isinstance(jobs, list | tuple) and any(isinstance(job, _MAPPINGS) and "model" in job for job in jobs)
     )

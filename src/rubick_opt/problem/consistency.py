@@ -35,6 +35,15 @@ def check_consistency(instance: Instance) -> None:
     _check_reservations(instance, nodes, tenants)
 
 
+def check_job(job: Job, instance: Instance, path: str) -> None:
+    """For a job that is to join a checked instance."""
+    spans = dict.fromkeys(("node", *instance.topology, "cluster"))
+    try:
+        _check_job(job, instance, {tenant.name for tenant in instance.tenants}, spans)
+    except InstanceError as error:
+        raise InstanceError(f"{path}{error}") from None
+
+
 def _check_topology(instance: Instance) -> None:
     for i, level in enumerate(instance.topology):
         if level in ("node", "cluster", *instance.topology[:i]):

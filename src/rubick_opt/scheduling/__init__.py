@@ -1,0 +1,1 @@
+"""State between rounds: the Scheduler that other schedulers embed."""

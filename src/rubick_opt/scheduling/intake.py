@@ -1,0 +1,105 @@
+"""Check submitted jobs against the cluster, and give explicit plans to those that state theirs another way."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from rubick_opt.loading import MODEL_FIELDS, as_instance
+from rubick_opt.problem.consistency import check_job
+from rubick_opt.problem.errors import InstanceError
+from rubick_opt.problem.instance import Instance, Job, Plan, WorkerGroup
+from rubick_opt.problem.records import build, step
+from rubick_opt.scheduling.state import Entry, Seat, State, with_fields
+
+JobLike = Job | Mapping[str, Any]
+
+GENERATED = "#"  # begins the name of a generated profile
+_FIELDS = frozenset(Job.__struct_fields__)
+_PROGRESS = ("running", "age_seconds", "done_work", "remaining_work", "estimated_work", "run_seconds", "gpu_seconds")
+_NO_PROGRESS = {field: getattr(Job("any", profile="any"), field) for field in (*_PROGRESS, "restarts")}
+_UNKNOWN_PLAN = Plan("unknown", 1.0, [WorkerGroup({})])
+
+
+def digest(value: object) -> str:
+    return hashlib.blake2b(msgspec.json.encode(value, enc_hook=repr, order="sorted"), digest_size=8).hexdigest()
+
+
+def entries_for(state: State, cluster: Instance, given: Sequence[JobLike]) -> tuple[Instance, list[Entry]]:
+    """The cluster with any profiles that were generated, and an entry per job. Raises InstanceError."""
+    recipes = {i: dict(job) for i, job in enumerate(given) if isinstance(job, Mapping) and job.keys() - _FIELDS}
+    cluster, expanded = generate(state, cluster, list(recipes.values()))
+    entries, jobs = [], dict(zip(recipes, expanded))
+    for position, each in enumerate(given):
+        path = step("jobs", position, each)
+        job = jobs.get(position) or build(Job, each, path)
+        check_job(job, cluster, path)
+        recipe = recipes.get(position)
+        identity = {key: recipe[key] for key in recipe if key not in _NO_PROGRESS} if recipe else _static(job)
+        entries.append(_entry(job, cluster, digest(identity), recipe, state.now_seconds))
+    if len({entry.job.name for entry in entries}) < len(entries):
+        cluster.replace(jobs=[entry.job for entry in entries])  # raises, and names the twins
+    return cluster, entries
+
+
+def generate(state: State, cluster: Instance, recipes: Sequence[Mapping[str, Any]]) -> tuple[Instance, list[Job]]:
+    """Generated profiles are named by their content, so that jobs submitted apart still share them."""
+    if not recipes:
+        return cluster, []
+    described = dict(state.described)
+    if "calibration" in described:
+        from rubick_opt.performance.calibration import Calibration
+
+        described["calibration"] = build(Calibration, described["calibration"], "calibration")
+    stated = {name: plans for name, plans in cluster.profiles.items() if not name.startswith(GENERATED)}
+    made = as_instance(described | asdict(cluster) | {"jobs": recipes, "profiles": stated})
+    names = {name: GENERATED + digest(plans) for name, plans in made.profiles.items() if name not in stated}
+    profiles = {**cluster.profiles, **{new: made.profiles[old] for old, new in names.items()}}
+    jobs = [replace(job, profile=names.get(job.profile or "", job.profile)) for job in made.jobs]
+    return with_fields(cluster, profiles=profiles), jobs
+
+
+def changed(job: Job, cluster: Instance, fields: Mapping[str, Any]) -> Job:
+    path = f"job {job.name!r}"
+    if fixed := sorted(fields.keys() & {"name", *_NO_PROGRESS}):
+        raise InstanceError(f"{path}.{fixed[0]}: this cannot be updated; `report` and `sync` take a job's progress")
+    result = build(Job, asdict(job) | dict(fields), path)
+    check_job(result, cluster, path)
+    return result
+
+
+def _static(job: Job) -> Job:
+    return replace(job, **_NO_PROGRESS)
+
+
+def _entry(job: Job, cluster: Instance, fingerprint: str, recipe: dict[str, Any] | None, now: float) -> Entry:
+    entry = Entry(replace(job, running=None), fingerprint, now - job.age_seconds, now, now)
+    entry.recipe = recipe and msgspec.to_builtins({key: recipe[key] for key in recipe if key != "running"})
+    entry.has_run = bool(job.running or job.done_work or job.run_seconds)
+    if running := job.running:
+        plan = next((each for each in cluster.plans_of(job) if each.name == running.plan), None)
+        entry.seat = Seat(
+            plan or replace(_UNKNOWN_PLAN, name=running.plan),
+            tuple(running.nodes),
+            None if running.devices is None else tuple(map(tuple, running.devices)),
+            now - running.elapsed_seconds,
+            now + running.ready_in_seconds,
+            now - running.since_checkpoint_seconds if running.since_checkpoint_seconds else None,
+        )
+    return entry
+
+
+def read_snapshot(state: State, data: Mapping[str, Any]) -> tuple[Instance, list[Entry]]:
+    """Its cluster and its jobs. Profiles, tenants and settings that it does not mention stay as they were."""
+    old = state.cluster
+    stated = {key: value for key, value in data.items() if key not in MODEL_FIELDS}
+    reservations = stated.pop("reservations", ())
+    fresh = build(Instance, asdict(old) | {"profiles": {}, "reservations": ()} | stated | {"jobs": ()})
+    tenants = {tenant.name: tenant for tenant in (*old.tenants, *fresh.tenants)}
+    fresh = with_fields(fresh, profiles={**old.profiles, **fresh.profiles}, tenants=tuple(tenants.values()))
+    cluster, entries = entries_for(state, fresh, data.get("jobs", ()))
+    if reservations:
+        reservations = cluster.replace(jobs=[each.job for each in entries], reservations=reservations).reservations
+    return with_fields(cluster, reservations=tuple(reservations)), entries

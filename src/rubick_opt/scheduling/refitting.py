@@ -1,0 +1,78 @@
+"""Feed measured speeds back into the calibration of jobs that name a model."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from rubick_opt.performance.calibration import Calibration, Measurements
+from rubick_opt.performance.catalogue import Catalogue, catalogue_from
+from rubick_opt.performance.fitting import calibrate
+from rubick_opt.performance.hardware import find_gpu
+from rubick_opt.performance.runs import Run
+from rubick_opt.performance.strategy import parse_name
+from rubick_opt.problem.errors import InstanceError
+from rubick_opt.problem.records import build
+from rubick_opt.scheduling.intake import generate
+from rubick_opt.scheduling.progress import job_at
+from rubick_opt.scheduling.state import State
+
+
+def describe(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """An instance's fields on models and GPUs, with the files that they name read in."""
+    catalogue = catalogue_from(data, folder)
+    fields = {"models": catalogue.models, "gpu_catalogue": catalogue.gpu_entries, "memory_margin": catalogue.margin}
+    return msgspec.to_builtins(fields | ({"calibration": catalogue.calibration} if catalogue.calibration else {}))
+
+
+def regenerate(state: State) -> None:
+    """Make generated plans again, for the nodes that there are now and the speeds that were measured."""
+    _refit(state)
+    entries, recipes = [entry for entry in state.entries.values() if entry.recipe], []
+    for entry in entries:
+        step = None if entry.start is None else state.steps[entry.start]
+        running = {"plan": step.plan.name, "nodes": step.nodes} if step else job_at(entry, state.now_seconds).running
+        recipes.append({**(entry.recipe or {}), "running": running})
+    try:
+        state.cluster, jobs = generate(state, state.cluster, recipes)
+    except InstanceError:  # as when a node of an unknown GPU type was added: the plans that there are still hold
+        return
+    for entry, job in zip(entries, jobs):
+        entry.job = replace(entry.job, profile=job.profile, plans=job.plans, workers=job.workers)
+
+
+def _refit(state: State) -> None:
+    old = build(Calibration, state.described.get("calibration", {}))
+    catalogue = catalogue_from(state.described | {"calibration": old}, Path())
+    runs = {model: {_setting(run): run for run in fit.runs} for model, fit in old.models.items()}
+    fresh = _measured_runs(state, catalogue)
+    if all(runs.get(model, {}).get(_setting(run)) == run for model, run in fresh):
+        return
+    for model, run in fresh:
+        runs.setdefault(model, {})[_setting(run)] = run
+    gpus = {run.gpu: find_gpu(run.gpu, catalogue.gpus) for each in runs.values() for run in each.values()}
+    shapes = {model: catalogue.shape(model) for model in runs}
+    fitted = calibrate(Measurements(shapes, gpus, {model: list(each.values()) for model, each in runs.items()}))
+    state.described["calibration"] = msgspec.to_builtins(fitted.replace(curves=old.curves))
+
+
+def _setting(run: Run) -> Run:
+    return replace(run, seconds=None, memory_gb=None)
+
+
+def _measured_runs(state: State, catalogue: Catalogue) -> list[tuple[str, Run]]:
+    found = []
+    for profile, measured in state.measured.items():
+        for plan in state.cluster.profiles[profile]:
+            facts = plan.metadata if isinstance(plan.metadata, dict) else {}
+            if plan.name in measured and {"model", "global_batch", "sequence_length"} <= facts.keys():
+                try:
+                    strategy, gpu_type = parse_name(plan.name)
+                except InstanceError:  # derived from a model's plan, as a mixed gang is
+                    continue
+                seconds = facts["global_batch"] / [*measured[plan.name].values()][-1]
+                gpu = catalogue.gpu_name(gpu_type)
+                found.append((facts["model"], Run(gpu, strategy, facts["sequence_length"], seconds)))
+    return found

@@ -1,0 +1,85 @@
+"""From the state to the instance of a round, and when the next round is due."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from rubick_opt.problem.instance import Instance, Job, Plan, Reservation
+from rubick_opt.scheduling.progress import job_at
+from rubick_opt.scheduling.sizes import seconds_left
+from rubick_opt.scheduling.speeds import corrected
+from rubick_opt.scheduling.state import Entry, State, with_fields
+from rubick_opt.scheduling.steps import as_in_flight, awaited_stops
+
+
+def is_fixed(entry: Entry, now_seconds: float) -> bool:
+    """Whether a round must leave the job alone."""
+    retry = entry.retry_seconds
+    return entry.start is not None or entry.stop is not None or (retry is not None and retry > now_seconds)
+
+
+def instance_of(state: State, believed: Mapping[str, Sequence[Plan]]) -> Instance:
+    """`believed` has the profiles that measurements have corrected."""
+    now, cluster, awaited, jobs = state.now_seconds, state.cluster, awaited_stops(state), []
+    for entry in state.entries.values():
+        job = job_at(entry, now)
+        if entry.measured:
+            job = replace(job, plans=corrected(cluster.plans_of(job), entry.measured), workers=None)
+        jobs.append(as_in_flight(job, entry, state, awaited) if is_fixed(entry, now) else job)
+    profiles = {name: believed.get(name) or cluster.profiles[name] for name in {job.profile: 0 for job in jobs} if name}
+    reservations = _standing_reservations(state)
+    instance = with_fields(cluster, jobs=tuple(jobs), profiles=profiles, reservations=reservations)
+    return with_fields(instance, jobs=_with_estimates(instance, state)) if state.sizes else instance
+
+
+def _standing_reservations(state: State) -> tuple[Reservation, ...]:
+    """As of now, without lost nodes, and without those for jobs that have ended."""
+    nodes = {node.name for node in state.cluster.nodes} if state.cluster.reservations else set()
+    passed_seconds = state.now_seconds - state.reserved_seconds
+    return tuple(
+        replace(
+            each,
+            nodes=tuple([node for node in each.nodes if node in nodes]),
+            starts_in_seconds=max(0.0, each.starts_in_seconds - passed_seconds),
+        )
+        for each in state.cluster.reservations
+        if each.job is None or each.job in state.entries
+    )
+
+
+def fastest_speed(instance: Instance, job: Job) -> float:
+    return max([plan.throughput for plan in instance.plans_of(job)])
+
+
+def _with_estimates(instance: Instance, state: State) -> tuple[Job, ...]:
+    jobs = instance.jobs
+    if all([job.remaining_work is not None or job.estimated_work is not None for job in jobs]):
+        return tuple(jobs)
+    by_profile = {name: max([plan.throughput for plan in plans]) for name, plans in instance.profiles.items()}
+    speed = np.array([by_profile[job.profile] if job.profile else fastest_speed(instance, job) for job in jobs])
+    done_seconds = np.array([job.done_work for job in jobs]) / speed
+    guesses = seconds_left(state.sizes, [job.profile for job in jobs], done_seconds) * speed
+    return tuple([
+        replace(job, estimated_work=guess) if job.remaining_work is None and job.estimated_work is None else job
+        for job, guess in zip(jobs, guesses.tolist())
+    ])  # fmt: skip
+
+
+def next_round_seconds(state: State, wake_in_seconds: float | None) -> float | None:
+    """When to decide again if nothing happens. A job of unknown size looks different once its service has doubled."""
+    if not state.entries:
+        return None
+    now, horizon_seconds, entries = state.now_seconds, state.cluster.horizon_seconds, state.entries.values()
+    waits = [each for each in (state.options.review_seconds, wake_in_seconds) if each is not None]
+    if not waits:
+        sized = state.options.policy is None
+        young = [
+            entry.job.run_seconds + now - entry.counted_seconds if entry.seat else entry.job.run_seconds
+            for entry in entries
+            if (entry.seat or entry.start is not None) and not (sized and entry.job.remaining_work is not None)
+        ]
+        waits = [horizon_seconds, max(min(young, default=horizon_seconds), horizon_seconds / 30)]
+        waits.append((state.cluster.max_wait_seconds or np.inf) / 10)
+    retries = [entry.retry_seconds for entry in entries if entry.retry_seconds and entry.retry_seconds > now]
+    return min([now + min(waits), *retries])

@@ -1,0 +1,374 @@
+"""The Scheduler."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from msgspec.structs import asdict, replace
+
+from rubick_opt.api import Method, method_of, run_round
+from rubick_opt.files import replacing
+from rubick_opt.loading import MODEL_FIELDS, InstanceLike, as_instance
+from rubick_opt.objectives.catalogue import OBJECTIVES, ObjectiveLike
+from rubick_opt.policies.catalogue import POLICIES, PolicyLike
+from rubick_opt.problem.decision import Decision
+from rubick_opt.problem.errors import InstanceError, did_you_mean
+from rubick_opt.problem.instance import Amount, Instance, Node, Plan, Positive
+from rubick_opt.problem.records import build
+from rubick_opt.reading import parse_data, placed, read_data
+from rubick_opt.scheduling import intake, rounds, steps, syncing
+from rubick_opt.scheduling.intake import GENERATED, JobLike
+from rubick_opt.scheduling.progress import correct
+from rubick_opt.scheduling.sizes import note_size
+from rubick_opt.scheduling.speeds import DRIFT, corrected, note_speed
+from rubick_opt.scheduling.state import Entry, Options, SchedulerStep, State, decode, encode, with_fields
+
+_SPARE_PROFILES = 100  # generated ones that no job uses are kept for what was learnt of them
+
+
+class Scheduler:
+    """Keeps a cluster's jobs between rounds, and says which steps to take. It changes no cluster itself.
+
+    A repeated event is harmless, and one that raises changes nothing. Call it from one thread at a time.
+
+    Parameters
+    ----------
+    cluster
+        An instance, or the path of one. Its jobs, if any, are taken as submitted.
+    objective, policy, gap, time_limit
+        As for `solve`.
+    clock
+        Returns the time in seconds, from any origin.
+    seed
+        For a policy.
+    learning
+        Whether to correct speeds by those reported, and to learn job sizes from the jobs that finish.
+    review_seconds
+        How often a round is due when nothing happens. By default, that depends on how young the jobs are.
+    """
+
+    def __init__(
+        self,
+        cluster: InstanceLike | str | os.PathLike[str],
+        objective: ObjectiveLike = "jct",
+        *,
+        policy: PolicyLike | None = None,
+        gap: float | None = None,
+        time_limit: float = 10.0,
+        clock: Callable[[], float] = time.time,
+        seed: int = 0,
+        learning: bool = True,
+        review_seconds: float | None = None,
+    ) -> None:
+        method = method_of(objective, policy, gap, time_limit)
+        review_seconds = build(Positive | None, review_seconds, "review_seconds")  # type: ignore[arg-type]
+        options = Options(method.objective.name, method.policy_name, gap, time_limit, seed, learning, review_seconds)
+        self._begin(State(options=options, cluster=Instance([], []), now_seconds=-math.inf), method, clock)
+        if isinstance(cluster, str | os.PathLike):
+            data = read_data(Path(cluster))
+            with placed(str(cluster)):
+                self._sync(data, None, Path(cluster).parent)
+        else:
+            self.sync(cluster)
+
+    def submit(self, *jobs: JobLike) -> None:
+        """Add jobs, each a Job or a mapping as in an instance file. One that was submitted before is ignored."""
+        state = self._now()
+        cluster, entries = intake.entries_for(state, state.cluster, jobs)
+        for entry in entries:
+            known = state.entries.get(entry.job.name)
+            if known and known.fingerprint != entry.fingerprint:
+                raise InstanceError(f"job {entry.job.name!r}: another job has this name; `update` changes a job")
+        state.cluster = cluster
+        for entry in entries:
+            earlier = state.entries.get(entry.job.name) or state.ended.get(entry.job.name)
+            if earlier is None or earlier.fingerprint != entry.fingerprint:
+                syncing.enter(state, entry)
+                self._changed()
+
+    def update(self, job: str, **fields: Any) -> None:
+        """Change a job's fields, such as `priority` or `held`."""
+        if entry := self._entry(job):
+            entry.job = intake.changed(entry.job, self._state.cluster, fields)
+            if entry.start in self._state.unissued:
+                steps.close_start(self._state, entry)
+            self._changed()
+
+    def report(
+        self,
+        job: str,
+        *,
+        done_work: float | None = None,
+        remaining_work: float | None = None,
+        throughput: float | None = None,
+        checkpointed: bool = False,
+    ) -> None:
+        """Tell what a job has done since it was submitted, has left, or how fast it runs under its present plan."""
+        done_work = build(Amount | None, done_work, "done_work")  # type: ignore[arg-type]
+        remaining_work = build(Amount | None, remaining_work, "remaining_work")  # type: ignore[arg-type]
+        throughput = build(Positive | None, throughput, "throughput")  # type: ignore[arg-type]
+        if entry := self._entry(job):
+            now = self._state.now_seconds
+            correct(entry, now, done_work, remaining_work)
+            if entry.seat and checkpointed:
+                entry.seat = replace(entry.seat, checkpoint_seconds=now)
+            if entry.seat and throughput:
+                if self._state.options.learning:
+                    self._learn_speed(entry, entry.seat.plan, throughput)
+                entry.seat = replace(entry.seat, plan=replace(entry.seat.plan, throughput=throughput))
+            self._changed()
+
+    def finish(self, job: str) -> None:
+        """The job has ended and holds nothing."""
+        if entry := self._entry(job):
+            state = self._state
+            syncing.end(state, entry)
+            if state.options.learning and entry.has_run and not entry.is_cancelled:
+                seconds = entry.job.done_work / rounds.fastest_speed(state.cluster, entry.job)
+                note_size(state.sizes, entry.job.profile, seconds)
+            self._changed()
+
+    def cancel(self, job: str) -> None:
+        """Withdraw the job. If it runs, it gets a stop, and holds its resources until that is confirmed."""
+        if entry := self._entry(job):
+            entry.is_cancelled = True
+            if steps.order_stop(self._state, entry) is None:
+                syncing.end(self._state, entry)
+            self._changed()
+
+    def add_node(self, node: Node | Mapping[str, Any]) -> None:
+        """Add a node, or several with `count`. One of the same name is replaced, which also ends its drain."""
+        state = self._now()
+        added = Instance([build(Node, node, "node")], [], topology=state.cluster.topology).nodes
+        nodes = {each.name: each for each in (*state.cluster.nodes, *added)}
+        self._set_nodes(with_fields(state.cluster, reservations=()).replace(nodes=nodes.values()).nodes)
+
+    def drain_node(self, node: str, *, evict: bool = False) -> None:
+        """Start nothing more there. With `evict`, also stop its jobs, except those whose `disruption` is none."""
+        state = self._now()
+        names = [each.name for each in state.cluster.nodes]
+        if node not in names:
+            raise InstanceError(f"there is no node {node!r}{did_you_mean(node, names)}")
+        self._set_nodes([replace(each, cordoned=True) if each.name == node else each for each in state.cluster.nodes])
+        for entry in state.entries.values() if evict else ():
+            if entry.seat and node in entry.seat.nodes and entry.job.disruption != "none" and entry.stop is None:
+                steps.order_stop(state, entry)
+
+    def lose_node(self, node: str) -> None:
+        """The node is gone. Jobs that ran only there wait again, and the others get a stop for their other workers."""
+        state = self._now()
+        self._set_nodes([each for each in state.cluster.nodes if each.name != node])
+        left = {each.name for each in state.cluster.nodes}
+        for entry in list(state.entries.values()):
+            if entry.seat and node in entry.seat.nodes:
+                if left.isdisjoint(entry.seat.nodes):
+                    syncing.stopped(state, entry)
+                elif entry.stop is None:
+                    steps.order_stop(state, entry)
+
+    def sync(self, snapshot: InstanceLike, *, taken_seconds: float | None = None) -> None:
+        """Adopt the cluster as it really is: its nodes, tenants and jobs, and where those run.
+
+        Jobs that it lacks have ended, and open steps whose effect it shows are confirmed. With `taken_seconds`, jobs
+        that came, started, stopped or ended since then are left alone.
+        """
+        self._sync(snapshot, taken_seconds, Path())
+
+    def decide(self) -> list[SchedulerStep]:
+        """Run a round if one is due, and hand out the steps that are now safe to take, each only once.
+
+        A start that needs the room of a stop comes with the first call after that stop is confirmed.
+        """
+        state = self._now()
+        if state.due_seconds is not None and state.due_seconds <= state.now_seconds:
+            self._run_round()
+        return steps.hand_out(state)
+
+    def confirm(self, step: int) -> None:
+        """The job has been launched, or has stopped and freed its resources."""
+        if found := self._open_step(step):
+            entry = self._state.entries[found.job]
+            if found.action == "stop":
+                syncing.stopped(self._state, entry)
+            else:
+                steps.started(self._state, entry)
+            if entry.missed_round:
+                self._changed()
+
+    def fail(self, step: int) -> None:
+        """The step had no effect. What waited for it is given up, and its job is left alone for a while."""
+        if found := self._open_step(step):
+            steps.abandon(self._state, found)
+            self._changed()
+
+    @property
+    def open_steps(self) -> list[SchedulerStep]:
+        """Those that were handed out, and are neither confirmed nor failed."""
+        unissued = set(self._state.unissued)
+        return [step for step in self._state.steps.values() if step.id not in unissued]
+
+    @property
+    def due_seconds(self) -> float | None:
+        """When `decide` will next run a round if nothing else happens, on the clock's scale."""
+        return self._state.due_seconds
+
+    def instance(self) -> Instance:
+        """What a round would see now, for `explain` or a what-if."""
+        return rounds.instance_of(self._now(), self._believed)
+
+    def to_json(self) -> bytes:
+        return encode(self._state)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        with replacing(Path(path)) as scratch:
+            scratch.write_bytes(self.to_json())
+
+    @classmethod
+    def from_json(
+        cls,
+        content: bytes | str,
+        *,
+        clock: Callable[[], float] = time.time,
+        objective: ObjectiveLike | None = None,
+        policy: PolicyLike | None = None,
+    ) -> Self:
+        """Go on where `to_json` left off. A state never runs code, so pass an objective or policy of your own again."""
+        data = parse_data(content.encode() if isinstance(content, str) else content, "state.json")
+        return cls._restored(data, clock, objective, policy)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        clock: Callable[[], float] = time.time,
+        objective: ObjectiveLike | None = None,
+        policy: PolicyLike | None = None,
+    ) -> Self:
+        """As `from_json`, from a file that `save` wrote."""
+        data = read_data(Path(path))
+        with placed(str(path)):
+            return cls._restored(data, clock, objective, policy)
+
+    @classmethod
+    def _restored(
+        cls, data: object, clock: Callable[[], float], objective: ObjectiveLike | None, policy: PolicyLike | None
+    ) -> Self:
+        state = decode(data)
+        saved = state.options
+        for what, given, name, built_in in (
+            ("objective", objective, saved.objective, OBJECTIVES),
+            ("policy", policy, saved.policy, POLICIES),
+        ):
+            if given is None and name is not None and name not in built_in:
+                raise InstanceError(f"it was saved with the {what} {name!r}, so give that {what} again")
+        method = method_of(objective or saved.objective, policy or saved.policy, saved.gap, saved.time_limit)
+        if isinstance(policy, str) and policy in POLICIES and policy != saved.policy:
+            state.policy_state = {}
+        state.options = replace(saved, objective=method.objective.name, policy=method.policy_name)
+        scheduler = cls.__new__(cls)
+        cls._begin(scheduler, state, method, clock)
+        return scheduler
+
+    def _begin(self, state: State, method: Method, clock: Callable[[], float]) -> None:
+        self._state, self._method, self._clock = state, method, clock
+        self.last_decision: Decision | None = None
+        self._believe()
+
+    def _believe(self) -> None:
+        state = self._state
+        self._believed = {name: corrected(state.cluster.profiles[name], each) for name, each in state.measured.items()}
+
+    def _now(self) -> State:
+        """The state, at the clock's time. A clock that goes back is taken to stand still."""
+        seconds = float(self._clock())
+        if not math.isfinite(seconds):
+            raise ValueError(f"clock: expected a number of seconds, got {seconds!r}")
+        self._state.now_seconds = max(self._state.now_seconds, seconds)
+        return self._state
+
+    def _changed(self) -> None:
+        self._state.due_seconds = self._state.now_seconds
+
+    def _entry(self, job: str) -> Entry | None:
+        """None for a job that has ended."""
+        state = self._now()
+        if job not in state.entries and job not in state.ended:
+            raise InstanceError(f"there is no job {job!r}{did_you_mean(job, list(state.entries)[:1000])}")
+        return state.entries.get(job)
+
+    def _open_step(self, step: int) -> SchedulerStep | None:
+        """None for one that is settled already."""
+        state = self._now()
+        if (
+            isinstance(step, bool)
+            or not isinstance(step, int)
+            or not 0 <= step < state.next_step
+            or step in state.unissued
+        ):
+            raise InstanceError(f"no step with the id {step!r:.60} has been handed out")
+        return state.steps.get(step)
+
+    def _set_nodes(self, nodes: Sequence[Node]) -> None:
+        syncing.set_cluster(self._state, with_fields(self._state.cluster, nodes=tuple(nodes)))
+        self._changed()
+
+    def _sync(self, snapshot: InstanceLike, taken_seconds: float | None, folder: Path) -> None:
+        state = self._now()
+        data = asdict(snapshot) if isinstance(snapshot, Instance) else snapshot
+        if not isinstance(data, Mapping) or not isinstance(data.get("jobs", ()), list | tuple):
+            as_instance(data)  # raises
+        draft = replace(state)
+        if any(field in data for field in MODEL_FIELDS):
+            from rubick_opt.scheduling.refitting import describe
+
+            draft.described = describe(data, folder)
+        cluster, seen = intake.read_snapshot(draft, data)
+        state.described, state.reserved_seconds = draft.described, state.now_seconds
+        syncing.reconcile(state, cluster, seen, taken_seconds)
+        self._believe()
+        self._changed()
+
+    def _learn_speed(self, entry: Entry, plan: Plan, throughput: float) -> None:
+        state, job = self._state, entry.job
+        measured = state.measured.get(job.profile, {}) if job.profile else entry.measured
+        said = measured.get(plan.name, {}).get(job.name)
+        if (said or not measured) and abs(throughput / (said or plan.throughput) - 1) <= DRIFT:
+            return
+        note_speed(measured, plan.name, job.name, throughput)
+        if job.profile:
+            state.measured[job.profile] = measured
+            self._believed[job.profile] = corrected(state.cluster.profiles[job.profile], measured)
+            state.stale_plans |= "model" in (entry.recipe or ()) and abs(throughput / plan.throughput - 1) > 2 * DRIFT
+
+    def _run_round(self) -> None:
+        began, state = time.perf_counter(), self._state
+        now = state.now_seconds
+        if state.stale_plans:
+            from rubick_opt.scheduling.refitting import regenerate
+
+            regenerate(state)
+            state.stale_plans = False
+        self._forget_unused_profiles()
+        for entry in state.entries.values():
+            if entry.is_cancelled and not rounds.is_fixed(entry, now):  # its stop failed
+                steps.order_stop(state, entry)
+        instance = rounds.instance_of(state, self._believed)
+        played = run_round(instance, self._method, began, state.policy_state, now, state.options.seed)
+        for entry in state.entries.values():
+            entry.missed_round = entry.start is not None or entry.stop is not None
+        steps.plan_steps(state, instance, played.decision)
+        state.policy_state, state.prices, self.last_decision = played.state, played.decision.prices, played.decision
+        state.due_seconds = rounds.next_round_seconds(state, played.wake_in_seconds)
+
+    def _forget_unused_profiles(self) -> None:
+        state = self._state
+        if generated := {name for name in state.cluster.profiles if name.startswith(GENERATED)}:
+            unused = generated.difference([entry.job.profile for entry in state.entries.values()])
+            if len(unused) > _SPARE_PROFILES:
+                kept = {name: plans for name, plans in state.cluster.profiles.items() if name not in unused}
+                syncing.set_cluster(state, with_fields(state.cluster, profiles=kept))
+                self._believe()

@@ -1,0 +1,26 @@
+"""Plans corrected by measured speeds."""
+
+from collections.abc import Mapping, Sequence
+from statistics import geometric_mean, median
+
+from msgspec.structs import replace
+
+from rubick_opt.problem.instance import Plan
+
+DRIFT = 0.05  # a smaller error is taken for noise
+_JOBS_PER_PLAN = 5
+
+
+def note_speed(measured: dict[str, dict[str, float]], plan: str, job: str, throughput: float) -> None:
+    """Each job has one say per plan, and only the latest few jobs count."""
+    says = measured.setdefault(plan, {})
+    says[job] = throughput
+    if len(says) > _JOBS_PER_PLAN:
+        del says[next(iter(says))]
+
+
+def corrected(plans: Sequence[Plan], measured: Mapping[str, Mapping[str, float]]) -> tuple[Plan, ...]:
+    """Plans that never ran are off by as much as the others on average. Otherwise a slow job would try them all."""
+    speeds = {name: median(says.values()) for name, says in measured.items()}
+    factor = geometric_mean([speeds[plan.name] / plan.throughput for plan in plans if plan.name in speeds] or [1])
+    return tuple([replace(plan, throughput=speeds.get(plan.name, plan.throughput * factor)) for plan in plans])

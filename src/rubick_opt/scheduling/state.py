@@ -1,0 +1,115 @@
+"""All that a Scheduler remembers. As JSON, this is its state file."""
+
+import copy
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from rubick_opt.problem.decision import Price, Step
+from rubick_opt.problem.drafting import WorkerDevices
+from rubick_opt.problem.errors import InstanceError
+from rubick_opt.problem.instance import Instance, Job, Plan, Positive
+
+VERSION = 1
+
+
+class SchedulerStep(Step, frozen=True, gc=False, omit_defaults=True, kw_only=True):
+    """Start a job under this plan on these nodes, one per worker, or stop it there."""
+
+    plan: Plan
+    nodes: tuple[str, ...]
+    devices: WorkerDevices | None = None
+    metadata: Any = None  # the job's
+
+
+class Seat(Struct, frozen=True, gc=False, omit_defaults=True):
+    """What a job holds, from when its start is handed out until its stop is confirmed."""
+
+    plan: Plan  # with the speed that the job is thought to have
+    nodes: tuple[str, ...]
+    devices: WorkerDevices | None
+    started_seconds: float
+    ready_seconds: float
+    checkpoint_seconds: float | None = None
+
+
+class Entry(Struct, omit_defaults=True):
+    """One job. Times are on the caller's clock."""
+
+    job: Job  # with its progress and service as of `counted_seconds`, and without `running`
+    fingerprint: str  # of what was submitted
+    submitted_seconds: float
+    counted_seconds: float
+    changed_seconds: float  # when it last came, started or stopped
+    recipe: dict[str, Any] | None = None  # what was submitted, if its plans were generated
+    seat: Seat | None = None
+    stop: int | None = None  # the ids of its open steps
+    start: int | None = None
+    has_run: bool = False
+    is_cancelled: bool = False
+    missed_round: bool = False  # whether a round had to leave it as it was
+    failures: int = 0  # in a row
+    retry_seconds: float | None = None
+    measured: dict[str, dict[str, float]] = {}  # as State.measured, for a job with plans of its own
+
+
+class Ending(Struct, frozen=True, gc=False, array_like=True):
+    fingerprint: str
+    seconds: float
+
+
+class Options(Struct, frozen=True):
+    objective: str
+    policy: str | None
+    gap: float | None
+    time_limit: float
+    seed: int
+    learning: bool
+    review_seconds: Positive | None
+
+
+class State(Struct, kw_only=True, forbid_unknown_fields=True):
+    version: Literal[1] = 1
+    options: Options
+    cluster: Instance  # without jobs
+    described: dict[str, Any] = {}  # the instance's fields for jobs that name a model
+    now_seconds: float
+    reserved_seconds: float = 0.0  # from when the cluster's reservations count their starts
+    entries: dict[str, Entry] = {}
+    ended: dict[str, Ending] = {}  # the latest, so that a repeated event is recognised
+    steps: dict[int, SchedulerStep] = {}  # neither confirmed nor failed
+    unissued: list[int] = []  # those not yet handed out
+    next_step: int = 0
+    due_seconds: float | None = None  # of the next round
+    policy_state: dict[str, Any] = {}
+    prices: tuple[Price, ...] = ()
+    measured: dict[str, dict[str, dict[str, float]]] = {}  # throughput by profile, plan and job
+    sizes: dict[str, list[int]] = {}  # finished jobs by profile ("" for all) and class of size
+    stale_plans: bool = False  # whether generated plans must be made again
+
+
+def encode(state: State) -> bytes:
+    try:
+        return msgspec.json.encode(state)
+    except TypeError as error:
+        raise InstanceError(f"metadata must be JSON data to be saved: {error}") from None
+
+
+def decode(data: object) -> State:
+    if not isinstance(data, dict) or "version" not in data or "options" not in data:
+        raise InstanceError("not a Scheduler's state; Scheduler.save writes one")
+    if isinstance(data["version"], int) and data["version"] > VERSION:
+        raise InstanceError(f"version {data['version']} needs a later release; this one reads up to {VERSION}")
+    try:
+        return msgspec.convert(data, State, str_keys=True)
+    except msgspec.ValidationError as error:
+        raise InstanceError(f"the state is damaged: {error}") from None
+
+
+def with_fields(instance: Instance, **fields: Any) -> Instance:
+    """A copy that is not checked again, for parts that were checked when they came."""
+    result = copy.copy(instance)
+    for name, value in fields.items():
+        msgspec.structs.force_setattr(result, name, value)
+    return result
