@@ -16,7 +16,7 @@ from rubick_opt.reading import parse_data, placed, read_bytes
 
 InstanceLike = Instance | Mapping[str, Any]
 
-MODEL_FIELDS = ("models", "gpu_catalogue", "calibration", "memory_margin")
+MODEL_FIELDS = ("models", "gpu_catalogue", "calibration", "memory_margin", "cells")
 _MAPPINGS = (dict, Mapping)  # the first is much the quicker to test for
 
 

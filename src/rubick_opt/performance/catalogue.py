@@ -26,6 +26,7 @@ class Described(Record, frozen=True):
     gpu_catalogue: Mapping[Name, Mapping[Name, Any]] = {}
     calibration: Name | None = None
     memory_margin: Margin = DEFAULT_MARGIN
+    cells: Name | None = None
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,7 @@ def _as_measured(gpu: Gpu, calibration: Calibration) -> Gpu:
 def catalogue_from(data: Mapping[str, Any], folder: Path) -> Catalogue:
     fields = {key: data[key] for key in Described.__struct_fields__ if key in data}
     calibration = fields.pop("calibration") if isinstance(fields.get("calibration"), Calibration) else None
-    if isinstance(fields.get("calibration"), os.PathLike):
-        fields["calibration"] = os.fspath(fields["calibration"])
+    fields |= {key: os.fspath(value) for key, value in fields.items() if isinstance(value, os.PathLike)}
     described = build(Described, fields)
     models = {}
     for name, description in described.models.items():

@@ -16,19 +16,28 @@ def curve_plans(curve: ScalingCurve, servers: Servers, wanted: range, with_domin
     between = {1 << exponent for exponent in range(max(measured).bit_length()) if 1 << exponent > min(measured)}
     plans: list[Plan] = []
     for gpus in sorted(count for count in measured | between if count in wanted):
-        node_gpus = max(size for size in range(1, servers.node_gpus + 1) if gpus % size == 0)
+        nodes = fewest_nodes(gpus, servers)
+        node_gpus = gpus // nodes
         if gpus in measured:
             throughput = median(point.throughput for point in curve.measured if point.gpus == gpus)
         else:
             throughput = float(interpolate(curve.fitted, np.array([gpus]))[0])
-        nodes = gpus // node_gpus
         if with_dominated or not any(
             plan.throughput >= throughput and plan.worker_count <= nodes and plan.gpus <= node_gpus * plan.worker_count
             for plan in plans
         ):
-            each = {"gpu": 1, "cpu": servers.cpus_per_gpu, "memory_gb": servers.memory_gb_per_gpu}
-            resources = {name: amount * node_gpus for name, amount in each.items() if amount}
-            workers = [WorkerGroup(resources, nodes, servers.gpu_type)]
+            workers = whole_workers(gpus, nodes, servers)
             basis = {"basis": "measured" if gpus in measured else "calibrated"}
             plans.append(Plan(f"{nodes}x{node_gpus}:{servers.gpu_type}", throughput, workers, metadata=basis))
     return plans
+
+
+def fewest_nodes(gpus: int, servers: Servers) -> int:
+    return gpus // max(size for size in range(1, servers.node_gpus + 1) if gpus % size == 0)
+
+
+def whole_workers(gpus: int, nodes: int, servers: Servers) -> list[WorkerGroup]:
+    """One for each node, with the host resources that its GPUs need."""
+    each = {"gpu": 1, "cpu": servers.cpus_per_gpu, "memory_gb": servers.memory_gb_per_gpu}
+    resources = {name: amount * (gpus // nodes) for name, amount in each.items() if amount}
+    return [WorkerGroup(resources, nodes, servers.gpu_type)]

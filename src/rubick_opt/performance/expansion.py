@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from rubick_opt.performance.catalogue import Catalogue, Described, catalogue_fro
 from rubick_opt.performance.curve_plans import curve_plans
 from rubick_opt.performance.explanations import explain
 from rubick_opt.performance.hardware import CPU, UnknownGpuError, find_gpu
+from rubick_opt.performance.measured_cells import Cells, cell_plans, cells_by_gpu, model_key, read_cells
 from rubick_opt.performance.planning import generate_plans, plan_for
 from rubick_opt.performance.quantities import MOST_GPUS, Count, GpuCount, folded
 from rubick_opt.performance.servers import Servers, servers_of
@@ -48,7 +50,10 @@ def expand_models(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     nodes = build(tuple[Node, ...], instance["nodes"], "nodes")
     levels = instance.get("topology")
     levels = levels if isinstance(levels, list | tuple) else ["rack"]
-    profiles = _Profiles(catalogue, [_in_own_rack(node, levels) for node in nodes], dict(given), "rack" in levels)
+    with placed("cells"):
+        cells = read_cells(folder / data["cells"], cache(catalogue.gpu_name)) if data.get("cells") else {}
+    racked = [_in_own_rack(node, levels) for node in nodes]
+    profiles = _Profiles(catalogue, cells, racked, dict(given), "rack" in levels)
     jobs = [
         profiles.rewritten(job, step("jobs", position, job)) if isinstance(job, Mapping) and "model" in job else job
         for position, job in enumerate(jobs)
@@ -69,6 +74,7 @@ class _Profiles:
     """Generated plans, made once for all the jobs that ask for the same."""
 
     catalogue: Catalogue
+    cells: Mapping[str, Cells]
     nodes: Sequence[Node]
     plans: dict[str, Any]
     racks: bool  # whether they are a level of the topology, which a plan may then name as its span
@@ -116,8 +122,8 @@ class _Profiles:
     def _generate(self, request: ModelJob) -> list[Plan]:
         if request.min_gpus > request.max_gpus:
             raise InstanceError(f"min_gpus {request.min_gpus} exceeds max_gpus {request.max_gpus}")
-        if curves := self._curves(request):
-            plans = self._curve_plans(request, curves, every=False)
+        if curves := self._measured(request):
+            plans = self._measured_plans(request, curves, every=False)
         else:
             training, servers = self._training(request), self._servers(request)
             # No plan dominates a smaller one, so jobs that differ only in max_gpus can share the work.
@@ -134,8 +140,8 @@ class _Profiles:
 
     def _named(self, request: ModelJob, name: str, is_running: bool, path: str) -> Plan | None:
         """A plan that a job runs or asks for although it is dominated. One that it runs may no longer exist."""
-        if curves := self._curves(request):
-            plan = next((plan for plan in self._curve_plans(request, curves, every=True) if plan.name == name), None)
+        if curves := self._measured(request):
+            plan = next((plan for plan in self._measured_plans(request, curves, every=True) if plan.name == name), None)
             usable = True
         else:
             try:
@@ -159,11 +165,14 @@ class _Profiles:
         plan = plan_for(training, servers, strategy).replace(name=name)
         return plan, bool(present) and not explain(training, servers, strategy).ruled_out
 
-    def _curves(self, request: ModelJob) -> Mapping[str, ScalingCurve] | None:
+    def _measured(self, request: ModelJob) -> Mapping[str, ScalingCurve | Cells] | None:
+        """By GPU type, what was measured of a job whose plans no model predicts."""
+        if cells := self.cells.get(model_key(request.model)):
+            return cells_by_gpu(cells, global_batch=request.global_batch, sequence_length=request.sequence_length)
         curves = (self.catalogue.calibration or Calibration()).curves
         return next((each for model, each in curves.items() if folded(model) == folded(request.model)), None)
 
-    def _curve_plans(self, request: ModelJob, curves: Mapping[str, ScalingCurve], every: bool) -> list[Plan]:
+    def _measured_plans(self, request: ModelJob, curves: Mapping[str, ScalingCurve | Cells], every: bool) -> list[Plan]:
         plans: dict[str, Plan] = {}
         for gpu_type in dict.fromkeys(node.gpu_type for node in self._nodes(request.gpu_types) if node.gpu_type):
             if curve := curves.get(self.catalogue.gpu_name(gpu_type)):
@@ -171,7 +180,11 @@ class _Profiles:
                 own = {gpu_type: CPU}
                 for servers in servers_of([node for node in self.nodes if node.gpu_type == gpu_type], own):
                     counts = range(1, MOST_GPUS) if every else range(request.min_gpus, request.max_gpus + 1)
-                    plans |= {plan.name: plan for plan in curve_plans(curve, _hosted(servers, request), counts, every)}
+                    hosted = _hosted(servers, request)
+                    if isinstance(curve, ScalingCurve):
+                        plans |= {plan.name: plan for plan in curve_plans(curve, hosted, counts, every)}
+                    else:
+                        plans |= {plan.name: plan for plan in cell_plans(curve, hosted, counts)}
         return list(plans.values())
 
     def _training(self, request: ModelJob) -> Training:

@@ -17,7 +17,7 @@ _SPELLINGS = {
     "across_racks": "",
     "dp": "dp_size data_parallel data_parallel_size",
     "tp": "tp_size tensor_parallel tensor_parallel_size tensor_model_parallel_size",
-    "pp": "pp_size pipeline_parallel pipeline_parallel_size pipeline_model_parallel_size",
+    "pp": "pp_size stages pipeline_stages pipeline_parallel pipeline_parallel_size pipeline_model_parallel_size",
     "ep": "ep_size expert_parallel expert_parallel_size expert_model_parallel_size",
     "chunk_layers": "layers_per_virtual_stage num_layers_per_virtual_pipeline_stage",
     "global_batch": "global_batch_size gbs train_batch_size",

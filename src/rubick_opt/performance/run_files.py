@@ -69,7 +69,7 @@ HEADER = ",".join(_WRITTEN) + "\n"
 
 
 @dataclass(frozen=True)
-class _Row:
+class Row:
     sheet: Sheet
     columns: Mapping[str, int]
     cells: Mapping[str, str]  # only those that say something
@@ -125,13 +125,13 @@ def read_runs(
         given = {column: str(value) for column, value in (defaults or {}).items() if value is not None}
         for line, cells in sheet.rows:
             own = {name: cells[at] for name, at in columns.items() if cells[at]}
-            row = _Row(sheet, columns, given | own)
+            row = Row(sheet, columns, given | own)
             with placed(f"line {line}"):
-                status = _status(row)
+                status = status_of(row)
                 if status not in ("ok", "oom"):
                     assumed[f"passed over, as {status}"].append(line)
                     continue
-                model = _required(row, "model")
+                model = required(row, "model")
                 try:
                     shape = shape_of(model)
                 except UnknownModelError:
@@ -142,13 +142,13 @@ def read_runs(
                         continue
                     model = names.setdefault(folded(model), model)
                     point = {
-                        "gpus": row.count("gpus") or _required(row, "gpus"),
+                        "gpus": row.count("gpus") or required(row, "gpus"),
                         "throughput": row.number("throughput"),
                     }
-                    points[model][catalogue.gpu_name(_required(row, "gpu"))].append(build(Point, point))
+                    points[model][catalogue.gpu_name(required(row, "gpu"))].append(build(Point, point))
                     continue
                 model = names.setdefault(shape, model)  # spellings of one model share their runs
-                gpu = gpu_of(parse_name(row.cells["plan"])[1] if "plan" in row.cells else _required(row, "gpu"))
+                gpu = gpu_of(parse_name(row.cells["plan"])[1] if "plan" in row.cells else required(row, "gpu"))
                 if "gpu" in own and gpu_of(own["gpu"]) != gpu:
                     raise InstanceError(f"gpu: {own['gpu']!r} contradicts the plan {row.cells['plan']!r}")
                 shapes[model], gpus[gpu.name] = shape, gpu
@@ -165,19 +165,19 @@ def read_runs(
     return Measurements(shapes, gpus, dict(runs), {model: dict(each) for model, each in points.items()}, notes)
 
 
-def _required(row: _Row, column: str) -> str:
+def required(row: Row, column: str) -> str:
     if column not in row.cells:
         raise InstanceError(f"{column}: {'this cell' if column in row.columns else 'this column'} is required")
     return row.cells[column]
 
 
-def _status(row: _Row) -> str:
+def status_of(row: Row) -> str:
     speeds = [folded(row.cells[column]) for column in _SPEEDS if column in row.cells]
     status = row.word("status", _STATUSES, _STATUSES.get(speeds[0], "ok") if speeds else "ok")
     return "not yet measured" if status == "ok" and not speeds else status
 
 
-def _run(row: _Row, shape: ModelShape, gpu: Gpu, fitted: bool, notes: list[str]) -> Run:
+def _run(row: Row, shape: ModelShape, gpu: Gpu, fitted: bool, notes: list[str]) -> Run:
     placement = [int(gpus) for gpus in re.findall(r"\d{1,5}", row.cells.get("placement", ""))]
     if "placement" in row.cells and not re.fullmatch(r"[1-9]\d{0,4}(\s*\+\s*[1-9]\d{0,4})*", row.cells["placement"]):
         raise InstanceError(f"placement: expected the GPUs on each node, such as 3+5, got {row.cells['placement']!r}")
@@ -234,7 +234,7 @@ def _check_possible(run: Run, shape: ModelShape, gpu: Gpu) -> None:
         raise InstanceError(f"a peak of {run.memory_gb:g} GB, but {gpu.name} has {gpu.memory_gb:g} GB: {hint}")
 
 
-def _named_strategy(row: _Row) -> Strategy:
+def _named_strategy(row: Row) -> Strategy:
     """The plan's, which the row's other cells may repeat but not contradict."""
     s = parse_name(row.cells["plan"])[0]
     offloads = s.offload_cpus > 0
@@ -251,7 +251,7 @@ def _named_strategy(row: _Row) -> Strategy:
     return s
 
 
-def _strategy(row: _Row, placement: list[int], notes: list[str]) -> Strategy:
+def _strategy(row: Row, placement: list[int], notes: list[str]) -> Strategy:
     """Whichever of the degrees and batch sizes are absent follow from the others."""
     tp, pp, nodes, node_gpus = (
         row.count("tp") or 1,
@@ -260,7 +260,7 @@ def _strategy(row: _Row, placement: list[int], notes: list[str]) -> Strategy:
         row.count("gpus_per_node"),
     )
     gpus = row.count("gpus") or sum(placement) or (nodes or 0) * (node_gpus or 0)
-    dp = row.count("dp") or max((gpus or int(_required(row, "gpus"))) // (tp * pp), 1)
+    dp = row.count("dp") or max((gpus or int(required(row, "gpus"))) // (tp * pp), 1)
     batch, micro_batch, accumulation = (row.count(name) for name in ("global_batch", "micro_batch", "accumulation"))
     if not (batch or micro_batch):
         raise InstanceError("needs global_batch or micro_batch")
@@ -296,7 +296,7 @@ def _strategy(row: _Row, placement: list[int], notes: list[str]) -> Strategy:
     return build(Strategy, fields)
 
 
-def _seconds(row: _Row, strategy: Strategy, sequence: int) -> float:
+def _seconds(row: Row, strategy: Strategy, sequence: int) -> float:
     column = next(column for column in _SPEEDS if column in row.cells)
     value, tokens = row.number(column) or 0.0, strategy.global_batch * sequence
     done = {"throughput": strategy.global_batch, "tokens_per_s": tokens, "tokens_per_s_per_gpu": tokens / strategy.gpus}
