@@ -8,6 +8,10 @@ from rubick_opt.policies.turn import Policy
 # Each is a module of this package and a function in it, imported when it is asked for.
 POLICIES = {
     "fifo": "fifo:fifo",
+    "tiresias": "tiresias:tiresias",
+    "gavel": "gavel:gavel",
+    "gavel-makespan": "gavel:gavel_makespan",
+    "gavel-ftf": "gavel:gavel_ftf",
     "crius": "crius:crius",
     "crius-deadline": "crius:crius_deadline",
 }

@@ -1,19 +1,50 @@
-"""What a job asked for, for the policies that never resize one."""
+"""What a job asked for, for the policies that never resize one, and what a policy must be told of it."""
 
 from rubick_opt.policies.turn import Turn
+from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Job, Plan
+from rubick_opt.problem.records import step
+
+_BEARABLE_SPEED = 0.75  # of the fastest plan on the same GPUs
 
 
 def requested_gpus(turn: Turn, job: Job) -> float:
-    """Those of its `requested_plan`, or else the fewest that it can run on."""
+    """Those of its `requested_plan`, or else the fewest that it can run on, and 0 only if no plan has a GPU."""
     plans = turn.instance.plans_of(job)
-    asked = next((plan.gpus for plan in plans if plan.name == job.requested_plan), None)
-    return min([plan.gpus for plan in turn.placer.plans(job) or plans]) if asked is None else asked
+    for plan in plans if job.requested_plan else ():
+        if plan.name == job.requested_plan:
+            return plan.gpus
+    return min(filter(None, [plan.gpus for plan in turn.placer.plans(job) or plans]), default=0.0)
 
 
 def as_requested(turn: Turn, job: Job) -> list[Plan]:
     """Its plans with the GPUs that it asked for, or the nearest number that can start. The fastest comes first."""
     plans, asked = turn.placer.plans(job), requested_gpus(turn, job)
     sizes = [plan.gpus for plan in plans]
-    nearest = min(sizes, key=lambda gpus: (abs(gpus - asked), gpus), default=None)
+    nearest = asked if asked in sizes else min(sizes, key=lambda gpus: (abs(gpus - asked), gpus), default=None)
     return sorted([plan for plan, gpus in zip(plans, sizes) if gpus == nearest], key=lambda plan: -plan.throughput)
+
+
+def consolidated(plans: list[Plan]) -> list[Plan]:
+    """Of plans of one size, the fastest first, those that lose little to the fastest on the same GPU types."""
+    fastest: dict[frozenset[str], float] = {}
+    return [
+        plan
+        for plan in plans
+        if plan.throughput >= _BEARABLE_SPEED * fastest.setdefault(_named_types(plan), plan.throughput)
+    ]
+
+
+def work_left(turn: Turn, job: Job, policy: str) -> float:
+    """Raises InstanceError, which names the field, if it is neither known nor estimated."""
+    work = job.estimated_work if job.remaining_work is None else job.remaining_work
+    if work is None:
+        raise InstanceError(
+            f"{step('jobs', turn.instance.jobs.index(job), job)}.remaining_work: policy {policy} needs this field "
+            f"or estimated_work; a simulation gives it when it is informed"
+        )
+    return work
+
+
+def _named_types(plan: Plan) -> frozenset[str]:
+    return frozenset([name for group in plan.workers for name in group.gpu_types])

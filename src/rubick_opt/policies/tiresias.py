@@ -1,0 +1,42 @@
+"""Tiresias (NSDI 2019): least attained service, counted in GPU-seconds and discretised into a few queues."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from rubick_opt.policies.requests import as_requested, consolidated
+from rubick_opt.policies.turn import Turn
+from rubick_opt.problem.instance import Job, Plan
+
+THRESHOLDS_GPU_SECONDS = (3250.0, 7200.0)  # those of the authors' simulator
+
+
+def tiresias(turn: Turn, thresholds_gpu_seconds: Sequence[float] = THRESHOLDS_GPU_SECONDS) -> float | None:
+    """A job joins the back of a queue on arrival or demotion, and those that run move ahead of those that wait."""
+    placer, known = turn.placer, turn.state.get("places", {})
+
+    def queue_of(job: Job) -> int:
+        return bisect_right(thresholds_gpu_seconds, job.gpu_seconds + 1e-6)  # rounding noise
+
+    def place_in_line(job: Job) -> tuple[int, int, bool, float]:
+        queue = queue_of(job)
+        was_in, position = known.get(job.name, (None, 0))
+        return queue, position if was_in == queue else len(known), not placer.plan_of(job), -job.age_seconds
+
+    def plans_of(job: Job) -> list[Plan]:
+        held = placer.plan_of(job)
+        return consolidated(as_requested(turn, job)) + ([held] if held else [])
+
+    line = sorted(turn.instance.jobs, key=place_in_line)
+    if not all(map(placer.plan_of, line)):
+        placer.admit([(job, plans_of(job)) for job in line])
+    line.sort(key=lambda job: not placer.plan_of(job))
+    turn.state["places"] = {job.name: (queue_of(job), position) for position, job in enumerate(line)}
+
+    if placer.plan_of(line[-1]):
+        return None  # a demotion matters only if somebody waits
+    demotions = [
+        (thresholds_gpu_seconds[queue] - job.gpu_seconds) / plan.gpus
+        for job in line
+        if (plan := placer.plan_of(job)) and plan.gpus and (queue := queue_of(job)) < len(thresholds_gpu_seconds)
+    ]
+    return min(demotions, default=None)
