@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -10,7 +9,7 @@ import yaml
 from typer.testing import CliRunner
 
 from instances.generate import generate
-from rubick_opt import batch, solve, verify
+from rubick_opt import verify
 from rubick_opt.cli import app
 
 from support import ROOT, job, node
@@ -83,16 +82,6 @@ def test_a_bad_option_gets_one_message(tmp_path):
     result = run("solve", saved(tmp_path / "a.json"), "--objective", "JCT")
     assert (result.exit_code, result.stdout) == (2, "")
     assert result.stderr.endswith("(did you mean 'jct'?)\n")
-
-
-def test_a_process_that_dies_costs_only_its_file():
-    class Fatal(str):
-        def __reduce__(self):
-            return os._exit, (1,)
-
-    sources = [batch.Source(name, json.dumps(ROUND).encode()) for name in ("a", Fatal("b"), "c")]
-    outcomes = dict(batch.solve_all(sources, solve, 2))
-    assert [type(outcomes[i]) for i in range(3)] == [batch.Solved, batch.Failed, batch.Solved]
 
 
 @pytest.mark.parametrize("workers", ["1", "2"])

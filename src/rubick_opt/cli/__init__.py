@@ -1,6 +1,5 @@
 """The `rubick-opt` command."""
 
-import multiprocessing
 import os
 import sys
 from typing import Annotated
@@ -42,10 +41,6 @@ def main() -> None:
     except SystemExit as stop:
         if stop.code != 130:
             raise
-        # After Ctrl-C, wait neither for worker processes nor for HiGHS to notice.
-        if workers := multiprocessing.active_children():
-            for worker in workers:
-                worker.kill()
-            raise  # HiGHS ran only in those, and an orderly exit frees their semaphores
+        # After Ctrl-C, do not wait for HiGHS to notice.
         sys.stdout.flush()
         os._exit(130)

@@ -2,21 +2,20 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from contextlib import closing, redirect_stdout
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, TextIO
 
 import typer
 
-from rubick_opt import batch
-from rubick_opt.api import method_of, solve
-from rubick_opt.batch import Failed, Solved, Source
+from rubick_opt.batch.solving import Solved, solve_all, solver_of
+from rubick_opt.batch.sources import Source, decision_names, sources_from, sources_in
 from rubick_opt.cli.common import BAD_INPUT, ObjectiveOption, PolicyOption, complain, describe, reporting_bad_input
+from rubick_opt.cli.parallel import DaskOption, ResumeOption, WorkersOption, executor_of, progress, resuming
 from rubick_opt.files import replacing
+from rubick_opt.parallel import Failed
 from rubick_opt.reading import read_limited
-
-_T = TypeVar("_T")
 
 
 def command(
@@ -30,60 +29,56 @@ def command(
     time_limit: Annotated[float, typer.Option(help="Seconds per instance.")] = 10.0,
     as_json: Annotated[bool, typer.Option("--json", help="Print one decision per line, and nothing else.")] = False,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write NAME.decision.json for each input.")] = None,
-    workers: Annotated[int | None, typer.Option(min=1, help="Processes; one per core by default.")] = None,
+    workers: WorkersOption = None,
+    dask: DaskOption = None,
+    resume: ResumeOption = None,
 ) -> None:
     """Solve instances. A bad one is reported, the others are still solved, and the exit status is 2."""
-    with reporting_bad_input():
-        method_of(objective, policy, gap, time_limit)
+    with reporting_bad_input(), redirect_stdout(sys.stderr):  # for what a user's own file prints
+        solver, executor = solver_of(objective, policy, gap, time_limit), executor_of(workers, dask)
         if not files and sys.stdin.isatty():
             raise ValueError("name an instance file or folder, or pipe an instance in")
         if out:
             out.mkdir(parents=True, exist_ok=True)
     sources, all_good = _find_sources(files or [Path("-")])
-    names = batch.decision_names(sources)
+    names, stdout, printed = decision_names(sources), sys.stdout, 0
     outcomes: dict[int, Solved | Failed] = {}
-    solver = partial(solve, objective=objective, policy=policy, gap=gap, time_limit=time_limit)
-    printed = 0
-    for position, outcome in _with_progress(batch.solve_all(sources, solver, workers), len(sources)):
-        outcomes[position] = outcome
-        if isinstance(outcome, Failed):
-            complain(outcome.message)
-            all_good = False
-        elif out:
-            all_good &= _save(outcome, out / names[position])
-        while as_json and printed in outcomes:  # in the order of the inputs
-            _print_json(outcomes.pop(printed), sources[printed].name if len(sources) > 1 else None)
-            printed += 1
-    if not as_json:
-        from rubick_opt.cli.tables import show
+    with resuming(resume, [(source.name, objective, policy, gap, time_limit) for source in sources]) as folder:
+        finishing = solve_all(sources, solver, executor, folder)
+        with (
+            reporting_bad_input(),
+            redirect_stdout(sys.stderr),
+            closing(finishing),
+            progress("Solving", len(sources)) as advance,
+        ):
+            for position, outcome in finishing:
+                advance()
+                outcomes[position] = outcome
+                if isinstance(outcome, Failed):
+                    complain(outcome.message)
+                    all_good = False
+                elif out:
+                    all_good &= _save(outcome, out / names[position])
+                while as_json and printed in outcomes:  # in the order of the inputs
+                    _print_json(outcomes.pop(printed), sources[printed].name if len(sources) > 1 else None, stdout)
+                    printed += 1
+        if not as_json:
+            from rubick_opt.cli.tables import show
 
-        show([(source.name, outcomes[position]) for position, source in enumerate(sources)])
-    if not all_good:
-        raise typer.Exit(BAD_INPUT)
+            show([(source.name, outcomes[position]) for position, source in enumerate(sources)])
+        if not all_good:
+            raise typer.Exit(BAD_INPUT)  # and what did finish is kept for the rerun
 
 
 def _find_sources(paths: Sequence[Path]) -> tuple[list[Source], bool]:
     sources, all_good = [], True
     for path in paths:
         try:
-            sources += (
-                batch.sources_from(read_limited(sys.stdin.buffer)) if str(path) == "-" else batch.sources_in(path)
-            )
+            sources += sources_from(read_limited(sys.stdin.buffer)) if str(path) == "-" else sources_in(path)
         except (ValueError, OSError) as error:
             complain(describe(error))
             all_good = False
     return sources, all_good
-
-
-def _with_progress(steps: Iterable[_T], total: int) -> Iterable[_T]:
-    if total < 2 or not sys.stderr.isatty():
-        yield from steps
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
-        yield from progress.track(steps, total, description="Solving")
 
 
 def _save(solved: Solved, path: Path) -> bool:
@@ -96,8 +91,7 @@ def _save(solved: Solved, path: Path) -> bool:
     return True
 
 
-def _print_json(outcome: Solved | Failed, file: str | None) -> None:
+def _print_json(outcome: Solved | Failed, file: str | None, stdout: TextIO) -> None:
     if isinstance(outcome, Solved):
         line = outcome.as_json if file is None else f'{{"file":{json.dumps(file)},{outcome.as_json[1:]}'
-        with reporting_bad_input():
-            print(line, flush=True)
+        print(line, file=stdout, flush=True)

@@ -3,13 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rubick_opt.batch import Failed, Solved
+from rubick_opt.batch.solving import Solved
 from rubick_opt.cli.common import printable
 from rubick_opt.explaining import Explanation
+from rubick_opt.parallel import Failed
 from rubick_opt.problem.decision import Decision
 
 _MAX_ROWS = 60
@@ -119,12 +121,17 @@ def _summary_row(name: str, outcome: Solved | Failed) -> Sequence[str]:
 
 
 def _print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    cells = [list(map(printable, row)) for row in rows]
+    console.print()
+    if len(cells) > _MAX_ROWS:  # Rich takes over a millisecond a row, which would be a fifth of a batch's time
+        widths = [max(map(cell_len, column)) for column in zip(headers, *cells)]
+        print("\n".join("  ".join(map(set_cell_size, row, widths)) for row in (headers, *cells)), file=console.file)
+        return
     table = Table(box=None, pad_edge=False)
     for header in headers:
         table.add_column(header, overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    console.print()
+    for row in cells:
+        table.add_row(*map(Text, row))
     console.print(table)
 
 

@@ -43,6 +43,7 @@ def _follow_parent() -> None:
             os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.dup2(2, 1)  # what a user's own function prints must not mix with the results
     threading.Thread(target=watch, daemon=True).start()
 
 

@@ -12,6 +12,7 @@ from rubick_opt.objectives.catalogue import find_objective
 from rubick_opt.parallel import ExecutorLike, Failed, Task, run_all
 from rubick_opt.parallel.own_functions import Portable, portable
 from rubick_opt.policies.catalogue import find_policy
+from rubick_opt.simulation.engine import simulate
 from rubick_opt.simulation.results import Result, Settings
 from rubick_opt.simulation.trace import Trace
 
@@ -36,8 +37,8 @@ def sweep(
         Called with each run's position and outcome as it finishes.
     """
     runs = list(runs)
-    objectives = {name: _checked(name, find_objective) for name in {settings.objective for _, settings in runs}}
-    policies = {name: _checked(name, find_policy) for name in {settings.policy for _, settings in runs}}
+    objectives = {name: portable(name, find_objective) for name in {settings.objective for _, settings in runs}}
+    policies = {name: portable(name, find_policy) for name in {settings.policy for _, settings in runs}}
     tasks = [
         Task(
             f"{trace.name} under {settings.policy or settings.objective}",
@@ -54,15 +55,7 @@ def sweep(
     return [outcomes[position] for position in range(len(runs))]
 
 
-def _checked(name: str | None, find: Callable[[str], object]) -> Portable[str | None]:
-    if name is not None:
-        find(name)
-    return portable(name)
-
-
 def _simulate(trace: Trace, settings: Settings, objective: Portable[str], policy: Portable[str | None]) -> bytes:
-    from rubick_opt.simulation.engine import simulate
-
     with objective.here() as objective_here, policy.here() as policy_here:
         result = simulate(trace, **asdict(settings) | {"objective": objective_here, "policy": policy_here})
     return msgspec.json.encode(replace(result, settings=settings))

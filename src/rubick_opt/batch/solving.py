@@ -1,0 +1,144 @@
+"""The sources of a batch as tasks.
+
+A worker gets a file's content and opens nothing. Content that names models may refer to other files, so the worker
+hands it back. It is then written out on this machine, and goes out again with explicit plans.
+"""
+
+import json
+import os
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+import msgspec
+
+from rubick_opt.api import check_limits, solve
+from rubick_opt.batch.sources import Source
+from rubick_opt.loading import load, parse
+from rubick_opt.objectives.catalogue import ObjectiveLike, find_objective
+from rubick_opt.parallel import ExecutorLike, Failed, Task, run_all
+from rubick_opt.parallel.own_functions import Portable, portable
+from rubick_opt.policies.catalogue import PolicyLike, find_policy
+from rubick_opt.problem.decision import Decision
+from rubick_opt.problem.errors import InstanceError
+from rubick_opt.problem.instance import Instance
+from rubick_opt.reading import parse_data, read_bytes
+
+_HANDED_BACK = b"null"
+
+
+@dataclass(frozen=True)
+class Solver:
+    objective: Portable[ObjectiveLike]
+    policy: Portable[PolicyLike | None]
+    gap: float | None
+    time_limit: float
+
+
+@dataclass(frozen=True)
+class Solved:
+    as_json: str
+    disturbed_jobs: int  # running jobs that are moved, reconfigured or preempted
+    disturbed_gpus: float  # what those jobs held
+
+    @cached_property
+    def decision(self) -> Decision:
+        return msgspec.convert(json.loads(self.as_json), Decision)
+
+
+def solver_of(objective: ObjectiveLike, policy: PolicyLike | None, gap: float | None, time_limit: float) -> Solver:
+    """Raises ValueError for a setting that is wrong."""
+    check_limits(gap, time_limit)
+    return Solver(portable(objective, find_objective), portable(policy, find_policy), gap, time_limit)
+
+
+def solve_all(
+    sources: Sequence[Source | Failed], solver: Solver, executor: ExecutorLike, resume: str | os.PathLike[str] | None
+) -> Generator[tuple[int, Solved | Failed], None, None]:
+    """Yield each source's position and outcome as it finishes."""
+    local = not isinstance(executor, str | Executor)
+    handed_back: list[tuple[int, Source]] = []
+
+    def first_task(source: Source | Failed) -> Task | Failed:
+        if isinstance(source, Failed):
+            return source
+        if isinstance(source.content, Instance) or (local and resume is None):  # then files may be opened
+            return Task(source.name, partial(_solve_source, source, solver))
+        try:
+            content = read_bytes(Path(source.name)) if source.content is None else source.content
+        except InstanceError as error:
+            return Failed(str(error))
+        return Task(source.name, partial(_solve_content, source.name, content, solver))
+
+    with closing(run_all(map(first_task, sources), executor, resume)) as finishing:
+        for position, outcome in finishing:
+            if outcome == _HANDED_BACK and isinstance(source := sources[position], Source):
+                handed_back.append((position, source))
+            else:
+                yield position, _decoded(outcome)
+
+    positions: list[int] = []
+
+    def second_tasks() -> Iterator[Task | Failed]:
+        tasks = [Task(source.name, partial(_written_out, source)) for _, source in handed_back]
+        with closing(run_all(tasks, executor if local else None, None)) as finishing:
+            for at, content in finishing:
+                position, source = handed_back[at]
+                positions.append(position)
+                if isinstance(content, Failed):
+                    yield content
+                else:
+                    yield Task(source.name, partial(_solve_source, Source(source.name, content), solver))
+
+    with closing(run_all(second_tasks(), executor, resume)) as finishing:
+        for at, outcome in finishing:
+            yield positions[at], _decoded(outcome)
+
+
+def _decoded(outcome: bytes | Failed) -> Solved | Failed:
+    return outcome if isinstance(outcome, Failed) else msgspec.json.decode(outcome, type=Solved)
+
+
+def _loaded(source: Source) -> Instance | Failed:
+    if isinstance(source.content, Instance):
+        return source.content
+    try:
+        return load(source.name) if source.content is None else parse(source.content, source.name)
+    except InstanceError as error:
+        return Failed(str(error))
+
+
+def _written_out(source: Source) -> bytes | Failed:
+    instance = _loaded(source)
+    return instance if isinstance(instance, Failed) else _as_json(msgspec.to_builtins(instance)).encode()
+
+
+def _solve_source(source: Source, solver: Solver) -> bytes | Failed:
+    instance = _loaded(source)
+    return instance if isinstance(instance, Failed) else _solve(instance, solver)
+
+
+def _solve_content(name: str, content: bytes, solver: Solver) -> bytes:
+    try:
+        instance = msgspec.convert(parse_data(content, name), Instance)
+    except (msgspec.ValidationError, InstanceError):
+        return _HANDED_BACK  # if it is simply wrong, loading it will say how
+    return _solve(instance, solver)
+
+
+def _solve(instance: Instance, solver: Solver) -> bytes:
+    with solver.objective.here() as objective, solver.policy.here() as policy:
+        decision = solve(instance, objective, policy=policy, gap=solver.gap, time_limit=solver.time_limit)
+    if solver.objective.text is not None:
+        decision = msgspec.structs.replace(decision, objective_name=solver.objective.given)
+    kept = {entry.job for entry in decision.assignments if entry.action == "keep"}
+    disturbed = [(job, job.running.plan) for job in instance.jobs if job.running and job.name not in kept]
+    gpus = sum(plan.gpus for job, name in disturbed for plan in instance.plans_of(job) if plan.name == name)
+    return msgspec.json.encode(Solved(_as_json(decision.to_dict()), len(disturbed), gpus))
+
+
+def _as_json(plain: object) -> str:
+    return json.dumps(plain, separators=(",", ":"), default=str)
