@@ -6,10 +6,11 @@ from typing import Annotated
 
 import typer
 
-from rubick_opt.cli import calibrate, catalogue, explain, model, plan, profile, reproduce, schema, solve
+from rubick_opt.cli import calibrate, catalogue, explain, model, plan, profile, reproduce, schema, serve, solve
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("solve")(solve.command)
+app.command("serve")(serve.command)
 app.command("explain")(explain.command)
 app.command("plan")(plan.command)
 app.command("calibrate")(calibrate.command)

@@ -1,0 +1,168 @@
+"""One reply to each line. A change is in the journal before its reply is written."""
+
+import logging
+import time
+from collections.abc import Collection
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import msgspec
+
+from rubick_opt.api import solve
+from rubick_opt.objectives.catalogue import OBJECTIVES
+from rubick_opt.policies.catalogue import POLICIES
+from rubick_opt.problem.errors import InstanceError, did_you_mean
+from rubick_opt.reading import placed, read_data
+from rubick_opt.serving.journal import JournalledScheduler
+from rubick_opt.serving.requests import CHANGES, Request, arguments_of, lines_of, parse_line, request_of
+
+if TYPE_CHECKING:
+    from rubick_opt.serving.state_file import StateFile
+
+_LEAST_JOURNAL_BYTES = 1 << 18
+_MESSAGE_CHARACTERS = 2000
+_EMPTY = {"nodes": (), "jobs": ()}
+
+_log = logging.getLogger(__name__)
+
+
+class Server:
+    """`options` are the Scheduler's. `cluster` is read only if there is no state to go on from."""
+
+    def __init__(self, cluster: Path | None, file: "StateFile | None", **options: Any) -> None:
+        self._file, self._options = file, options
+        self._lines = file.read() if file else []  # kept without a file too, to undo a change that fails half-way
+        self._room_bytes = 0  # for records, until the next snapshot
+        self._may_append = False
+        self._scheduler = JournalledScheduler(_EMPTY, Path(), time.time(), **options)
+        self._create = partial(JournalledScheduler, _EMPTY, Path(), **options)
+        if file and self._lines:
+            with placed(file.name):
+                self._scheduler.rebuild(self._lines)
+            self._snapshot()
+        elif cluster:
+            self._create = partial(JournalledScheduler, read_data(cluster), cluster.parent, **options)
+            with placed(str(cluster)):
+                self._scheduler = self._create(time.time())
+
+    def serve(self, requests: BinaryIO, replies: BinaryIO) -> None:
+        for line in lines_of(requests):
+            replies.write(self.reply_to(line) + b"\n")
+            replies.flush()
+            if self._room_bytes < 0:
+                self._tidy()
+        if self._lines:
+            self._tidy()
+
+    def reply_to(self, line: bytes) -> bytes:
+        identifier = None
+        try:
+            data = parse_line(line)
+            identifier = data.get("id")
+            result = self._answer(request_of(data, line))
+            reply = {"id": identifier, "ok": True, **result, "due_seconds": self._scheduler.due_seconds}
+            return msgspec.json.encode(reply, enc_hook=str)
+        except (Exception, SystemExit) as error:  # a user's own function may raise anything
+            message = str(error)
+            if not isinstance(error, ValueError):
+                message = f"the server, or a function of your own, failed: {error!r}"
+                _log.exception("A request failed, and changed nothing.")
+            message = message[:_MESSAGE_CHARACTERS].encode("utf-8", "backslashreplace").decode()
+            return msgspec.json.encode({"id": identifier, "ok": False, "error": message})
+
+    def _answer(self, request: Request) -> dict[str, Any]:
+        if request.op == "solve":
+            return {"decision": self._solve(**arguments_of(request))}
+        scheduler = self._at_time_of(request)
+        earlier_seconds, is_kept = scheduler.changed_seconds, False
+        try:
+            if request.op not in CHANGES:
+                return _look_up(scheduler, request.op)
+            steps, is_kept = self._change(request)
+            return {"steps": steps} if request.op == "decide" else {}
+        finally:
+            if not is_kept:
+                scheduler.rewind(earlier_seconds)
+
+    def _at_time_of(self, request: Request) -> JournalledScheduler:
+        """The first change settles whose clock counts. Two clocks seldom agree, and time cannot be turned back."""
+        owner, seconds = self._scheduler.clock_owner, request.now_seconds
+        if owner == "server" and seconds is not None:
+            raise InstanceError("now_seconds: the first change came without it, so the server's clock counts")
+        if seconds is None:
+            seconds = self._scheduler.changed_seconds if owner == "caller" else time.time()
+        if not self._lines:
+            self._scheduler = self._create(seconds)
+        self._scheduler.seconds = seconds
+        return self._scheduler
+
+    def _change(self, request: Request) -> tuple[Any, bool]:
+        """The result, and whether anything changed."""
+        scheduler = self._scheduler
+        decision = scheduler.last_decision
+        try:
+            result, record = scheduler.change(request.op, arguments_of(request))
+            if record is not None:
+                self._keep(record, request)
+        except BaseException as error:
+            # The Scheduler refuses a bad event before it changes anything. Any other error may come half-way.
+            if self._lines and (request.op == "decide" or not isinstance(error, InstanceError)):
+                scheduler.rebuild(self._lines)
+            scheduler.last_decision = decision
+            raise
+        return result, record is not None
+
+    def _keep(self, record: bytes, request: Request) -> None:
+        scheduler = self._scheduler
+        try:
+            if not (scheduler.clock_owner and self._may_append):
+                scheduler.clock_owner = scheduler.clock_owner or ("server" if request.now_seconds is None else "caller")
+                self._snapshot()
+                return
+            if self._file:
+                self._file.append(record)
+        except OSError as error:
+            self._may_append, scheduler.clock_owner = False, None  # `rebuild` restores the owner, if there was one
+            raise ValueError(f"the state file cannot be written, so nothing changed: {error.strerror}") from None
+        self._lines.append(record)
+        self._room_bytes -= len(record)
+
+    def _snapshot(self) -> None:
+        """The next comes once the records are as large as this one, so that a change's share of the cost is fixed."""
+        lines = self._scheduler.snapshot()
+        self._room_bytes, self._may_append = max(len(lines[0]), _LEAST_JOURNAL_BYTES), False
+        if self._file:
+            self._file.rewrite(lines)
+        self._lines, self._may_append = lines, True
+
+    def _tidy(self) -> None:
+        try:
+            self._snapshot()
+        except OSError as error:  # the journal still holds everything
+            _log.warning("%s: %s", error.filename, error.strerror)
+
+    def _solve(self, instance: Any, **given: Any) -> dict[str, Any]:
+        _check_name("objective", given["objective"], OBJECTIVES)
+        _check_name("policy", given["policy"], POLICIES)
+        settings = {name: self._options.get(name) if value is None else value for name, value in given.items()}
+        return solve(instance, **{name: value for name, value in settings.items() if value is not None}).to_dict()
+
+
+def _check_name(what: str, name: str | None, built_in: Collection[str]) -> None:
+    if name is not None and name not in built_in:
+        hint = did_you_mean(name, built_in) or "; only the command line can name a file of your own"
+        raise InstanceError(f"{what}: expected one of {', '.join(built_in)}, got {name!r}{hint}")
+
+
+def _look_up(scheduler: JournalledScheduler, op: str) -> dict[str, Any]:
+    match op:
+        case "open_steps":
+            return {"steps": scheduler.open_steps}
+        case "last_decision":
+            return {"decision": scheduler.last_decision and scheduler.last_decision.to_dict()}
+        case "instance":
+            return {"instance": scheduler.instance().to_dict()}
+        case "state":
+            return {"state": msgspec.Raw(scheduler.to_json())}
+    return {}  # every reply has due_seconds
