@@ -9,9 +9,11 @@ from rubick_opt.policies.turn import Policy
 POLICIES = {
     "fifo": "fifo:fifo",
     "tiresias": "tiresias:tiresias",
+    "sia": "sia:sia",
     "gavel": "gavel:gavel",
     "gavel-makespan": "gavel:gavel_makespan",
     "gavel-ftf": "gavel:gavel_ftf",
+    "rubick": "rubick:rubick",
     "crius": "crius:crius",
     "crius-deadline": "crius:crius_deadline",
 }

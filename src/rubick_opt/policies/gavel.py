@@ -74,8 +74,8 @@ def _play(turn: Turn, round_seconds: float, share: Sharer) -> float | None:
         fixed = {row: pools.home(job) for row, job in enumerate(jobs) if job.protection == "none"}
         picks = _pick(market, shares, owed + shares * round_seconds, received, fixed)
         chosen = [(jobs[row], menus[jobs[row].name][pool]) for row, pool in picks.items()]
-        chosen += [(job, [plan]) for job, _ in wishes if job.name not in menus and (plan := placer.plan_of(job))]
-        place_largest_first(turn, chosen)
+        unpooled = [(job, [plan]) for job, _ in wishes if job.name not in menus and (plan := placer.plan_of(job))]
+        place_largest_first(turn, chosen, unpooled)
     fill(turn, sorted(wishes, key=lambda each: (not each[0].running, each[0].gpu_seconds)))
 
     homes = [pools.home(job) for job in jobs]

@@ -50,6 +50,30 @@ class Placer:
         index = self._index[job.name]
         return self._packing.option[index] == self._packing.stay[index]
 
+    def guarantee_of(self, job: Job) -> float:
+        """The throughput that it is promised, or 0 if there is no promise or its tenant's quota does not cover it."""
+        return self._problem.guarantee[self._index[job.name]]
+
+    def in_the_way(self, job: Job, plans: Sequence[Plan], ending: Iterable[Job]) -> list[Job] | None:
+        """Which of these jobs, if they end in this order, the waiting job must wait for. Nothing changes.
+
+        None if it has no room for any of the plans even after all have ended.
+        """
+        index, packing, mark = self._index[job.name], self._packing, self.mark()
+        tries = [(each, math.inf) for plan in plans for each in self._menu(index).get(plan.name, ())]
+        leaving, needed = (self._index[each.name] for each in ending), None
+        self._release(index)
+        while needed is None:
+            if squeeze_in(Clearing(packing, {}), index, tries) is not None:
+                ended = reversed(self._journal[mark + 1 :])
+                needed = [self._jobs[other] for other, seat in ended if seat[2] and not packing.seat(other, *seat)]
+            elif (other := next(leaving, None)) is None:
+                break
+            else:
+                self._release(other)
+        self.undo(mark)
+        return needed
+
     def free(self, resource: str = "gpu") -> dict[str, float]:
         """What is left on each node."""
         cluster = self._problem.cluster

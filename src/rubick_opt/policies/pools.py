@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job, Plan
 
+Wish = tuple[Job, Sequence[Plan]]
+
 
 class Pools:
     """A pool is the GPUs of one type that jobs hold or could take. Pools are numbered from 0."""
@@ -42,22 +44,22 @@ class Pools:
         return next((pool for pool in self.hosts(plan) if pool in touched), None)
 
 
-def place_largest_first(turn: Turn, chosen: Sequence[tuple[Job, Sequence[Plan]]]) -> None:
-    """Place just these jobs, moving smaller ones out of the way of each one's first plan.
+def place_largest_first(turn: Turn, chosen: Sequence[Wish], pinned: Sequence[Wish] = ()) -> None:
+    """Place just these jobs, moving smaller ones that are not pinned out of the way of each one's first plan.
 
     A job for which that fails takes the first of its other plans that fits in what is left.
     """
     placer = turn.placer
-    wishes = {job.name: plans[0].name for job, plans in chosen}
+    wishes = {job.name: plans[0].name for job, plans in (*pinned, *chosen)}
     for job in turn.instance.jobs:
         if (held := placer.plan_of(job)) and wishes.get(job.name) != held.name:
             placer.release(job)
     ranking = sorted(chosen, key=lambda each: (-each[1][0].gpus, not placer.plan_of(each[0])))
-    placer.admit([(job, plans[:1]) for job, plans in ranking])
+    placer.admit([(job, plans[:1]) for job, plans in (*pinned, *ranking)])
     fill(turn, sorted(chosen, key=lambda each: not each[0].running))
 
 
-def fill(turn: Turn, wishes: Iterable[tuple[Job, Sequence[Plan]]]) -> None:
+def fill(turn: Turn, wishes: Iterable[Wish]) -> None:
     """Start each job that waits with the first of its plans that fits in what is left."""
     placer = turn.placer
     idle_gpus = sum(placer.free().values())

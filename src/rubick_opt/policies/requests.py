@@ -35,6 +35,11 @@ def consolidated(plans: list[Plan]) -> list[Plan]:
     ]
 
 
+def ready_in_seconds(turn: Turn, job: Job) -> float:
+    """Until the job makes progress where it is placed now."""
+    return job.running.ready_in_seconds if job.running and turn.placer.is_kept(job) else job.restart_seconds
+
+
 def work_left(turn: Turn, job: Job, policy: str) -> float:
     """Raises InstanceError, which names the field, if it is neither known nor estimated."""
     work = job.estimated_work if job.remaining_work is None else job.remaining_work

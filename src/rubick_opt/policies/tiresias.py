@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 
-from rubick_opt.policies.requests import as_requested, consolidated
+from rubick_opt.policies.requests import as_requested, consolidated, ready_in_seconds
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job, Plan
 
@@ -15,7 +15,7 @@ def tiresias(turn: Turn, thresholds_gpu_seconds: Sequence[float] = THRESHOLDS_GP
     placer, known = turn.placer, turn.state.get("places", {})
 
     def queue_of(job: Job) -> int:
-        return bisect_right(thresholds_gpu_seconds, job.gpu_seconds + 1e-6)  # rounding noise
+        return max(known.get(job.name, (0,))[0], bisect_right(thresholds_gpu_seconds, _service(job) + 1e-6))
 
     def place_in_line(job: Job) -> tuple[int, int, bool, float]:
         queue = queue_of(job)
@@ -35,8 +35,14 @@ def tiresias(turn: Turn, thresholds_gpu_seconds: Sequence[float] = THRESHOLDS_GP
     if placer.plan_of(line[-1]):
         return None  # a demotion matters only if somebody waits
     demotions = [
-        (thresholds_gpu_seconds[queue] - job.gpu_seconds) / plan.gpus
+        (thresholds_gpu_seconds[queue] - _service(job)) / plan.gpus + ready_in_seconds(turn, job)
         for job in line
         if (plan := placer.plan_of(job)) and plan.gpus and (queue := queue_of(job)) < len(thresholds_gpu_seconds)
     ]
     return min(demotions, default=None)
+
+
+def _service(job: Job) -> float:
+    """GPU-seconds of training. If restarts counted, a large job would be demoted before it had done anything."""
+    starting_seconds = (job.restarts + 1) * job.restart_seconds - (job.running.ready_in_seconds if job.running else 0)
+    return job.gpu_seconds * (max(0.0, 1 - starting_seconds / job.run_seconds) if job.run_seconds else 1.0)

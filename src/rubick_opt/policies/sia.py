@@ -1,0 +1,127 @@
+"""Sia (SOSP 2023): in each round, an integer program gives each job at most one type and number of GPUs."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rubick_opt.policies.pools import Pools, fill, place_largest_first
+from rubick_opt.policies.requests import ready_in_seconds
+from rubick_opt.policies.turn import Turn
+from rubick_opt.problem.instance import Job, Plan
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.highs import Entries, Program, joined
+
+ROUND_SECONDS = 60.0
+POWER = -0.5  # the paper's p
+IDLE_PENALTY = 1.1  # its lambda
+_GAP = 1e-4
+_POLLS = 50  # of the search, so that its effort is bounded by a count and not by the clock
+_INERTIA = 1e-3  # keeps a job in place among equals, where restarts are free
+
+Menu = dict[tuple[int, float], list[Plan]]  # by pool and GPUs, the fastest plan first
+
+
+class _Configuration(NamedTuple):
+    job: Job
+    pool: int
+    plans: list[Plan]  # the first gives its worth, and the others are for when that finds no nodes
+    worth: float
+
+
+def sia(turn: Turn) -> float | None:
+    placer, pools, jobs = turn.placer, Pools(turn), turn.instance.jobs
+    largest = turn.state.get("largest", {})
+    supply, pinned, configurations, menus = pools.gpus.copy(), [], [], {}
+    for job in jobs:
+        held, home, menus[job.name] = placer.plan_of(job), pools.home(job), _menu(turn, pools, job)
+        if held and (home is None or job.protection == "none" or ready_in_seconds(turn, job)):
+            pinned.append((job, [held]))
+            if home is not None:
+                supply[home] = max(0.0, supply[home] - held.gpus)
+        else:
+            configurations += _configurations(job, menus[job.name], held, home, largest.get(job.name, 0.0))
+    chosen = [(each.job, each.plans) for each in _choose(configurations, supply)]
+    place_largest_first(turn, chosen, pinned)
+    # What the program cannot see, such as nodes, CPUs and tenants, may have left out a job while GPUs are idle.
+    fill(turn, [(job, _smallest_first(turn, job)) for job in jobs if not placer.plan_of(job)])
+
+    sizes = {job.name: plan.gpus if (plan := placer.plan_of(job)) else 0.0 for job in jobs}
+    turn.state["largest"] = {name: max(gpus, largest.get(name, 0.0)) for name, gpus in sizes.items()}
+    return _next_turn(turn, menus)
+
+
+def restart_factor(job: Job) -> float:
+    """The share of its life that would be useful if it restarted now. A job younger than one restart pays nothing."""
+    if job.age_seconds < job.restart_seconds or not job.restart_seconds:
+        return 1.0
+    return max(0.0, job.age_seconds - job.restarts * job.restart_seconds) / (job.age_seconds + job.restart_seconds)
+
+
+def _menu(turn: Turn, pools: Pools, job: Job) -> Menu:
+    menu: Menu = {}
+    for plan in sorted(turn.placer.plans(job), key=lambda plan: -plan.throughput):
+        gpus = plan.gpus
+        for pool in pools.hosts(plan):
+            menu.setdefault((pool, gpus), []).append(plan)
+    return menu
+
+
+def _configurations(job: Job, menu: Menu, held: Plan | None, home: int | None, largest: float) -> list[_Configuration]:
+    """A job starts on its fewest GPUs, and may have twice as many as it ever held, or else its next size."""
+    factor, allowed = restart_factor(job) if held else 1.0, []
+    largest = max(largest, held.gpus if held else 0.0)
+    for (pool, gpus), plans in menu.items():
+        next_size = min([size for other, size in menu if other == pool and size > largest], default=math.inf)
+        if gpus <= max(2 * largest, next_size):
+            allowed.append((pool, plans, factor))
+    if held and home is not None:
+        allowed.append((home, [held, *menu.get((home, held.gpus), ())], 1 + _INERTIA))
+    if not allowed:
+        return []
+    unit = min([plans[0].throughput for _, plans, _ in allowed]) / max(1.0, min([p[0].gpus for _, p, _ in allowed]))
+    return [
+        _Configuration(job, pool, [*plans, *([held] if held else [])], IDLE_PENALTY - goodput**POWER)
+        for pool, plans, factor in allowed
+        if (goodput := factor * plans[0].throughput / unit) > IDLE_PENALTY ** (1 / POWER)
+    ]
+
+
+def _choose(configurations: list[_Configuration], supply: list[float]) -> list[_Configuration]:
+    """At most one per job, of the greatest total worth within each pool's GPUs."""
+    best = {each.job.name: each for each in sorted(configurations, key=lambda each: each.worth)}
+    demand = np.bincount([c.pool for c in best.values()], [c.plans[0].gpus for c in best.values()], len(supply))
+    if (demand <= supply).all():
+        return list(best.values())
+    row = {name: index for index, name in enumerate(best, len(supply))}
+    table = np.array([(row[each.job.name], each.pool, each.plans[0].gpus, each.worth) for each in configurations])
+    columns, (job_rows, pool_rows) = np.arange(len(table)), table[:, :2].T.astype(np.intp)
+    program = Program(-math.inf, [*supply, *[1.0] * len(best)])
+    one_each = Entries(columns, job_rows, np.ones(len(table)))
+    program.add_columns(table[:, 3].copy(), 1.0, joined(one_each, Entries(columns, pool_rows, table[:, 2])))
+    # The relaxation splits at most one job per pool, so what it leaves whole is a good start.
+    vertex = program.solve_lp()
+    taken = np.floor(vertex.columns + 1e-9) if vertex else np.zeros(len(table))
+    gap = _GAP * (vertex.objective if vertex else 1.0)
+    if not vertex or vertex.objective - taken @ table[:, 3] > gap:
+        found = program.solve_mip(Clock(math.inf), gap=gap, polls=_POLLS, start=taken).columns
+        taken = taken if found is None else found
+    return [configurations[column] for column in np.flatnonzero(taken).tolist()]
+
+
+def _smallest_first(turn: Turn, job: Job) -> list[Plan]:
+    return sorted(turn.placer.plans(job), key=lambda plan: (not plan.gpus, plan.gpus, -plan.throughput))
+
+
+def _next_turn(turn: Turn, menus: dict[str, Menu]) -> float | None:
+    """While the jobs stay the same, the program changes only as restarts end and as restart factors creep up."""
+    placer, waits, is_content = turn.placer, [], True
+    for job in turn.instance.jobs:
+        plan, restart_seconds = placer.plan_of(job), job.restart_seconds
+        is_content &= all([plan and plan.throughput >= plans[0].throughput for plans in menus[job.name].values()])
+        if plan and not placer.is_kept(job):
+            waits.append(restart_seconds)
+        elif plan and restart_seconds:
+            to_gain_a_per_cent = (job.age_seconds + restart_seconds) ** 2 / (job.restarts + 1) / restart_seconds / 100
+            waits.append(ready_in_seconds(turn, job) or to_gain_a_per_cent)
+    return None if is_content or not waits else max(ROUND_SECONDS, min(waits))
