@@ -102,7 +102,7 @@ def _until_broken(
             for numbered in islice(tasks, 0 if lost else ahead - len(running)):
                 try:
                     future = executor.submit(partial(numbered[1].run, library))  # Dask would look inside arguments
-                except BrokenExecutor:
+                except Exception:  # each kind of executor says in its own way that it is gone
                     lost.append(numbered)
                 else:
                     running[future] = numbered

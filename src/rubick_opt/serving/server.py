@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Collection
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -35,16 +34,16 @@ class Server:
         self._lines = file.read() if file else []  # kept without a file too, to undo a change that fails half-way
         self._room_bytes = 0  # for records, until the next snapshot
         self._may_append = False
-        self._scheduler = JournalledScheduler(_EMPTY, Path(), time.time(), **options)
-        self._create = partial(JournalledScheduler, _EMPTY, Path(), **options)
+        self._cluster = _EMPTY, Path()  # and the folder from which its paths start
+        self._scheduler = JournalledScheduler(*self._cluster, time.time(), **options)
         if file and self._lines:
             with placed(file.name):
                 self._scheduler.rebuild(self._lines)
             self._snapshot()
         elif cluster:
-            self._create = partial(JournalledScheduler, read_data(cluster), cluster.parent, **options)
+            self._cluster = read_data(cluster), cluster.parent
             with placed(str(cluster)):
-                self._scheduler = self._create(time.time())
+                self._scheduler = JournalledScheduler(*self._cluster, time.time(), **options)
 
     def serve(self, requests: BinaryIO, replies: BinaryIO) -> None:
         for line in lines_of(requests):
@@ -92,8 +91,8 @@ class Server:
             raise InstanceError("now_seconds: the first change came without it, so the server's clock counts")
         if seconds is None:
             seconds = self._scheduler.changed_seconds if owner == "caller" else time.time()
-        if not self._lines:
-            self._scheduler = self._create(seconds)
+        if not self._lines:  # the cluster's jobs count as submitted at the first change
+            self._scheduler = JournalledScheduler(*self._cluster, seconds, **self._options)
         self._scheduler.seconds = seconds
         return self._scheduler
 

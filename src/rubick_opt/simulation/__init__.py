@@ -3,11 +3,10 @@
 from rubick_opt.simulation.arrivals import at_load, offered_load, scale_arrivals, window
 from rubick_opt.simulation.clusters import make_cluster
 from rubick_opt.simulation.engine import simulate
-from rubick_opt.simulation.formats.crius import read_crius
-from rubick_opt.simulation.formats.gavel import read_gavel
-from rubick_opt.simulation.formats.rubick import read_rubick
+from rubick_opt.simulation.formats import read_crius, read_gavel, read_rubick, read_trace
 from rubick_opt.simulation.generator import generate_trace
 from rubick_opt.simulation.results import JobResult, Result, Settings, Stint, Summary
+from rubick_opt.simulation.sweeps import sweep
 from rubick_opt.simulation.trace import Trace
 
 __all__ = [
@@ -24,7 +23,9 @@ __all__ = [
     "read_crius",
     "read_gavel",
     "read_rubick",
+    "read_trace",
     "scale_arrivals",
     "simulate",
+    "sweep",
     "window",
 ]

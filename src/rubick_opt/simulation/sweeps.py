@@ -57,5 +57,5 @@ def sweep(
 
 def _simulate(trace: Trace, settings: Settings, objective: Portable[str], policy: Portable[str | None]) -> bytes:
     with objective.here() as objective_here, policy.here() as policy_here:
-        result = simulate(trace, **asdict(settings) | {"objective": objective_here, "policy": policy_here})
+        result = simulate(trace, **asdict(replace(settings, objective=objective_here, policy=policy_here)))
     return msgspec.json.encode(replace(result, settings=settings))
