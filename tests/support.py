@@ -23,8 +23,9 @@ from formulations.exact_model import (
     workers_of,
 )
 from rubick_opt import load
+from rubick_opt.objectives.catalogue import Appraisal
 from rubick_opt.objectives.offers import list_offers
-from rubick_opt.objectives.values import throughput
+from rubick_opt.objectives.throughput import throughput
 from rubick_opt.solver.coverage import BORROWER
 from rubick_opt.solver.problem import compile_problem
 
@@ -301,7 +302,7 @@ def brute_force(instance, value):
 
 def compiled(instance):
     offers = list_offers(load(instance))
-    return compile_problem(offers, throughput(offers))
+    return compile_problem(Appraisal(offers, throughput(offers)))
 
 
 def with_coverage(instance):

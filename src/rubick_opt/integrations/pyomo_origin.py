@@ -39,8 +39,8 @@ class Origin:
 def trace(instance: Instance, objective: Objective) -> Origin:
     if not instance.jobs:
         return Origin(instance, objective.name)
-    offers, values = objective.appraise(instance)
-    problem = compile_problem(offers, values)
+    appraisal = objective.appraise(instance)
+    offers, values, problem = appraisal.offers, appraisal.values, compile_problem(appraisal)
     origin = Origin(instance, objective.name, bool(problem.cluster.devices), floors=_floors(offers, problem))
     for index, listed, kept, value in zip(*(each.tolist() for each in (offers.job, offers.plan, offers.kept, values))):
         job, plan = instance.jobs[index], offers.plans[listed]

@@ -2,36 +2,64 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rubick_opt.objectives import values
-from rubick_opt.objectives.offers import Floats, Offers, list_offers
+from rubick_opt.objectives.completion import fairness, jct
+from rubick_opt.objectives.cost import cost
+from rubick_opt.objectives.deadlines import reward_deadlines
+from rubick_opt.objectives.makespan import makespan
+from rubick_opt.objectives.offers import Flags, Floats, Offers, list_offers
+from rubick_opt.objectives.patience import decline
+from rubick_opt.objectives.throughput import throughput
+from rubick_opt.objectives.timing import Timing, timing_of
 from rubick_opt.plugins import find_function, name_of
 from rubick_opt.problem.instance import Instance
+
+# A job is overdue a little early, so that it starts in time even if nodes must first drain for it.
+_PERIOD, _SERVICE = 0.8, 0.25  # of max_wait_seconds
+
+
+@dataclass(frozen=True)
+class Appraisal:
+    offers: Offers
+    values: Floats
+    overdue: Flags | None = None  # per job: whether it goes ahead of those that have not waited too long
+    declined: Flags | None = None  # per offer: whether its job would rather wait; such an offer is worth 0
 
 
 @dataclass(frozen=True)
 class Objective:
     name: str
-    value_of: Callable[[Offers], ArrayLike]
-    ages: bool = True  # whether a job that has waited too long goes first
+    appraise: Callable[[Instance], Appraisal]  # the instance must have a job
 
-    def appraise(self, instance: Instance) -> tuple[Offers, Floats]:
-        """The instance must have a job."""
-        offers = list_offers(instance, ages=self.ages)
-        return offers, _checked(offers, self.value_of(offers), self.name)
+
+def _by_throughput(instance: Instance) -> Appraisal:
+    offers = list_offers(instance)
+    return Appraisal(offers, throughput(offers))
+
+
+def _over_time(value_of: Callable[[Offers, Timing], Floats], instance: Instance) -> Appraisal:
+    offers = list_offers(instance, by_price=value_of is cost)
+    timing = timing_of(offers)
+    values, declined = reward_deadlines(offers, timing, value_of(offers, timing)), decline(offers, timing)
+    values[declined] = 0
+    return Appraisal(offers, _favour_staying(offers, values), _overdue(offers), declined if declined.any() else None)
+
+
+def _by_own(value_of: Callable[[Offers], ArrayLike], name: str, instance: Instance) -> Appraisal:
+    offers = list_offers(instance)
+    return Appraisal(offers, _favour_staying(offers, _checked(offers, value_of(offers), name)), _overdue(offers))
 
 
 ObjectiveLike = str | Callable[[Offers], ArrayLike] | Objective
 
 OBJECTIVES = {
-    each.name: each
-    for each in (
-        Objective("jct", values.jct),
-        Objective("throughput", values.throughput, ages=False),
-    )
+    "jct": Objective("jct", partial(_over_time, jct)),
+    "throughput": Objective("throughput", _by_throughput),
+    **{each.__name__: Objective(each.__name__, partial(_over_time, each)) for each in (makespan, fairness, cost)},
 }
 
 
@@ -40,7 +68,20 @@ def find_objective(objective: ObjectiveLike) -> Objective:
         return objective
     if isinstance(objective, str) and objective in OBJECTIVES:
         return OBJECTIVES[objective]
-    return Objective(name_of(objective), find_function("objective", objective, OBJECTIVES))
+    name = name_of(objective)
+    return Objective(name, partial(_by_own, find_function("objective", objective, OBJECTIVES), name))
+
+
+def _overdue(offers: Offers) -> Flags | None:
+    """In each period of its life a job is owed some service, so that it starts and in the end finishes."""
+    limit = offers.instance.max_wait_seconds
+    if limit is None or not (periods := offers.per_job("age_seconds") // (_PERIOD * limit)).any():
+        return None
+    elapsed = offers.per_running("elapsed_seconds") - offers.per_job("restart_seconds")
+    overdue = (
+        np.maximum(offers.per_job("done_work") / offers.reference_throughput, elapsed) < periods * _SERVICE * limit
+    )
+    return overdue if overdue.any() else None
 
 
 def _checked(offers: Offers, given: ArrayLike, name: str) -> Floats:
@@ -53,9 +94,12 @@ def _checked(offers: Offers, given: ArrayLike, name: str) -> Floats:
         raise ValueError(
             f"objective {name}: job {job.name!r}, plan {plan.name!r}: expected a value of 0 or more, got {worth[at]}"
         )
-    # A job that lands on its own nodes is kept, so staying must be worth as much as starting the same plan afresh.
-    stays = np.flatnonzero(offers.kept)
-    jobs = offers.job[stays]
-    afresh = offers.start[jobs] + offers.plan[stays] - offers.menu_start[offers.menu[jobs]]
-    worth[stays] = np.maximum(worth[stays], worth[afresh])
     return worth
+
+
+def _favour_staying(offers: Offers, values: Floats) -> Floats:
+    """A job that lands on its own nodes is kept, so staying must be worth as much as starting the same plan afresh."""
+    stays, jobs = offers.stays, offers.job[offers.stays]
+    afresh = offers.start[jobs] + offers.plan[stays] - offers.menu_start[offers.menu[jobs]]
+    values[stays] = np.maximum(values[stays], values[afresh])
+    return values

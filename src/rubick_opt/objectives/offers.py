@@ -1,19 +1,26 @@
 """Every way that a job could run, as flat arrays for an objective to value."""
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from operator import attrgetter
+from typing import TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rubick_opt.problem.instance import Instance, Job, Plan
+from rubick_opt.problem.instance import Instance, Job, Node, Plan
+from rubick_opt.problem.pricing import price_tier
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Flags = NDArray[np.bool_]
+_T = TypeVar("_T", bound=np.generic)
+
+_MOST_TIERS = 8
 
 
 @dataclass(frozen=True)
@@ -32,11 +39,34 @@ class Offers:
     plan: Ints  # into `plans`
     kept: Flags
     throughput: Floats
-    ages: bool  # whether `max_wait_seconds` is in force
+    ceilings: Sequence[float] = ()  # per plan, if plans are listed once per tier: the dearest nodes that it may take
+
+    @cached_property
+    def stays(self) -> Ints:
+        return np.flatnonzero(self.kept)
 
     @cached_property
     def gpus(self) -> Floats:
-        return np.array([plan.gpus for plan in self.plans])[self.plan]
+        return self._plan_gpus[self.plan]
+
+    @cached_property
+    def fits(self) -> Flags:
+        """Whether the cluster has as many GPUs of its types as it needs. If none of a job's does, all count."""
+        supply = cache(lambda types: sum([self._type_gpus[each] for each in types]) if types else self.cluster_gpus)
+        wanted = [plan.workers[0].gpu_type if len(plan.workers) == 1 else None for plan in self.plans]
+        room = {each: supply((each,) if isinstance(each, str) else each) for each in set(wanted)}
+        fits = self._plan_gpus <= np.array(list(map(room.__getitem__, wanted)))
+        fits |= ~np.logical_or.reduceat(fits, self.menu_start[:-1]).repeat(np.diff(self.menu_start))
+        return fits[self.plan]
+
+    @cached_property
+    def cluster_gpus(self) -> float:
+        return sum(self._type_gpus.values())
+
+    @cached_property
+    def fastest(self) -> Floats:
+        """Per job: the speed of its fastest offer that fits."""
+        return self.best(self.throughput * self.fits)
 
     @cached_property
     def reference_throughput(self) -> Floats:
@@ -44,16 +74,50 @@ class Offers:
         stated = self.per_job("reference_throughput")
         if not np.isnan(stated).any():
             return stated
-        smallest = self.gpus == np.minimum.reduceat(self.gpus, self.start[:-1])[self.job]
+        smallest = self.gpus == self.spread(np.minimum.reduceat(self.gpus, self.start[:-1]))
         return np.where(np.isnan(stated), self.best(self.throughput * smallest), stated)
+
+    def per_job(self, field: str) -> Floats:
+        """A numeric field of every job, with NaN where it is not given."""
+        values = list(map(attrgetter(field), self.instance.jobs))
+        is_absent = values[0] is None and values.count(None) == len(values)  # NumPy is slow to convert None
+        return np.full(len(values), np.nan) if is_absent else np.array(values, dtype=float)
+
+    def per_running(self, field: str) -> Floats:
+        """A numeric field of every job's `running`, with 0 for the jobs that wait."""
+        read = attrgetter(field)
+        return np.array([read(job.running) if job.running else 0.0 for job in self.instance.jobs])
+
+    def spread(self, per_job: NDArray[_T]) -> NDArray[_T]:
+        """Per offer: its job's entry."""
+        return per_job.repeat(self._lengths)
 
     def best(self, values: Floats) -> Floats:
         """Per job: the greatest of its offers' values."""
         return np.maximum.reduceat(values, self.start[:-1])
 
-    def per_job(self, field: str) -> Floats:
-        """A numeric field of every job, with NaN where it is not given."""
-        return np.array(list(map(attrgetter(field), self.instance.jobs)), dtype=float)
+    def least(self, values: Floats) -> Floats:
+        """Per job: the least value among its offers that fit."""
+        return np.minimum.reduceat(values if self._all_fit else np.where(self.fits, values, np.inf), self.start[:-1])
+
+    @cached_property
+    def _all_fit(self) -> bool:
+        return bool(self.fits.all())
+
+    @cached_property
+    def _lengths(self) -> Ints:
+        return np.diff(self.start)
+
+    @cached_property
+    def _plan_gpus(self) -> Floats:
+        return np.array([plan.gpus for plan in self.plans])
+
+    @cached_property
+    def _type_gpus(self) -> defaultdict[str | None, float]:
+        gpus = defaultdict[str | None, float](float)
+        for node in self.instance.nodes:
+            gpus[node.gpu_type] += node.resources.get("gpu", 0.0)
+        return gpus
 
 
 def ranges(starts: Ints, lengths: Ints) -> Ints:
@@ -76,7 +140,15 @@ def _fingerprint(job: Job) -> bytes | int:
     return msgspec.msgpack.encode((job.plans, job.workers))
 
 
-def list_offers(instance: Instance, *, ages: bool = False) -> Offers:
+def price_tiers(nodes: Sequence[Node]) -> list[float]:
+    """Ascending ceilings on price, the last of which admits every node."""
+    prices = sorted(set(map(price_tier, nodes))) or [0.0]
+    return prices[:: -math.ceil(len(prices) / _MOST_TIERS)][::-1]
+
+
+def list_offers(instance: Instance, *, by_price: bool = False) -> Offers:
+    """With `by_price`, each plan is listed once per tier of prices."""
+    tiers = price_tiers(instance.nodes) if by_price else []
     menus: dict[str | bytes | int, int] = {}
     plans: list[Plan] = []
     by_name: list[dict[str, int]] = []
@@ -87,6 +159,8 @@ def list_offers(instance: Instance, *, ages: bool = False) -> Offers:
         if index is None:
             index = menus[key] = len(menus)
             listed = instance.plans_of(job)
+            if by_price:
+                listed = [plan for plan in listed for _ in tiers]
             by_name.append({plan.name: i for i, plan in enumerate(listed, len(plans))})
             plans += listed
         menu_of_job.append(index)
@@ -104,4 +178,15 @@ def list_offers(instance: Instance, *, ages: bool = False) -> Offers:
 
     throughput = np.array([each.throughput for each in plans], dtype=float)[plan]
     job_of = np.arange(len(menu)).repeat(lengths)
-    return Offers(instance, plans, menu_start, menu, start, job_of, plan, kept, throughput, ages)
+    return Offers(
+        instance,
+        plans,
+        menu_start,
+        menu,
+        start,
+        job_of,
+        plan,
+        kept,
+        throughput,
+        tiers * (len(plans) // (len(tiers) or 1)),
+    )

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from rubick_opt.objectives.catalogue import Objective
+from rubick_opt.objectives.catalogue import Appraisal, Objective
 from rubick_opt.policies.placer import Placer
 from rubick_opt.policies.turn import Policy, Turn
 from rubick_opt.problem.decision import Decision
@@ -27,8 +27,9 @@ def play(
     instance: Instance, policy: Policy, objective: Objective, state: dict[str, Any], now_seconds: float, seed: int
 ) -> Played:
     """The instance must have a job. `state` is left as it was, and `objective` only scores the decision."""
-    offers, values = objective.appraise(instance)
-    problem = compile_problem(offers, values)
+    appraisal = objective.appraise(instance)
+    offers, values = appraisal.offers, appraisal.values
+    problem = compile_problem(Appraisal(offers, values))
     turn = Turn(instance, Placer(offers, problem), _copied(state), now_seconds, seed)
     wake_in_seconds = policy(turn)
     if not (wake_in_seconds is None or (isinstance(wake_in_seconds, int | float) and wake_in_seconds >= 0)):

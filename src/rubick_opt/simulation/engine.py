@@ -14,6 +14,7 @@ from rubick_opt.plugins import name_of
 from rubick_opt.policies.catalogue import PolicyLike
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.instance import Instance, Plan
+from rubick_opt.problem.pricing import hourly_cost
 from rubick_opt.scheduling.scheduler import Scheduler
 from rubick_opt.simulation.lives import Life
 from rubick_opt.simulation.metrics import results_of, summarise
@@ -70,9 +71,7 @@ class _Run:
         self.finishes: list[tuple[float, str]] = []
         self.running: dict[str, Life] = {}
         self.promised: dict[str, Life] = {}
-        self.hourly_price = {
-            n.name: (n.price_per_hour or 0) / (n.resources.get("gpu") or math.inf) for n in truth.nodes
-        }
+        self.nodes = {node.name: node for node in truth.nodes}
         standing = [each for each in truth.reservations if each.job is None]
         self.scheduler = Scheduler(
             believed.replace(jobs=(), reservations=standing),
@@ -167,8 +166,10 @@ class _Run:
 
     def _start(self, life: Life, believed: Plan, nodes: tuple[str, ...]) -> None:
         plan = next(each for each in self.truth.plans_of(life.job) if each.name == believed.name)
-        gpus = [group.resources.get("gpu", 0) for group in plan.workers for _ in range(group.count)]
-        life.start(plan, nodes, self.now, sum([each * self.hourly_price[node] for each, node in zip(gpus, nodes)]))
+        workers = [group for group in plan.workers for _ in range(group.count)]
+        life.start(
+            plan, nodes, self.now, sum([hourly_cost(self.nodes[name], each) for name, each in zip(nodes, workers)])
+        )
         life.pace = Pace(believed.throughput, 0.0)
         self.running[life.job.name] = life
         self._set_paces(self.speeds.start(life.job, plan, nodes))

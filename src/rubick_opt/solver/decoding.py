@@ -7,14 +7,15 @@ from itertools import islice
 import numpy as np
 from msgspec.structs import replace
 
-from rubick_opt.objectives.offers import Floats, Offers, list_offers
+from rubick_opt.objectives.catalogue import Appraisal
+from rubick_opt.objectives.offers import Flags, Offers, list_offers
 from rubick_opt.problem.decision import Assignment, Decision, Waiting
 from rubick_opt.problem.drafting import WorkerDevices, assign, conclude, hold
 from rubick_opt.problem.instance import Instance, Plan
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.levels import Result
 from rubick_opt.solver.market import list_prices
-from rubick_opt.solver.obstacles import NEVER, Obstacles, possible
+from rubick_opt.solver.obstacles import NEVER, PATIENT, Obstacles, possible
 from rubick_opt.solver.packing import Solution
 from rubick_opt.solver.problem import Problem, compile_problem
 from rubick_opt.solver.reasons import Reasons
@@ -22,15 +23,13 @@ from rubick_opt.solver.reasons import Reasons
 _ROUNDING = 2.0**-36  # the most by which the search's values, relative to themselves, fall short of the true ones
 
 
-def decode(
-    offers: Offers, values: Floats, problem: Problem, result: Result, objective_name: str, clock: Clock
-) -> Decision:
-    offer = problem.offer[result.solution.choice]
+def decode(appraisal: Appraisal, problem: Problem, result: Result, objective_name: str, clock: Clock) -> Decision:
+    offers, values, offer = appraisal.offers, appraisal.values, problem.offer[result.solution.choice]
     objective, bound = math.fsum(values[offer[offer >= 0]].tolist()), float(result.bound) * problem.scale
     return conclude(
         offers.instance,
         list_assignments(offers, problem, result.solution),
-        list_waiting(Reasons(offers, problem, result), clock),
+        list_waiting(Reasons(offers, problem, result), clock, appraisal.declined),
         objective_name=objective_name,
         objective=objective,
         bound=objective if bound <= objective * (1 + 4 * _ROUNDING) else bound * (1 + _ROUNDING),
@@ -69,10 +68,15 @@ def _dealt_out(plan: Plan, devices: Sequence[int]) -> WorkerDevices:
     )
 
 
-def list_waiting(why: Obstacles, clock: Clock) -> list[Waiting]:
+def list_waiting(why: Obstacles, clock: Clock, declined: Flags | None = None) -> list[Waiting]:
     instance, sorts = why.offers.instance, why.problem.sorts
     jobs = np.flatnonzero(why.problem.offer[why.solution.choice] < 0)
     reasons = dict(zip(jobs.tolist(), why.of(jobs, clock))) if len(jobs) else {}
+    if declined is not None:
+        patient = np.intersect1d(
+            why.offers.job[declined], jobs[why.problem.ranking.class_weight[why.problem.cohort[jobs]] == 0]
+        )
+        reasons |= dict.fromkeys(patient.tolist(), PATIENT)
     never = [job for job, (cause, _) in reasons.items() if cause == "never_fits"]
     for job in _only_kept_out_for_now(instance, never, clock):
         text, is_barred = reasons[job][1].removeprefix(NEVER), sorts.passes[sorts.job_pass[job]].barred
@@ -86,7 +90,7 @@ def _only_kept_out_for_now(instance: Instance, jobs: Sequence[int], clock: Clock
         return []
     nodes = [replace(node, cordoned=False, used={}, used_devices=()) for node in instance.nodes]
     offers = list_offers(instance.replace(nodes=nodes, reservations=(), jobs=[instance.jobs[job] for job in jobs]))
-    problem = compile_problem(offers, offers.throughput)
+    problem = compile_problem(Appraisal(offers, offers.throughput))
     fits = np.logical_or.reduceat(possible(problem, np.arange(len(problem.owner)), clock), problem.start[:-1])[
         problem.cohort
     ]

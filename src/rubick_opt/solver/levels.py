@@ -28,10 +28,10 @@ class Result:
     quote: Quote  # the relaxation's prices
 
 
-def optimise(problem: Problem, gap: float | None, clock: Clock) -> Result:
+def optimise(problem: Problem, gap: float | None, clock: Clock, aim: float = DEFAULT_GAP) -> Result:
     ranking, supply, incumbent = problem.ranking, pool_supply(problem), Incumbent(problem, clock)
     effort = steps.BOUNDED if gap is None else steps.THOROUGH
-    target = DEFAULT_GAP if gap is None else gap
+    target = aim if gap is None else gap
     levels = len(ranking.most)
 
     def search_for(goal: Goal, within: float, until: Clock) -> Search:

@@ -21,6 +21,7 @@ from rubick_opt.solver.shortfall import shortfall, unknown_name
 Reason = tuple[Cause, str]
 
 NEVER = "Can never fit: "
+PATIENT: Reason = "held", "Held back: a closer placement should come free soon, and would finish it sooner."
 _PLANS_NAMED = 3
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rubick_opt.objectives.catalogue import Appraisal
 from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers, items_of, ranges
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.solver.billing import Bills, BillTable, Payers, find_payers
@@ -67,9 +68,9 @@ class Problem:
         return items_of(self.start, cohorts)
 
 
-def compile_problem(offers: Offers, values: Floats) -> Problem:
-    instance = offers.instance
-    sorts = sort_nodes(instance)
+def compile_problem(appraisal: Appraisal) -> Problem:
+    offers, values, instance = appraisal.offers, appraisal.values, appraisal.offers.instance
+    sorts = sort_nodes(instance, sorted(set(offers.ceilings)))
     cluster = compile_cluster(instance, sorts, any(map(shares_gpus, offers.plans)))
     payers = find_payers(instance, cluster)
     variants = list_variants(offers, sorts, payers.typed[payers.of_job])
@@ -81,7 +82,7 @@ def compile_problem(offers: Offers, values: Floats) -> Problem:
     home, pins = find_homes(instance, variants.nodes, stays, layouts, cluster)
     has_home = np.array([hosts is not None for hosts in home])
     distance, guarantees = cover(instance, cluster, layouts, variants, variant_layout, has_home.tolist())
-    claims = list_claims(offers, distance, guarantees)
+    claims = list_claims(offers, distance, guarantees, appraisal.overdue)
     held = offers.per_job("held") > 0
     cohort, member = _find_cohorts(offers, values, has_home, (payers.of_job, variants.first, held, *claims))
 
@@ -100,6 +101,8 @@ def compile_problem(offers: Offers, values: Floats) -> Problem:
     keys += (payers.of_job[member] * bills.width).repeat(lengths)
     bill_table = bills.tabulate(keys)
     usable = layouts.may_fit[layout] & bill_table.affordable(payers.limit)[bill_table.of_option]
+    if appraisal.declined is not None:  # a job with a claim must take what it can get
+        usable &= ~(appraisal.declined & offers.spread(claims.weight == 0))[offer] | (offer < 0)
     if not usable.all():
         lengths = np.add.reduceat(usable, firsts, dtype=np.intp)
         offer, layout, bill_table = (

@@ -22,9 +22,10 @@ class Claims(NamedTuple):
     guarantee: Floats  # a throughput, or 0
     weight: Floats  # where a guarantee or a class counts it, and otherwise 0
     job_class: Ints  # 0 for the jobs left to the objective; higher classes rank first
+    is_old: Flags
 
 
-def list_claims(offers: Offers, distances: Ints, guarantees: Sequence[float]) -> Claims:
+def list_claims(offers: Offers, distances: Ints, guarantees: Sequence[float], overdue: Flags | None) -> Claims:
     """`distances` say how far away a quota covers each job, and `guarantees` are those in force."""
     instance, guarantee = offers.instance, np.array(guarantees)
     protection = np.zeros(len(instance.jobs), dtype=np.intp)
@@ -35,11 +36,15 @@ def list_claims(offers: Offers, distances: Ints, guarantees: Sequence[float]) ->
     rank = priority + (BORROWER - distances) * len(priority)
     patience = instance.reserve_after_seconds
     is_old = np.zeros(len(rank), dtype=bool) if patience is None else offers.per_job("age_seconds") >= patience
+    if overdue is not None:
+        is_old |= overdue
     # Within a rank, no job is stopped for a newcomer, and of the newcomers the old go first.
     runs = np.array([job.running is not None for job in instance.jobs])
     key = np.where((rank > 0) | is_old, 3 * rank + np.where(runs, 3, 1 + is_old), 0)
     job_class = np.unique(np.append(key, 0), return_inverse=True)[1][:-1]
-    return Claims(protection, guarantee, offers.per_job("weight") * ((guarantee > 0) | (job_class > 0)), job_class)
+    return Claims(
+        protection, guarantee, offers.per_job("weight") * ((guarantee > 0) | (job_class > 0)), job_class, is_old
+    )
 
 
 class Level(NamedTuple):
@@ -55,6 +60,7 @@ class Ranking:
     fixed: Sequence[Level]
     cohort_class: Ints
     class_weight: Floats  # per cohort: what running adds to its class
+    is_old: Flags  # per job: whether it has waited long enough to go ahead of its class
     owner: Ints
     runs: Flags  # per option
     standing: Ints  # per option: greater for an earlier level that it adds to, and 0 if it adds to none
@@ -134,7 +140,7 @@ def rank_options(
         fixed += [met, level_on(MET_NOW, meeting, (met.value[last] * stays)[owner[meeting]])]
     most = [min(float(np.maximum.reduceat(each.value, start[:-1]) @ size), each.cap) for each in fixed]
     most += np.bincount(cohort_class, class_weight * size * (lengths > 1))[:0:-1].tolist()
-    return Ranking(fixed, cohort_class, class_weight, owner, runs, standing, most, max(must_keep, 0))
+    return Ranking(fixed, cohort_class, class_weight, claims.is_old, owner, runs, standing, most, max(must_keep, 0))
 
 
 def normalise(values: Floats) -> float:

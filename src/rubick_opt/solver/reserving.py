@@ -56,13 +56,10 @@ def _soonest(
             taken.update(() if kept else seat[2])
     packing.spare = math.inf
     prices = {other: left + 1 for other, left in seconds.items() if taken.isdisjoint(solution.hosts[other])}
-    is_old = owner.age_seconds >= (
-        math.inf if instance.reserve_after_seconds is None else instance.reserve_after_seconds
-    )
     for layout in sorted(set(problem.layout[options].tolist()), key=problem.layouts.gpus.__getitem__):
         if packing.over_limit(job, layout) is None:
             hosts = packing.find(layout)
-            if hosts and not is_old:
+            if hosts and not problem.ranking.is_old[job]:
                 return None  # nothing is in its way but rivals of its class, which it can outbid or outlast
             room = (hosts, []) if hosts else Clearing(packing, prices).make_room(layout, math.inf)
             if room and taken.isdisjoint(room[0]):

@@ -46,7 +46,12 @@ def list_variants(offers: Offers, sorts: Sorts, typed: Flags) -> Variants:
                     (i, each) for i, plan in enumerate(plans) for each in _single_typed(plan, gpu_types, name)
                 ]
             positions, plans = zip(*expansions[menu])
-        variants += [(plan, admitted) for plan in plans]
+        if offers.ceilings:
+            ceilings = [offers.ceilings[offers.menu_start[menu] + each] for each in positions]
+            within = {c: frozenset([each for each in admitted if sorts.tiers[each] <= c]) for c in set(ceilings)}
+            variants += [(plan, within[ceiling]) for plan, ceiling in zip(plans, ceilings)]
+        else:
+            variants += [(plan, admitted) for plan in plans]
         position += positions
         starts.append(len(variants))
     first, count = np.array(starts)[alike], np.diff(starts)[alike]

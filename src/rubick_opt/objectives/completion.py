@@ -1,0 +1,54 @@
+"""The objectives `jct` and `fairness`, which weigh each job's time to finish."""
+
+import numpy as np
+
+from rubick_opt.objectives.offers import Floats, Offers
+from rubick_opt.objectives.throughput import reward_staying
+from rubick_opt.objectives.timing import Timing
+
+_PATIENCE = 1 / 6  # of the horizon: differences in time to finish well below this hardly count
+_CROWDING = 0.35
+_NEWCOMERS = 1.0  # the weight of jobs yet to come, as a multiple of those present
+_SHORT_FIRST = 0.12
+_RESTARTS_SPARED = 3.5  # a move is paid for at once, and the gain often ends well before the horizon
+
+
+def jct(offers: Offers, timing: Timing) -> Floats:
+    return _progress_values(offers, timing, offers.per_job("weight"))
+
+
+def fairness(offers: Offers, timing: Timing) -> Floats:
+    """As `jct`, with more weight for a job the later it would finish than on an equal share of the cluster."""
+    weight = offers.per_job("weight")
+    share_gpus = np.maximum(offers.cluster_gpus * weight / (weight.sum() or 1), 1e-9)
+    stretch = np.maximum(offers.gpus / offers.spread(share_gpus), 1)
+    left_seconds = offers.least(timing.fresh_seconds * stretch)
+    done_seconds = offers.per_job("done_work") * offers.least(stretch / offers.throughput)
+    fair_seconds = done_seconds + left_seconds + 1
+    unfairness = (offers.per_job("age_seconds") + offers.least(timing.fresh_seconds) + 1) / fair_seconds
+    urgency = np.minimum(unfairness, 10) ** _LATE * (offers.instance.horizon_seconds / fair_seconds) ** _BRIEF
+    return _progress_values(offers, timing, weight * urgency)
+
+
+_LATE, _BRIEF = 2.0, 0.25
+
+
+def _progress_values(offers: Offers, timing: Timing, weight: Floats) -> Floats:
+    """The share of its job that an offer completes per second, times what all of that job will cost.
+
+    A job costs its own weighted time, and its GPU time at a price: the weight of the jobs that will wait behind it.
+    """
+    patience_seconds = _PATIENCE * offers.instance.horizon_seconds
+    fresh_seconds = timing.fresh_seconds + patience_seconds
+    present = weight * (offers.per_job("held") == 0)
+    size = offers.least(offers.gpus * timing.fresh_seconds) / np.maximum(weight, 1e-30)
+    _, place = np.unique(size.astype(np.float32), return_inverse=True)  # so that rounding splits no tie
+    alike = np.bincount(place, present)
+    behind = (present.sum() - alike.cumsum() + alike / 2)[place] - present / 2
+    price = _CROWDING * (behind + _NEWCOMERS * present.sum()) / max(offers.cluster_gpus, 1)
+    cost = offers.least((offers.spread(weight) + offers.spread(price) * offers.gpus) * fresh_seconds)
+    # The time that this takes stands in for its plan's.
+    seconds = cost / np.maximum(weight + price * offers.least(offers.gpus), 1e-30)
+    worth = cost * (weight > 0) * (patience_seconds / np.maximum(seconds, patience_seconds)) ** _SHORT_FIRST
+    values = offers.spread(worth) / (timing.finish_seconds + patience_seconds)
+    return reward_staying(offers, values, _RESTARTS_SPARED * timing.sunk_seconds)

@@ -1,0 +1,91 @@
+"""Which offers a waiting job turns down, because a closer placement that comes free soon will finish it sooner."""
+
+from collections import Counter, defaultdict
+from functools import cache, cached_property
+
+import numpy as np
+
+from rubick_opt.objectives.offers import Flags, Offers
+from rubick_opt.objectives.timing import Timing
+from rubick_opt.problem.instance import Plan
+
+
+def decline(offers: Offers, timing: Timing) -> Flags:
+    """Per offer. A job that can move later loses only a restart by starting now, so it waits no longer than that."""
+    instance, declined = offers.instance, np.zeros(len(offers.job), dtype=bool)
+    breadth = {name: i for i, name in enumerate(("node", *instance.topology, "cluster"))}
+    waiting = [i for i in np.flatnonzero(timing.is_sized).tolist() if not instance.jobs[i].running]
+    if not waiting or not any([plan.span != "cluster" for plan in offers.plans]):
+        return declined
+
+    @cache
+    def closer_pairs(menu: int) -> list[tuple[int, list[int]]]:
+        """Each plan that has wider and slower ones on as many GPUs, with those."""
+        plans = offers.plans[offers.menu_start[menu] : offers.menu_start[menu + 1]]
+        alike = defaultdict[object, list[tuple[int, Plan]]](list)
+        for i, plan in enumerate(plans):
+            alike[plan.gpus, plan.workers[0].gpu_type].append((i, plan))
+        pairs = [
+            (i, [k for k, far in group if breadth[far.span] > breadth[near.span] and far.throughput < near.throughput])
+            for group in alike.values()
+            for i, near in group
+            if len(group) > 1 and near.gpus
+        ]
+        return [pair for pair in pairs if pair[1]]
+
+    openings, turns = _Openings(offers, timing), Counter[object]()
+    for index in sorted(waiting, key=offers.least(timing.fresh_seconds).__getitem__):
+        job, first = instance.jobs[index], offers.start[index]
+        can_move = job.disruption != "none" and instance.max_disturbed_jobs != 0
+        for near, wider in closer_pairs(offers.menu[index]) if not job.held else ():
+            plan = offers.plans[offers.plan[first + near]]
+            kind = plan.span, plan.gpus, plan.workers[0].gpu_types
+            # Shorter jobs of its kind take the earlier openings.
+            wait_seconds, turns[kind] = openings.seconds(*kind, turns[kind]), turns[kind] + 1
+            if wait_seconds > 0 and not (can_move and wait_seconds > max(job.restart_seconds, job.min_run_seconds)):
+                saved_seconds = timing.fresh_seconds[first + np.array(wider)] - timing.fresh_seconds[first + near]
+                # An opening may never come, so no job waits longer in all than it stands to gain.
+                declined[first + np.array(wider)] |= saved_seconds > wait_seconds + job.age_seconds
+    return declined
+
+
+class _Openings:
+    """When domains will have GPUs free, if nothing more starts. A job of unknown size is taken never to end."""
+
+    def __init__(self, offers: Offers, timing: Timing) -> None:
+        self._offers, self._timing = offers, timing
+        self._times = cache(self._list_times)
+
+    def seconds(self, span: str, gpus: float, types: tuple[str, ...], turn: int) -> float:
+        times = self._times(span, gpus, types)
+        return times[turn] if turn < len(times) else np.inf
+
+    def _list_times(self, span: str, gpus: float, types: tuple[str, ...]) -> list[float]:
+        """Each domain opens once for every `gpus` that it can give."""
+        instance = self._offers.instance
+        depth = 0 if span == "node" else len(instance.topology) - instance.topology.index(span)
+        nodes = [node for node in instance.nodes if not node.cordoned and (not types or node.gpu_type in types)]
+        domain = {node.name: instance.path_of(node)[:depth] or (node.name,) for node in nodes}
+        free = defaultdict[tuple[str, ...], float](float)
+        for node in nodes:
+            free[domain[node.name]] += node.available.get("gpu", 0)
+        releases = [(seconds, domain[node], held) for seconds, node, held in self._releases if node in domain]
+        for _, place, held in releases:
+            free[place] -= held
+        times: list[float] = []
+        for seconds, place, held in [(0.0, place, 0.0) for place in free] + releases:
+            opened, free[place] = (
+                divmod(free[place] + held, gpus) if free[place] + held > 0 else (0, free[place] + held)
+            )
+            times += [seconds] * int(opened)
+        return times
+
+    @cached_property
+    def _releases(self) -> list[tuple[float, str, float]]:
+        offers, timing, releases = self._offers, self._timing, []
+        for at in offers.stays.tolist():
+            job = offers.instance.jobs[offers.job[at]]
+            seconds = float(timing.finish_seconds[at]) if timing.is_sized[offers.job[at]] else np.inf
+            needs = [g.resources.get("gpu", 0) for g in offers.plans[offers.plan[at]].workers for _ in range(g.count)]
+            releases += [(seconds, node, gpus) for node, gpus in zip(job.running.nodes if job.running else (), needs)]
+        return sorted(releases)
