@@ -6,6 +6,7 @@ BIN := .venv/bin
 demo: .venv/.core
 	$(BIN)/rubick-opt solve instances/busy-cluster.yaml
 	$(BIN)/rubick-opt solve instances/named-models.yaml
+	$(BIN)/rubick-opt compare
 
 test: .venv/.test
 	$(BIN)/python -m pytest -q

@@ -6,12 +6,26 @@ from typing import Annotated
 
 import typer
 
-from rubick_opt.cli import calibrate, catalogue, explain, model, plan, profile, reproduce, schema, serve, solve
+from rubick_opt.cli import (
+    calibrate,
+    catalogue,
+    explain,
+    model,
+    plan,
+    profile,
+    reproduce,
+    schema,
+    serve,
+    simulate,
+    solve,
+)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("solve")(solve.command)
 app.command("serve")(serve.command)
 app.command("explain")(explain.command)
+app.command("simulate")(simulate.simulate)
+app.command("compare")(simulate.compare)
 app.command("plan")(plan.command)
 app.command("calibrate")(calibrate.command)
 app.command("profile")(profile.command)

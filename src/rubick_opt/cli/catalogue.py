@@ -1,6 +1,6 @@
 """`rubick-opt catalogue`."""
 
-from rubick_opt.cli.performance_options import print_table
+from rubick_opt.cli.common import print_table
 
 
 def command() -> None:

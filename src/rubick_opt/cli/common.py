@@ -1,7 +1,9 @@
 """What the commands share."""
 
+import shutil
 import sys
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated
 
@@ -11,6 +13,7 @@ from rubick_opt.objectives.catalogue import OBJECTIVES
 from rubick_opt.policies.catalogue import POLICIES
 
 BAD_INPUT = 2
+_NARROWEST_COLUMN = 30
 
 ObjectiveOption = Annotated[str, typer.Option(metavar="NAME", help=f"{', '.join(OBJECTIVES)} or file.py:function.")]
 PolicyOption = Annotated[
@@ -23,6 +26,26 @@ def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot steer the terminal, and any that it cannot show."""
     plain = text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
     return plain.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], figures: bool = False) -> None:
+    """With `figures`, all columns but the first align right.
+
+    On a terminal, the last column wraps between words. No name is ever cut, so that it can be copied.
+    """
+    from rich.cells import cell_len
+
+    table = [header, *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table)]
+    indent = sum(widths[:-1]) + 2 * len(widths[:-1])
+    room = max(shutil.get_terminal_size().columns - indent, _NARROWEST_COLUMN)
+    for row in table:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths)]
+        cells = [gap + cell if figures and at else cell + gap for at, (cell, gap) in enumerate(zip(row, gaps))]
+        if sys.stdout.isatty() and not figures:
+            lines = textwrap.wrap(row[-1], room, break_long_words=False, break_on_hyphens=False)
+            cells[-1] = ("\n" + " " * indent).join(lines)
+        print("  ".join(cells).rstrip())
 
 
 def describe(error: Exception) -> str:

@@ -1,7 +1,6 @@
 """What `plan`, `calibrate` and `profile` share. They import the performance model only when they run."""
 
 import sys
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -29,11 +28,3 @@ def catalogue_at(path: Path | None, folder: Path = Path()) -> "Catalogue":
 
 def note(message: str) -> None:
     print(f"note: {printable(message)}", file=sys.stderr)
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Never wrapped or cut, so that a plan's name can be copied."""
-    table = [header, *([printable(str(cell)) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*table)]
-    for row in table:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip())

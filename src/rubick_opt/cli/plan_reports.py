@@ -7,8 +7,7 @@ from typing import cast
 import typer
 
 from rubick_opt import performance
-from rubick_opt.cli.common import complain, printable
-from rubick_opt.cli.performance_options import print_table
+from rubick_opt.cli.common import complain, print_table, printable
 from rubick_opt.files import replacing
 from rubick_opt.performance import Run, Servers, Training
 from rubick_opt.performance.explanations import why_nothing_fits

@@ -1,15 +1,13 @@
 """Decisions as tables for people."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from rich.cells import cell_len, set_cell_size
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from rubick_opt.batch.solving import Solved
-from rubick_opt.cli.common import printable
+from rubick_opt.cli.common import print_table, printable
 from rubick_opt.explaining import Explanation
 from rubick_opt.parallel import Failed
 from rubick_opt.problem.decision import Decision
@@ -41,7 +39,8 @@ def show(outcomes: Sequence[tuple[str, Solved | Failed]]) -> None:
             "Seconds",
             "Status",
         )
-        _print_table(console, headers, (_summary_row(*each) for each in outcomes))
+        print()
+        print_table(headers, (_summary_row(*each) for each in outcomes))
 
 
 def show_explanation(explanation: Explanation) -> None:
@@ -56,7 +55,8 @@ def show_explanation(explanation: Explanation) -> None:
         )
         for bid in explanation.bids[:_MAX_ROWS]
     ]
-    _print_table(console, ("Plan", "GPUs", "Throughput", "Worth", "Going price", ""), rows)
+    print()
+    print_table(("Plan", "GPUs", "Throughput", "Worth", "Going price", ""), rows)
     if explanation.action in ("wait", "preempt"):
         console.print(
             "\nEach of these starts it, the smallest first:"
@@ -101,7 +101,8 @@ def _show_decision(console: Console, decision: Decision) -> None:
         (("Job", "Action", "Reason"), wait_rows, len(waits)),
     ):
         if rows:
-            _print_table(console, headers, rows)
+            print()
+            print_table(headers, rows)
         if total > len(rows):
             console.print(f"and {total - len(rows):,} more; --json and --out give all")
 
@@ -118,21 +119,6 @@ def _summary_row(name: str, outcome: Solved | Failed) -> Sequence[str]:
     gap = "" if decision.gap is None else f"{decision.gap:.2%}"
     figures = f"{decision.objective:.6g}", gap, f"{decision.seconds:.3f}"
     return (name, *(f"{count:,.0f}" for count in counts), *figures, decision.status)
-
-
-def _print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    cells = [list(map(printable, row)) for row in rows]
-    console.print()
-    if len(cells) > _MAX_ROWS:  # Rich takes over a millisecond a row, which would be a fifth of a batch's time
-        widths = [max(map(cell_len, column)) for column in zip(headers, *cells)]
-        print("\n".join("  ".join(map(set_cell_size, row, widths)) for row in (headers, *cells)), file=console.file)
-        return
-    table = Table(box=None, pad_edge=False)
-    for header in headers:
-        table.add_column(header, overflow="fold")
-    for row in cells:
-        table.add_row(*map(Text, row))
-    console.print(table)
 
 
 def _nodes(nodes: Sequence[str]) -> str:

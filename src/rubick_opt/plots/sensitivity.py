@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from rubick_opt.performance.sensitivity import SensitivityCurve
+from rubick_opt.plots.axes import axes_of, label_lines
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,15 +23,11 @@ def plot_sensitivity(curves: Mapping[str, SensitivityCurve], title: str = "", ax
     """Draw curves of one resource, each under its label. A single curve also names the plans at its largest steps."""
     from matplotlib.ticker import StrMethodFormatter
 
-    if ax is None:
-        import matplotlib.pyplot as plt
-
-        ax = plt.subplots(layout="constrained")[1]
+    ax = axes_of(ax)
     if len(resources := {curve.resource for curve in curves.values()}) != 1:
         raise ValueError(f"expected curves of one resource, got {', '.join(sorted(resources)) or 'none'}")
-    lines = [
-        ax.step(curve.amounts, curve.throughputs, "o-", where="post", markersize=4)[0] for curve in curves.values()
-    ]
+    for curve in curves.values():
+        ax.step(curve.amounts, curve.throughputs, "o-", where="post", markersize=4)
     ax.set_xscale("log", base=2)
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     ax.set(xlabel=_AXES[resources.pop()], ylabel="Samples per second")
@@ -38,8 +35,7 @@ def plot_sensitivity(curves: Mapping[str, SensitivityCurve], title: str = "", ax
     ax.grid(alpha=0.3)
     ax.set_title(title, parse_math=False)
     if len(curves) > 1:
-        for label in ax.legend(lines, list(curves)).get_texts():
-            label.set_parse_math(False)
+        label_lines(ax, list(curves))
     else:
         _name_steps(ax, *curves.values())
     return ax

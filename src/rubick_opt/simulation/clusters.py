@@ -1,12 +1,13 @@
 """The cluster on which a trace runs."""
 
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from rubick_opt.performance.quantities import folded
 from rubick_opt.problem import limits
 from rubick_opt.problem.errors import InstanceError
-from rubick_opt.problem.instance import Instance, Node, Plan, Tenant
+from rubick_opt.problem.instance import Instance, Job, Node, Plan, Tenant
 from rubick_opt.problem.records import build
 
 # An instance, whose jobs are not used; nodes; or GPUs, in all or by type, in nodes of eight.
@@ -38,6 +39,15 @@ def total_gpus(cluster: Instance) -> float:
     return sum(node.available.get("gpu", 0.0) for node in cluster.nodes)
 
 
+def node_sizes(cluster: Instance) -> dict[str | None, Counter[int]]:
+    """For each GPU type, how many nodes have each number of GPUs."""
+    sizes: dict[str | None, Counter[int]] = defaultdict(Counter)
+    for node in cluster.nodes:
+        if gpus := int(node.available.get("gpu", 0)):
+            sizes[node.gpu_type][gpus] += 1
+    return dict(sizes)
+
+
 def spellings(cluster: Instance, gpu_types: Iterable[str]) -> dict[str, str]:
     """The cluster's own name for each of these types that it has, whatever the letter case and punctuation."""
     own = dict.fromkeys(node.gpu_type for node in cluster.nodes if node.gpu_type)
@@ -54,7 +64,7 @@ def measured_types(cluster: Instance, measured: Collection[str]) -> dict[str, st
 
 def with_jobs(
     cluster: Instance,
-    jobs: Sequence[Mapping[str, Any]],
+    jobs: Sequence[Job | Mapping[str, Any]],
     profiles: Mapping[str, Sequence[Plan]],
     tenants: Iterable[Tenant] = (),
 ) -> Instance:

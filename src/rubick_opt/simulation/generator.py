@@ -1,6 +1,6 @@
 """Seeded traces that need no data. Their speeds are invented, in the shapes that measured ones have."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -9,9 +9,9 @@ import numpy as np
 from rubick_opt.performance.hardware import find_gpu
 from rubick_opt.problem import limits
 from rubick_opt.problem.errors import InstanceError
-from rubick_opt.problem.instance import Instance, Plan, WorkerGroup
+from rubick_opt.problem.instance import Plan, WorkerGroup
 from rubick_opt.simulation.arrivals import at_load
-from rubick_opt.simulation.clusters import Cluster, as_cluster, with_jobs
+from rubick_opt.simulation.clusters import Cluster, as_cluster, node_sizes, with_jobs
 from rubick_opt.simulation.trace import Trace
 
 
@@ -42,7 +42,7 @@ def generate_trace(jobs: int = 100, cluster: Cluster = 32, *, load: float = 1.0,
     if seed < 0:
         raise InstanceError(f"seed: expected a whole number from 0, got {seed}")
     cluster, rng = as_cluster(cluster), np.random.default_rng(seed)
-    sizes = _node_sizes(cluster)
+    sizes = node_sizes(cluster)
     speeds = _speeds(list(sizes))
     profiles = {name: plans for name, kind in _KINDS.items() if (plans := _plans(kind, sizes, speeds))}
     names, shares = list(profiles), np.array([_KINDS[name].share for name in profiles])
@@ -65,15 +65,6 @@ def generate_trace(jobs: int = 100, cluster: Cluster = 32, *, load: float = 1.0,
         )
     instance = with_jobs(cluster, entries, profiles)
     return at_load(Trace(instance, (arrivals - arrivals[0]).tolist(), f"generated from seed {seed}"), load)
-
-
-def _node_sizes(cluster: Instance) -> dict[str | None, Counter[int]]:
-    """For each GPU type, how many nodes have each number of GPUs."""
-    sizes: dict[str | None, Counter[int]] = defaultdict(Counter)
-    for node in cluster.nodes:
-        if gpus := int(node.available.get("gpu", 0)):
-            sizes[node.gpu_type][gpus] += 1
-    return sizes
 
 
 def _speeds(gpu_types: list[str | None]) -> dict[str | None, float]:

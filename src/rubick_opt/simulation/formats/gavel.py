@@ -85,7 +85,7 @@ def _plans(table: _Table, job_type: str, gpus: int, gpu_types: Mapping[str, str]
         shapes = {"": (gpus, 1), "_unconsolidated": (1, gpus)} if gpus > 1 else {"": (1, 1)}
         for suffix, (each, workers) in shapes.items():
             alone = table.get(measured.lower() + suffix, {}).get(repr((job_type, gpus)), {}).get("null", 0)
-            if throughput := build(Amount, alone, f"the speed of {job_type!r}"):  # type: ignore[arg-type]
+            if throughput := build(Amount, alone, f"the speed of {job_type!r}"):
                 name = measured + suffix.replace("_", "-")
                 plans.append(Plan(name, throughput, [WorkerGroup({"gpu": each}, workers, gpu_type)]))
     return plans
