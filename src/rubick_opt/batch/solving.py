@@ -1,13 +1,12 @@
 """The sources of a batch as tasks.
 
-A worker gets a file's content and opens nothing. Content that names models may refer to other files, so the worker
-hands it back. It is then written out on this machine, and goes out again with explicit plans.
+A worker gets a file's content and opens nothing. Content whose plans are yet to be generated may refer to other files,
+so the worker hands it back. It is then written out on this machine, and goes out again with explicit plans.
 """
 
 import json
 import os
-from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import Executor
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -19,7 +18,7 @@ from rubick_opt.api import check_limits, solve
 from rubick_opt.batch.sources import Source
 from rubick_opt.loading import load, parse
 from rubick_opt.objectives.catalogue import ObjectiveLike, find_objective
-from rubick_opt.parallel import ExecutorLike, Failed, Task, run_all
+from rubick_opt.parallel import ExecutorLike, Failed, Task, is_local, run_all
 from rubick_opt.parallel.own_functions import Portable, portable
 from rubick_opt.policies.catalogue import PolicyLike, find_policy
 from rubick_opt.problem.decision import Decision
@@ -28,6 +27,7 @@ from rubick_opt.problem.instance import Instance
 from rubick_opt.reading import parse_data, read_bytes
 
 _HANDED_BACK = b"null"
+_WRITTEN_OUT_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,8 @@ def solve_all(
     sources: Sequence[Source | Failed], solver: Solver, executor: ExecutorLike, resume: str | os.PathLike[str] | None
 ) -> Generator[tuple[int, Solved | Failed], None, None]:
     """Yield each source's position and outcome as it finishes."""
-    local = not isinstance(executor, str | Executor)
+    local = is_local(executor)
+    executor = 1 if local and len(sources) == 1 else executor
     handed_back: list[tuple[int, Source]] = []
 
     def first_task(source: Source | Failed) -> Task | Failed:
@@ -73,6 +74,11 @@ def solve_all(
             return Failed(str(error))
         return Task(source.name, partial(_solve_content, source.name, content, solver))
 
+    def second_task(name: str, content: bytes | Failed) -> Task | Failed:
+        if isinstance(content, Failed):
+            return content
+        return Task(name, partial(_solve_source, Source(name, content), solver))
+
     with closing(run_all(map(first_task, sources), executor, resume)) as finishing:
         for position, outcome in finishing:
             if outcome == _HANDED_BACK and isinstance(source := sources[position], Source):
@@ -80,22 +86,13 @@ def solve_all(
             else:
                 yield position, _decoded(outcome)
 
-    positions: list[int] = []
-
-    def second_tasks() -> Iterator[Task | Failed]:
-        tasks = [Task(source.name, partial(_written_out, source)) for _, source in handed_back]
-        with closing(run_all(tasks, executor if local else None, None)) as finishing:
-            for at, content in finishing:
-                position, source = handed_back[at]
-                positions.append(position)
-                if isinstance(content, Failed):
-                    yield content
-                else:
-                    yield Task(source.name, partial(_solve_source, Source(source.name, content), solver))
-
-    with closing(run_all(second_tasks(), executor, resume)) as finishing:
-        for at, outcome in finishing:
-            yield positions[at], _decoded(outcome)
+    for start in range(0, len(handed_back), _WRITTEN_OUT_AT_ONCE):
+        positions, chunk = zip(*handed_back[start : start + _WRITTEN_OUT_AT_ONCE])
+        writing = [Task(source.name, partial(_written_out, source)) for source in chunk]
+        contents = dict(run_all(writing, executor if local else None, None))
+        tasks = [second_task(source.name, contents[at]) for at, source in enumerate(chunk)]
+        with closing(run_all(tasks, executor, resume)) as finishing:
+            yield from ((positions[at], _decoded(outcome)) for at, outcome in finishing)
 
 
 def _decoded(outcome: bytes | Failed) -> Solved | Failed:

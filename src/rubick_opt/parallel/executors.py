@@ -19,6 +19,10 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def is_local(executor: ExecutorLike) -> bool:
+    return not isinstance(executor, str | Executor)
+
+
 @contextmanager
 def local_processes(count: int) -> Iterator[Executor]:
     # A fork starts with everything imported, but is safe only where no other thread can be holding a lock.

@@ -65,7 +65,7 @@ def _outcomes(tasks: Iterator[_Numbered], executor: ExecutorLike) -> Generator[_
             yield from _elsewhere(tasks, cluster)
     elif isinstance(executor, Executor):
         yield from _elsewhere(tasks, executor)
-    elif len(first) > 1:
+    elif wanted > 1:
         yield from _locally(tasks, len(first))
     else:
         yield from ((position, task.run()) for position, task in tasks)

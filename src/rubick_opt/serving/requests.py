@@ -59,6 +59,10 @@ class _Sync(Request, frozen=True):
     snapshot: Mapping[str, Any]
     taken_seconds: Seconds | None = None
 
+    def __post_init__(self) -> None:
+        if "jobs" not in self.snapshot:
+            raise InstanceError("snapshot.jobs: this field is required, and every job that it lacks has ended")
+
 
 class _OnStep(Request, frozen=True):
     step: Annotated[int, Meta(ge=0, description="the id of a step")]

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from rubick_opt.objectives.catalogue import find_objective
-from rubick_opt.parallel import ExecutorLike, Failed, Task, run_all
+from rubick_opt.parallel import ExecutorLike, Failed, Task, is_local, run_all
 from rubick_opt.parallel.own_functions import Portable, portable
 from rubick_opt.policies.catalogue import find_policy
 from rubick_opt.simulation.engine import simulate
@@ -47,7 +47,7 @@ def sweep(
         for trace, settings in runs
     ]
     outcomes: dict[int, Result | Failed] = {}
-    with closing(run_all(tasks, executor, resume)) as finishing:
+    with closing(run_all(tasks, 1 if len(runs) == 1 and is_local(executor) else executor, resume)) as finishing:
         for position, outcome in finishing:
             outcomes[position] = outcome if isinstance(outcome, Failed) else msgspec.json.decode(outcome, type=Result)
             if on_result:
