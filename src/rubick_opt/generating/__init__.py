@@ -1,6 +1,19 @@
-"""More plans from the ones that a job has. Each function returns the plans that it was given, and then its own."""
+"""More plans from the ones that a job has. Also plans, and the work that is left, from a job's fitted models."""
 
 from rubick_opt.generating.copies import with_copies
+from rubick_opt.generating.estimated_work import Convergence, estimate_work
 from rubick_opt.generating.mixed_gangs import with_mixed_gangs
+from rubick_opt.generating.parameter_servers import ParameterServers, TimedRun, WorkerKind, parameter_server_plans
+from rubick_opt.generating.spans import with_spans
 
-__all__ = ["with_copies", "with_mixed_gangs"]
+__all__ = [
+    "Convergence",
+    "ParameterServers",
+    "TimedRun",
+    "WorkerKind",
+    "estimate_work",
+    "parameter_server_plans",
+    "with_copies",
+    "with_mixed_gangs",
+    "with_spans",
+]

@@ -5,8 +5,13 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
 
+from msgspec.structs import replace
+
 from rubick_opt.generating.copies import ROUND_SECONDS, Copies, with_copies
+from rubick_opt.generating.estimated_work import Convergence, with_estimate
 from rubick_opt.generating.mixed_gangs import with_mixed_gangs
+from rubick_opt.generating.parameter_servers import ParameterServers, parameter_server_plans
+from rubick_opt.generating.spans import Overheads, with_spans
 from rubick_opt.problem.consistency import _check_plans, _check_workers
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Amount, Many, Name, Plan, Plans, Positive, Workers
@@ -21,12 +26,17 @@ class GeneratingJob(Record, frozen=True):
     max_copies: Copies = 1
     aggregation_seconds: Amount = 0.0
     aggregate_every_seconds: Positive = ROUND_SECONDS
+    communication: Overheads | None = None
+    parameter_servers: ParameterServers | None = None  # in place of plans of its own
+    convergence: Convergence | None = None  # becomes its estimated_work
 
 
 def generate(plans: Sequence[Plan], asked: GeneratingJob, topology: Sequence[str]) -> Sequence[Plan]:
     """Each step sees the plans of those before it. A plan's name depends on nothing but the job's own fields."""
     if asked.mix_gpu_types:
         plans = with_mixed_gangs(plans)
+    if asked.communication is not None:
+        plans = with_spans(plans, asked.communication, topology)
     if asked.max_copies > 1:
         plans = with_copies(plans, asked.max_copies, asked.aggregation_seconds, asked.aggregate_every_seconds)
     return plans
@@ -60,7 +70,14 @@ class _Profiles:
     def rewritten(self, job: Mapping[str, Any], path: str) -> dict[str, Any]:
         asked = build(GeneratingJob, {name: value for name, value in job.items() if name in _FIELDS}, path)
         rest = {name: value for name, value in job.items() if name not in _FIELDS}
+        convergence, asked = asked.convergence, replace(asked, convergence=None)  # it has no bearing on the plans
         source = {name: job[name] for name in _SOURCES if job.get(name) is not None}
+        if asked.parameter_servers:
+            if source:
+                raise InstanceError(
+                    f"{path}.parameter_servers: it takes the place of plans, profile, workers and model"
+                )
+            source = {"parameter_servers": asked.parameter_servers}
         profile = source.get("profile")
         if len(source) != 1 or not (profile is None or (isinstance(profile, str) and profile in self.plans)):
             return rest  # the check of the instance says what is wrong
@@ -73,12 +90,17 @@ class _Profiles:
             name = f"{profile or 'plans'} #{sha256(repr((own, asked, self.topology)).encode()).hexdigest()[:12]}"
             self.plans[name], self.made[key] = plans, (name, own)
         name, own = self.made[key]
+        if convergence:
+            rest = with_estimate(rest, convergence, own[0], path)
         if len(own) == 1 and rest.get("requested_plan") is None:
             rest["requested_plan"] = own[0].name  # its only plan was what it asked for, and what `guaranteed` meant
         return {each: value for each, value in rest.items() if each not in _SOURCES} | {"profile": name}
 
     def _own_plans(self, source: Mapping[str, Any], path: str) -> Sequence[Plan]:
         """Checked here, so that an error names the place where they were written."""
+        if "parameter_servers" in source:
+            with placed(step(path, "parameter_servers")):
+                return parameter_server_plans(source["parameter_servers"])
         if "workers" in source:
             workers = build(Workers, source["workers"], step(path, "workers"))  # type: ignore[arg-type]
             try:

@@ -3,6 +3,7 @@
 from rubick_opt.performance.calibration import Calibration, Measurements, load_calibration
 from rubick_opt.performance.catalogue import Catalogue, load_catalogue
 from rubick_opt.performance.cells import Cell, list_cells
+from rubick_opt.performance.convergence import LossCurve, fit_loss_curve
 from rubick_opt.performance.explanations import explain
 from rubick_opt.performance.fitting import calibrate
 from rubick_opt.performance.hardware import GPUS, Gpu, find_gpu
@@ -13,6 +14,7 @@ from rubick_opt.performance.run_files import read_runs
 from rubick_opt.performance.runs import Run
 from rubick_opt.performance.selection import suggest_runs
 from rubick_opt.performance.sensitivity import SensitivityCurve, min_resources, sensitivity_curve
+from rubick_opt.performance.server_training import StepModel, fit_step_model
 from rubick_opt.performance.servers import Servers, servers_of
 from rubick_opt.performance.shapes import ModelShape
 from rubick_opt.performance.strategy import Strategy, check_launches, parse_name
@@ -26,12 +28,14 @@ __all__ = [
     "Catalogue",
     "Cell",
     "Gpu",
+    "LossCurve",
     "Measurements",
     "ModelShape",
     "Run",
     "SensitivityCurve",
     "Servers",
     "StageTimes",
+    "StepModel",
     "Strategy",
     "Sweep",
     "Training",
@@ -42,6 +46,8 @@ __all__ = [
     "find_device",
     "find_gpu",
     "find_model",
+    "fit_loss_curve",
+    "fit_step_model",
     "generate_plans",
     "list_cells",
     "load_calibration",

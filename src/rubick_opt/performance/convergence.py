@@ -1,0 +1,53 @@
+"""A job's loss by step, and the steps that it needs to reach a target."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rubick_opt.performance.quantities import Floats
+from rubick_opt.problem import limits
+from rubick_opt.problem.instance import Amount
+from rubick_opt.problem.records import Record, build
+
+FEWEST_STEPS = 5  # three coefficients pass through any three points, however the loss goes on
+LEAST_EXPLAINED = 0.5  # of the losses' variance
+
+
+class LossCurve(Record, frozen=True):
+    """loss = 1 / (rate * step + offset) + floor, the curve of Optimus."""
+
+    rate: Amount
+    offset: Amount
+    floor: Amount
+
+    def steps_to(self, target_loss: float) -> int | None:
+        """The first step at or below that loss, or None if the curve never gets there."""
+        if target_loss <= self.floor or not self.rate:
+            return None
+        steps = (1 / (target_loss - self.floor) - self.offset) / self.rate
+        # Rounding keeps an error in the last digit from costing a step.
+        return max(0, math.ceil(round(steps, 6))) if steps < limits.LARGEST_NUMBER else None
+
+
+def fit_loss_curve(losses: Sequence[tuple[float, float]]) -> LossCurve | None:
+    """The curve nearest to these pairs of step and loss, or None if they are too few or do not follow such a curve."""
+    steps, loss = np.array(build(tuple[tuple[Amount, Amount], ...], losses, "losses")).reshape(-1, 2).T
+    if len(set(steps)) < FEWEST_STEPS or loss.min() == loss.max():
+        return None
+    from scipy.optimize import least_squares
+
+    # In these units the coefficients are of one size, whatever the job counts in.
+    x, y = steps / steps.max(), loss / loss.max()
+
+    def misfit(point: Floats) -> Floats:
+        rate, offset, floor = point
+        return 1 / (rate * x + offset) + floor - y
+
+    starts = [(1 / (y.min() - floor + 0.01), 1.0, floor) for floor in (0.1 * y.min(), 0.9 * y.min())]
+    fits = [least_squares(misfit, start, bounds=((0, 1e-12, 0), np.inf), x_scale="jac") for start in starts]
+    best = min(fits, key=lambda fit: fit.cost)
+    if np.mean(best.fun**2) > (1 - LEAST_EXPLAINED) * y.var():
+        return None
+    rate, offset, floor = best.x
+    return LossCurve(rate / steps.max() / loss.max(), offset / loss.max(), floor * loss.max())
