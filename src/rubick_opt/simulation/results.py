@@ -20,6 +20,7 @@ class Settings(Record, frozen=True, omit_defaults=False):
     restart_seconds: Amount | None = None  # in place of each job's own
     speed_error: Annotated[float, Meta(ge=0, le=1, description="a fraction from 0 to 1")] = 0.0
     seed: Annotated[int, Meta(ge=0, description="a whole number from 0")] = 0
+    congestion: Amount = 0.0  # how much longer a job communicates per other job on its uplink; 1 is an equal share
 
 
 class Stint(Struct, frozen=True, gc=False):
