@@ -16,6 +16,8 @@ POLICIES = {
     "rubick": "rubick:rubick",
     "crius": "crius:crius",
     "crius-deadline": "crius:crius_deadline",
+    "aiturbo": "aiturbo:aiturbo",
+    "dally": "dally:dally",
 }
 
 PolicyLike = str | Policy

@@ -7,6 +7,8 @@ from rubick_opt.reproduction.experiment import Experiment
 
 # Each is a module of this package and an Experiment in it, imported when it is asked for.
 EXPERIMENTS: dict[str, str] = {
+    "aiturbo": "aiturbo:EXPERIMENT",
+    "dally": "dally:EXPERIMENT",
     # "name": "module:EXPERIMENT",
 }
 

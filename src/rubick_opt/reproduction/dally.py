@@ -1,0 +1,81 @@
+"""Dally's experiment: gangs of fixed size, some very sensitive to the network, on a congested cluster of racks."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from rubick_opt.loading import load
+from rubick_opt.policies.dally import dally
+from rubick_opt.policies.tiresias import tiresias
+from rubick_opt.reproduction.experiment import Claim, Contender, Experiment
+from rubick_opt.simulation.results import Settings
+from rubick_opt.simulation.trace import Trace
+
+# Communication over computation in a node, in a rack and beyond. Illustrative: recalled from the paper, not measured.
+_OVERHEADS = {
+    "vgg11": (0.01, 0.06, 0.07),
+    "alexnet": (0.02, 0.13, 1.0),
+    "mobilenet-v3": (0.42, 9.4, 195.92),
+    "resnet18": (0.07, 1.16, 27.49),
+    "resnet50": (0.12, 0.12, 0.38),
+    "bert-large": (0.08, 0.23, 7.15),
+}
+# The mix of the 500-job workload in the first author's simulator: jobs by model and by GPUs, and their ideal runtimes.
+_MODEL_JOBS = (34, 53, 125, 38, 125, 125)
+_GPU_JOBS = {1: 270, 2: 13, 4: 52, 8: 109, 16: 42, 32: 14}
+_MEDIAN_SECONDS, _LOG_DEVIATION, _LONGEST_SECONDS = 14_200.0, 1.49, 2 * 86_400.0
+_JOBS = 200
+
+# Tiresias's default thresholds would put nearly all of these long jobs in its last queue.
+tiresias_for_long_jobs = partial(tiresias, thresholds_gpu_seconds=[3600 * 4**power for power in range(6)])
+dally_without_waiting = partial(dally, timers_leases=(0, 0))
+
+
+def workload(seed: int, jobs: int = _JOBS, racks: int = 2) -> Trace:
+    """All jobs arrive at once, on racks of eight nodes of eight GPUs. Work is in seconds of computation."""
+    rng = np.random.default_rng(seed)
+    models = rng.choice(list(_OVERHEADS), jobs, p=np.divide(_MODEL_JOBS, 500)).tolist()
+    gpus = rng.choice(list(_GPU_JOBS), jobs, p=np.divide(list(_GPU_JOBS.values()), 500)).tolist()
+    seconds = rng.lognormal(np.log(_MEDIAN_SECONDS), _LOG_DEVIATION, jobs).clip(600, _LONGEST_SECONDS).tolist()
+    nodes = [{"name": f"r{i}", "rack": f"r{i}", "count": 8, "resources": {"gpu": 8}} for i in range(racks)]
+    entries = [
+        {
+            "name": f"{i:04}-{model}",
+            "workers": [{"count": count, "resources": {"gpu": 1}}],
+            "communication": dict(zip(("node", "rack", "cluster"), _OVERHEADS[model])),
+            "remaining_work": work,
+            "restart_seconds": 60,
+        }
+        for i, (model, count, work) in enumerate(zip(models, gpus, seconds))
+    ]
+    return Trace(load({"nodes": nodes, "jobs": entries}), name=f"dally, seed {seed}")
+
+
+def _contenders(seed: int, _: Path) -> Iterator[Contender]:
+    trace, rules = workload(seed), Settings(learning=False, round_seconds=300, congestion=1, seed=seed)
+    yield Contender("Tiresias", trace, rules.replace(policy=f"{__file__}:tiresias_for_long_jobs"))
+    yield Contender("Dally", trace, rules.replace(policy="dally"))
+    yield Contender("Dally, timers at 0", trace, rules.replace(policy=f"{__file__}:dally_without_waiting"))
+    yield Contender("Optimiser, jct", trace, rules)
+    yield Contender("Optimiser, makespan", trace, rules.replace(objective="makespan"))
+    yield Contender("Floor: room for all", workload(seed, racks=_JOBS // 5), rules)
+
+
+_JCT, _MAKESPAN, _COMMUNICATION = "mean_jct_seconds", "makespan_seconds", "communication_seconds"
+
+EXPERIMENT = Experiment(
+    "Dally (arXiv 2401.16492)",
+    f"{_JOBS} gangs of 1 to 32 GPUs arrive at once on 2 racks of 8 nodes of 8 GPUs, whose uplinks they share. Nobody "
+    "is told their sizes. The communication overheads are illustrative, not measured.",
+    _contenders,
+    [
+        Claim("Makespan, Dally against Tiresias", _MAKESPAN, "Dally", "Tiresias", 0.69, "less", up_to=True),
+        Claim("Mean JCT, Dally against Tiresias", _JCT, "Dally", "Tiresias", 0.83, "less", up_to=True),
+        Claim("Communication, Dally against Tiresias", _COMMUNICATION, "Dally", "Tiresias", 0.98, "less", up_to=True),
+        Claim("Mean JCT, Dally against timers at 0", _JCT, "Dally", "Dally, timers at 0", form="less"),
+        Claim("Mean JCT, optimiser against Dally", _JCT, "Optimiser, jct", "Dally", form="less"),
+        Claim("Makespan, optimiser against Dally", _MAKESPAN, "Optimiser, makespan", "Dally", form="less"),
+    ],
+)
