@@ -26,7 +26,7 @@ _NUMBERS = {
     for mark, group in (".,", ",.")
 }
 # As a row's first cell. `#1` numbers a run.
-_COMMENT = re.compile(r"#(?! ?\d+$)")
+_COMMENT = re.compile(r"#(?! ?\d+$)|```")
 _TOTAL = re.compile(r"((grand )?total|sum|average):?", re.IGNORECASE)
 
 
@@ -67,6 +67,7 @@ class Sheet:
 
 
 def _bare(text: str) -> str:
+    text = text.replace("\N{MINUS SIGN}", "-")
     return re.sub(r"(?<=\d)[\s'\N{RIGHT SINGLE QUOTATION MARK}_](?=\d{3}(?!\d))", "", text)
 
 

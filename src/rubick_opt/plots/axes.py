@@ -1,11 +1,13 @@
 """What the plots share."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}  # for a legend
+_COLOURS = 10  # after which they repeat
 _UNITS = {"days": 86_400, "hours": 3600, "minutes": 60}
 
 
@@ -24,8 +26,11 @@ def time_axis(ax: "Axes", end_seconds: float) -> int:
     return unit
 
 
-def label_lines(ax: "Axes", labels: Sequence[str]) -> None:
+def label_lines(ax: "Axes", labels: Sequence[str], **placement: Any) -> None:
     """Name the last lines drawn. A dollar sign in a name stays one."""
     ax.grid(alpha=0.3)
-    for text in ax.legend(ax.lines[-len(labels) :], labels).get_texts():
+    lines = ax.lines[-len(labels) :]
+    for line in lines[_COLOURS:]:
+        line.set_linestyle("--")
+    for text in ax.legend(lines, labels, **placement).get_texts():
         text.set_parse_math(False)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rubick_opt.plots.axes import axes_of, label_lines, time_axis
+from rubick_opt.plots.axes import BESIDE, axes_of, label_lines, time_axis
 from rubick_opt.simulation.results import Result
 from rubick_opt.simulation.tables import by_contender
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _POINTS = 500  # on a curve, however many jobs there are
-_BINS = 200
+_BINS = 120
 _TICKS = {
     1: "1 s",
     10: "10 s",
@@ -29,8 +29,6 @@ _TICKS = {
 
 def plot_jct(results: Sequence[Result], ax: "Axes | None" = None) -> "Axes":
     """Each contender's distribution of completion times. With unfinished jobs, its curve stops short of 100%."""
-    from matplotlib.ticker import NullFormatter
-
     ax, groups = axes_of(ax), by_contender(results)
     for group in groups.values():
         times = np.sort([job.jct_seconds for result in group for job in result.jobs if job.jct_seconds is not None])
@@ -43,8 +41,8 @@ def plot_jct(results: Sequence[Result], ax: "Axes | None" = None) -> "Axes":
     if len(ticks) < 2:
         ticks = {round(seconds): f"{seconds:,.0f} s" for seconds in np.geomspace(max(low, 1), high, 5)}
     ax.set_xticks(list(ticks), list(ticks.values()))
-    ax.xaxis.set_minor_formatter(NullFormatter())
-    label_lines(ax, list(groups))
+    ax.minorticks_off()
+    label_lines(ax, list(groups), **BESIDE)
     return ax
 
 
@@ -56,7 +54,7 @@ def plot_utilisation(results: Sequence[Result], ax: "Axes | None" = None) -> "Ax
     for result in firsts.values():
         ax.plot((edges[1:] + edges[:-1]) / 2 / unit, 100 * mean_gpus(result, edges) / (result.cluster_gpus or 1))
     ax.set(ylabel="GPUs held (%)", ylim=(0, 102))
-    label_lines(ax, list(firsts))
+    label_lines(ax, list(firsts), **BESIDE)
     return ax
 
 

@@ -77,7 +77,7 @@ def caption(results: Sequence[Result]) -> str:
     first, seeds = results[0], sorted({result.settings.seed for result in results})
     others = len({result.trace for result in results}) - 1
     trace = f"{first.trace}{f', and {others} other traces' * bool(others)}"
-    means = f" Means over {len(seeds)} seeds." * (len(seeds) > 1)
+    means = f" Means over {len(seeds)} seeds, with counts of jobs summed." * (len(seeds) > 1)
     return f"{trace}: {first.summary.jobs:,} jobs on {first.cluster_gpus:,.0f} GPUs. Times are in seconds.{means}"
 
 

@@ -63,7 +63,7 @@ def find_columns(header: Sequence[str], mapped: Mapping[str, str]) -> dict[str, 
             found.sort(key=lambda at: list(_FIELDS).index(folded(header[at])))
         elif len(found) > 1:
             both = " and ".join(repr(header[at]) for at in found[:2])
-            raise InstanceError(f"the columns {both} both give {field}: choose one with --column {field}=HEADING")
+            raise InstanceError(f"the columns {both} both give {field}: keep one, or use --column {field}=HEADING")
         if found:
             columns[field] = _column(found[0], header[found[0]])
         elif field in _REQUIRED:

@@ -41,7 +41,7 @@ def read_plain(
             log.warning("%r: columns not used: %s", path.name, ", ".join(map(repr, unused)))
         if sheet.skipped:
             log.warning(
-                "%r: passed over %d comments or totals (first: line %d)",
+                "%r: rows passed over as comments or totals: %d (first: line %d)",
                 path.name,
                 len(sheet.skipped),
                 sheet.skipped[0],
@@ -57,7 +57,7 @@ def read_plain(
             rows, _names(rows), _gpu_types(rows, cluster, path), times, durations
         ):
             if (profile := f"{(gpus := _gpus(row)):g} x {gpu_type or 'GPU'}") not in profiles:
-                profiles[profile] = _plans(gpus, {gpu_type: sizes[gpu_type]} if gpu_type else sizes)
+                profiles[profile] = _plans(gpus, {gpu_type: sizes.get(gpu_type, Counter())} if gpu_type else sizes)
             tenant = row.get("tenant")
             jobs.append(
                 {

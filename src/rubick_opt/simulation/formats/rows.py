@@ -1,6 +1,7 @@
 """What the readers share: rows whose errors name the line and column, and the tables beside a trace."""
 
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -67,7 +68,7 @@ def read_rows(path: Path, texts: Sequence[str], numbers: Sequence[str], optional
 
 def find_beside(trace: Path, *names: str) -> Path:
     """The nearest file of one of these names, in the trace's folder or those just above."""
-    for folder in trace.resolve().parents[:_FOLDERS_UP]:
+    for folder in Path(os.path.abspath(trace)).parents[:_FOLDERS_UP]:
         for name in names:
             if (folder / name).is_file():
                 return folder / name

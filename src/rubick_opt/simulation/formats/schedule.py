@@ -6,11 +6,12 @@ from functools import partial
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.simulation.formats.columns import Column
 from rubick_opt.simulation.formats.rows import LARGEST, Row
-from rubick_opt.simulation.formats.times import Moment, is_date, length_seconds, moment_of
+from rubick_opt.simulation.formats.times import Moment, is_date, length_seconds, moment_of, trailing_year
 
 _NO_DATE = "no date"
 _SPREADSHEET_DAYS = (36_526, 54_789)  # the years 2000 to 2049
-_EPOCH_SECONDS = (1e9, 1e11)
+_EPOCH_SECONDS = (1e9, 1e11)  # since 1970, what a date can be
+_NEARLY_A_YEAR_SECONDS = 360 * 86_400  # what a night becomes if days are read as years
 
 _Times = list[tuple[float, float | None]]
 
@@ -24,22 +25,25 @@ def duration_seconds(rows: Sequence[Row], column: Column) -> list[float]:
 
 def submits_and_deadlines(rows: Sequence[Row], columns: Mapping[str, Column], day_first: bool | None) -> _Times:
     """For each row, the seconds from the first submission to its own, and from its own to its deadline."""
-    if day_first is not None or not any(is_date(row.get("submit")) for row in rows):
+    doubtful = [
+        (row, field) for row in rows for field in ("submit", "due", "deadline") if trailing_year(row.get(field))
+    ]
+    if day_first is not None or not doubtful:
         return _times(rows, columns, bool(day_first))
     readings, errors = [], []
     for order in (True, False):
         try:
             readings.append(_times(rows, columns, order))
         except InstanceError as error:
-            errors.append(error)
+            errors.append(str(error))
     if not readings:
-        raise InstanceError("; or, with months first, ".join(dict.fromkeys(map(str, errors))))
-    for row, one, other in zip(rows, readings[0], readings[-1]):
-        if one != other:
-            raise row.error(
-                "submit",
-                f"{row.get('submit')!r} may begin with the day or the month: give --day-first or --month-first",
-            )
+        raise InstanceError("; or, with months first, ".join(dict.fromkeys(errors)))
+    row, field = doubtful[0]
+    text, fix = row.get(field), "give --day-first or --month-first"
+    if readings[0] != readings[-1]:
+        raise row.error(field, f"{text!r} may begin with the day or the month: {fix}")
+    if len(trailing_year(text)) == 2 and max(submit for submit, _ in readings[0]) > _NEARLY_A_YEAR_SECONDS:
+        raise row.error(field, f"{text!r} may begin with the year: write it with four digits, or {fix}")
     return readings[0]
 
 

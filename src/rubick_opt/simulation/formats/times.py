@@ -8,11 +8,14 @@ from typing import NamedTuple
 from rubick_opt.problem.errors import InstanceError
 
 _UNITS = {
+    1e-9: "ns nanoseconds",
+    1e-6: "us microseconds",
     0.001: "ms msec millis milliseconds",
     1.0: "s sec secs second seconds",
     60.0: "m min mins minute minutes",
     3600.0: "h hr hrs hour hours",
     86_400.0: "d day days",
+    604_800.0: "week weeks",
 }
 SECONDS_PER_UNIT = {word: seconds for seconds, words in _UNITS.items() for word in words.split()}
 
@@ -31,6 +34,11 @@ class Moment(NamedTuple):
 
 def is_date(text: str) -> bool:
     return bool(_DATE.search(text))
+
+
+def trailing_year(text: str) -> str:
+    """The year of a date such as 01/02/25, or nothing."""
+    return date[4] if (date := _YEAR_LAST.search(text)) else ""
 
 
 def length_seconds(
