@@ -10,6 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from rubick_opt import load, solve_many
+from rubick_opt.parallel import running
 from rubick_opt.simulation import Settings, Trace, sweep
 
 from support import ROOT, job, node
@@ -106,15 +107,19 @@ def test_sweeps_and_batches_give_what_local_processes_give(cluster):
     assert [replace(each, seconds=0) for each in there] == [replace(each, seconds=0) for each in here]
 
 
-def test_a_lost_scheduler_ends_the_run_and_a_rerun_finishes_it(cluster, tmp_path):
+def test_a_lost_scheduler_ends_the_run_and_a_rerun_finishes_it(cluster, tmp_path, monkeypatch):
     address, processes = cluster
     instances = [{"nodes": [node("n")], "jobs": [job("a", 1, weight=i)]} for i in range(1, 200)]
+    monkeypatch.setattr(running, "_AHEAD_ELSEWHERE", 8)  # so that tasks are still being sent when it goes
 
     def kill(*_):
-        processes[tmp_path / "scheduler"].kill()
+        if processes[tmp_path / "scheduler"].poll() is None:
+            processes[tmp_path / "scheduler"].kill()
+            time.sleep(1)
 
     first = solve_many(instances, "throughput", executor=address, resume=tmp_path / "kept", on_result=kill)
     again = solve_many(instances, "throughput", executor=1, resume=tmp_path / "kept")
     assert [each.objective for each in again] == list(range(1, 200))
     kept = [one == other for one, other in zip(first, again) if hasattr(one, "objective")]
-    assert kept == [True] * len(kept) != []
+    assert all(kept)
+    assert 0 < len(kept) < 199

@@ -140,7 +140,7 @@ def test_a_bad_line_gets_an_error_and_changes_nothing(tmp_path, line):
 def test_each_line_gets_one_reply_however_long(monkeypatch):
     monkeypatch.setattr(requests, "LINE_BYTES", 50)
     lines = [
-        b'{"op": "decide", "id": "a"}\r',
+        b'\xef\xbb\xbf{"op": "decide", "id": "a"}\r',
         b" " * 50,
         b"x" * 3_000_000,
         b'{"op": "no", "id": 2}',

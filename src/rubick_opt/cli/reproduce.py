@@ -24,9 +24,10 @@ def command(
     from rubick_opt.reproduction.findings import findings_of
 
     if name is None:
+        width = max(map(len, EXPERIMENTS))
         for each in EXPERIMENTS:
             experiment = find_experiment(each)
-            print(printable(f"{each:8} {experiment.paper}{' (needs --data)' if experiment.data else ''}"))
+            print(printable(f"{each:{width}}  {experiment.paper}{' (needs --data)' if experiment.data else ''}"))
         return
     with reporting_bad_input():
         experiment = find_experiment(name)

@@ -64,3 +64,8 @@ def dask_cluster(address: str) -> Iterator[Executor]:
         raise ValueError(f"no Dask scheduler answers at {address!r}: {error}") from None
     with client:
         yield client.get_executor(pure=False)
+
+
+def has_hung_up(executor: Executor) -> bool:
+    """A Dask client that gives up on its scheduler leaves the futures from its last seconds pending for ever."""
+    return getattr(getattr(executor, "_client", None), "status", None) == "closed"

@@ -8,9 +8,9 @@ from contextlib import closing
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
-from rubick_opt.parallel.executors import ExecutorLike, cores, dask_cluster, local_processes
+from rubick_opt.parallel.executors import ExecutorLike, cores, dask_cluster, has_hung_up, local_processes
 from rubick_opt.parallel.finished import Finished
 from rubick_opt.parallel.tasks import Failed, Task, library_digest
 
@@ -109,15 +109,18 @@ def _until_broken(
                     future.add_done_callback(done.put)
             if not running:
                 return lost
-            future = done.get()
+            try:
+                future = done.get(timeout=1)
+            except Empty:
+                if has_hung_up(executor):
+                    return [*lost, *running.values()]
+                continue
             position, task = running.pop(future)
-            if future.cancelled():
-                yield position, Failed(f"{task.name}: the executor dropped it")
-            elif isinstance(error := future.exception(), BrokenExecutor):
+            if future.cancelled() or isinstance(error := future.exception(), BrokenExecutor):
                 lost.append((position, task))
             else:
                 yield position, Failed(f"{task.name}: the executor failed on it: {error}") if error else future.result()
     finally:
-        if library:  # a local pool cancels its own
+        if library and not has_hung_up(executor):  # a local pool cancels its own
             for future in running:
                 future.cancel()

@@ -68,8 +68,7 @@ class JournalledScheduler(Scheduler):
         """Take the state from these lines. The options stay this scheduler's own."""
         options, number, self.clock_owner = self._state.options, 1, None
         try:
-            self._state = decode(msgspec.json.decode(lines[0]))
-            self._believe()
+            self._begin(decode(msgspec.json.decode(lines[0])), self._method, self._clock)
             for number, line in enumerate(lines[1:], 2):  # noqa: B007 (it names the place of an error)
                 self._replay(_RECORDS.decode(line))
         except (ValueError, LookupError, TypeError, RecursionError) as error:

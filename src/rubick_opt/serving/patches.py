@@ -9,7 +9,8 @@ from msgspec import Struct
 from msgspec.structs import asdict, fields
 
 from rubick_opt.problem.instance import Instance
-from rubick_opt.scheduling.state import State, with_fields
+from rubick_opt.problem.records import with_fields
+from rubick_opt.scheduling.state import State
 
 Parts = dict[str, Any]  # the fields of the state, and those of its cluster
 

@@ -99,7 +99,6 @@ class Server:
     def _change(self, request: Request) -> tuple[Any, bool]:
         """The result, and whether anything changed."""
         scheduler = self._scheduler
-        decision = scheduler.last_decision
         try:
             result, record = scheduler.change(request.op, arguments_of(request))
             if record is not None:
@@ -108,7 +107,6 @@ class Server:
             # The Scheduler refuses a bad event before it changes anything. Any other error may come half-way.
             if self._lines and (request.op == "decide" or not isinstance(error, InstanceError)):
                 scheduler.rebuild(self._lines)
-            scheduler.last_decision = decision
             raise
         return result, record is not None
 
