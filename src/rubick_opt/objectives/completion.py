@@ -6,11 +6,11 @@ from rubick_opt.objectives.offers import Floats, Offers
 from rubick_opt.objectives.throughput import reward_staying
 from rubick_opt.objectives.timing import Timing
 
-_PATIENCE = 1 / 6  # of the horizon: differences in time to finish well below this hardly count
-_CROWDING = 0.35
-_NEWCOMERS = 1.0  # the weight of jobs yet to come, as a multiple of those present
-_SHORT_FIRST = 0.12
-_RESTARTS_SPARED = 3.5  # a move is paid for at once, and the gain often ends well before the horizon
+_PATIENCE = 1 / 18  # of the horizon: differences in time to finish well below this hardly count
+_CROWDING = 0.3
+_NEWCOMERS = 1.8  # the weight of jobs yet to come, as a multiple of those present
+_SHORT_FIRST = 0.13
+_RESTARTS_SPARED = 3.0  # a move is paid for at once, and the gain often ends well before the horizon
 
 
 def jct(offers: Offers, timing: Timing) -> Floats:

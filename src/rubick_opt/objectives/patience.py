@@ -11,11 +11,16 @@ from rubick_opt.problem.instance import Plan
 
 
 def decline(offers: Offers, timing: Timing) -> Flags:
-    """Per offer. A job that can move later loses only a restart by starting now, so it waits no longer than that."""
+    """Per offer. A job that may be moved never waits: it ends as soon by starting now and moving later."""
     instance, declined = offers.instance, np.zeros(len(offers.job), dtype=bool)
     breadth = {name: i for i, name in enumerate(("node", *instance.topology, "cluster"))}
-    waiting = [i for i in np.flatnonzero(timing.is_sized).tolist() if not instance.jobs[i].running]
-    if not waiting or not any([plan.span != "cluster" for plan in offers.plans]):
+    is_frozen = instance.max_disturbed_jobs == 0
+    waiting = [
+        i
+        for i, job in enumerate(instance.jobs)
+        if (is_frozen or job.disruption == "none" or job.min_run_seconds) and timing.is_sized[i] and not job.running
+    ]
+    if not waiting:
         return declined
 
     @cache
@@ -36,14 +41,15 @@ def decline(offers: Offers, timing: Timing) -> Flags:
     openings, turns = _Openings(offers, timing), Counter[object]()
     for index in sorted(waiting, key=offers.least(timing.fresh_seconds).__getitem__):
         job, first = instance.jobs[index], offers.start[index]
-        can_move = job.disruption != "none" and instance.max_disturbed_jobs != 0
+        fixed_seconds = np.inf if is_frozen or job.disruption == "none" else job.min_run_seconds
         for near, wider in closer_pairs(offers.menu[index]) if not job.held else ():
             plan = offers.plans[offers.plan[first + near]]
             kind = plan.span, plan.gpus, plan.workers[0].gpu_types
             # Shorter jobs of its kind take the earlier openings.
             wait_seconds, turns[kind] = openings.seconds(*kind, turns[kind]), turns[kind] + 1
-            if wait_seconds > 0 and not (can_move and wait_seconds > max(job.restart_seconds, job.min_run_seconds)):
+            if 0 < wait_seconds < fixed_seconds:
                 saved_seconds = timing.fresh_seconds[first + np.array(wider)] - timing.fresh_seconds[first + near]
+                saved_seconds *= np.minimum(fixed_seconds / timing.fresh_seconds[first + np.array(wider)], 1)
                 # An opening may never come, so no job waits longer in all than it stands to gain.
                 declined[first + np.array(wider)] |= saved_seconds > wait_seconds + job.age_seconds
     return declined

@@ -7,8 +7,8 @@ import numpy as np
 from rubick_opt.objectives.offers import Flags, Floats, Offers
 
 # Job sizes are heavy-tailed, so a job of unknown size that has run for a while will on average run far longer.
-_LEFT_PER_DONE = 8.0
-_FIRST_GUESS = 1 / 60  # of the horizon, at its fastest
+_LEFT_PER_DONE = 2.5
+_FIRST_GUESS = 1 / 240  # of the horizon, at its fastest
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Frozen records whose fields are checked however they are made, with errors that name the place."""
 
+import copy
 import reprlib
 import types
 import typing
@@ -12,6 +13,7 @@ import numpy as np
 from rubick_opt.problem.errors import InstanceError, did_you_mean
 
 _R = TypeVar("_R")
+_S = TypeVar("_S", bound=msgspec.Struct)
 
 
 class _Checked(msgspec.StructMeta):
@@ -41,6 +43,14 @@ def build(kind: type[_R], data: object, path: str = "") -> _R:
             raise error.__cause__ from None
     record: _R = _convert(data, kind, path)
     return record
+
+
+def with_fields(record: _S, **fields: Any) -> _S:
+    """A copy that is not checked again, for parts that were checked when they came."""
+    result = copy.copy(record)
+    for name, value in fields.items():
+        msgspec.structs.force_setattr(result, name, value)
+    return result
 
 
 def step(path: str, key: str | int, item: object = None) -> str:

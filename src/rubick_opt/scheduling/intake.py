@@ -10,9 +10,9 @@ from msgspec.structs import asdict, replace
 from rubick_opt.loading import MODEL_FIELDS, as_instance
 from rubick_opt.problem.consistency import check_job
 from rubick_opt.problem.errors import InstanceError
-from rubick_opt.problem.instance import Instance, Job, Plan, WorkerGroup
-from rubick_opt.problem.records import build, step
-from rubick_opt.scheduling.state import Entry, Seat, State, with_fields
+from rubick_opt.problem.instance import Instance, Job, Plan, Running, WorkerGroup
+from rubick_opt.problem.records import build, step, with_fields
+from rubick_opt.scheduling.state import Entry, Seat, State
 
 JobLike = Job | Mapping[str, Any]
 
@@ -79,11 +79,12 @@ def _entry(job: Job, cluster: Instance, fingerprint: str, recipe: dict[str, Any]
     entry.recipe = recipe and msgspec.to_builtins({key: recipe[key] for key in recipe if key != "running"})
     entry.has_run = bool(job.running or job.done_work or job.run_seconds)
     if running := job.running:
-        plan = next((each for each in cluster.plans_of(job) if each.name == running.plan), None)
+        unknown = replace(_UNKNOWN_PLAN, name=running.plan)
+        plan = next((each for each in cluster.plans_of(job) if each.name == running.plan), unknown)
         entry.seat = Seat(
-            plan or replace(_UNKNOWN_PLAN, name=running.plan),
-            tuple(running.nodes),
-            None if running.devices is None else tuple(map(tuple, running.devices)),
+            plan,
+            plan.gpus,
+            Running(running.plan, running.nodes, devices=running.devices),
             now - running.elapsed_seconds,
             now + running.ready_in_seconds,
             now - running.since_checkpoint_seconds if running.since_checkpoint_seconds else None,

@@ -2,37 +2,32 @@
 
 from msgspec.structs import replace
 
-from rubick_opt.problem.instance import Job, Running
+from rubick_opt.problem.instance import Job
 from rubick_opt.scheduling.state import Entry
-
-_RUNNING = Running("any", ())  # replace is far quicker than a checked constructor
 
 
 def job_at(entry: Entry, now_seconds: float) -> Job:
-    job, seat, age_seconds = entry.job, entry.seat, now_seconds - entry.submitted_seconds
+    """This runs for every job in every round, so it calls as little as it can."""
+    job, seat = entry.job, entry.seat
     if seat is None:
-        return replace(job, age_seconds=age_seconds)
-    held_seconds = now_seconds - entry.counted_seconds
-    busy_seconds = min(held_seconds, now_seconds - seat.ready_seconds)
-    is_starting = entry.start is not None and entry.stop is None
-    work = 0.0 if is_starting or busy_seconds <= 0 else busy_seconds * seat.plan.throughput
+        return replace(job, age_seconds=now_seconds - entry.submitted_seconds)
+    held_seconds, busy_seconds = now_seconds - entry.counted_seconds, now_seconds - seat.ready_seconds
+    work, running = 0.0, seat.running
+    if busy_seconds > 0 and (entry.start is None or entry.stop is not None):  # its start is confirmed
+        work = (held_seconds if held_seconds < busy_seconds else busy_seconds) * seat.plan.throughput
+    elif busy_seconds < 0:
+        running = replace(running, ready_in_seconds=-busy_seconds)
+    if seat.checkpoint_seconds is not None:
+        running = replace(running, since_checkpoint_seconds=now_seconds - seat.checkpoint_seconds)
     return replace(
         job,
-        age_seconds=age_seconds,
+        age_seconds=now_seconds - entry.submitted_seconds,
         done_work=job.done_work + work,
-        remaining_work=_less(job.remaining_work, work),
-        estimated_work=_less(job.estimated_work, work),
+        remaining_work=job.remaining_work and _less(job.remaining_work, work),
+        estimated_work=job.estimated_work and _less(job.estimated_work, work),
         run_seconds=job.run_seconds + held_seconds,
-        gpu_seconds=job.gpu_seconds + held_seconds * seat.plan.gpus,
-        running=replace(
-            _RUNNING,
-            plan=seat.plan.name,
-            nodes=seat.nodes,
-            devices=seat.devices,
-            ready_in_seconds=max(0.0, seat.ready_seconds - now_seconds),
-            elapsed_seconds=now_seconds - seat.started_seconds,
-            since_checkpoint_seconds=0.0 if seat.checkpoint_seconds is None else now_seconds - seat.checkpoint_seconds,
-        ),
+        gpu_seconds=job.gpu_seconds + held_seconds * seat.gpus,
+        running=replace(running, elapsed_seconds=now_seconds - seat.started_seconds),
     )
 
 

@@ -6,10 +6,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from rubick_opt.problem.instance import Instance, Job, Plan, Reservation
+from rubick_opt.problem.records import with_fields
 from rubick_opt.scheduling.progress import job_at
 from rubick_opt.scheduling.sizes import seconds_left
 from rubick_opt.scheduling.speeds import corrected
-from rubick_opt.scheduling.state import Entry, State, with_fields
+from rubick_opt.scheduling.state import Entry, State
 from rubick_opt.scheduling.steps import as_in_flight, awaited_stops
 
 
@@ -26,7 +27,8 @@ def instance_of(state: State, believed: Mapping[str, Sequence[Plan]]) -> Instanc
         job = job_at(entry, now)
         if entry.measured:
             job = replace(job, plans=corrected(cluster.plans_of(job), entry.measured), workers=None)
-        jobs.append(as_in_flight(job, entry, state, awaited) if is_fixed(entry, now) else job)
+        is_settled = entry.start is None and entry.stop is None and entry.retry_seconds is None  # spares a call
+        jobs.append(job if is_settled or not is_fixed(entry, now) else as_in_flight(job, entry, state, awaited))
     profiles = {name: believed.get(name) or cluster.profiles[name] for name in {job.profile: 0 for job in jobs} if name}
     reservations = _standing_reservations(state)
     instance = with_fields(cluster, jobs=tuple(jobs), profiles=profiles, reservations=reservations)

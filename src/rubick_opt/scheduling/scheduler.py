@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from msgspec.structs import asdict, replace
 
-from rubick_opt.api import Method, method_of, run_round
+from rubick_opt.api import Method, method_of, run_local_round, run_round
 from rubick_opt.files import replacing
 from rubick_opt.loading import MODEL_FIELDS, InstanceLike, as_instance
 from rubick_opt.objectives.catalogue import OBJECTIVES, ObjectiveLike
@@ -17,14 +17,17 @@ from rubick_opt.policies.catalogue import POLICIES, PolicyLike
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.errors import InstanceError, did_you_mean
 from rubick_opt.problem.instance import Amount, Instance, Node, Plan, Positive
-from rubick_opt.problem.records import build
+from rubick_opt.problem.records import build, with_fields
+from rubick_opt.problem.verification import check_decision
 from rubick_opt.reading import parse_data, placed, read_data
 from rubick_opt.scheduling import intake, rounds, steps, syncing
 from rubick_opt.scheduling.intake import GENERATED, JobLike
 from rubick_opt.scheduling.progress import correct
 from rubick_opt.scheduling.sizes import note_size
 from rubick_opt.scheduling.speeds import DRIFT, corrected, note_speed
-from rubick_opt.scheduling.state import Entry, Options, SchedulerStep, State, decode, encode, with_fields
+from rubick_opt.scheduling.state import Entry, Options, SchedulerStep, State, decode, encode
+from rubick_opt.solver.local.rounds import LocalRound
+from rubick_opt.solver.rounds import collector_paused
 
 _SPARE_PROFILES = 100  # generated ones that no job uses are kept for what was learnt of them
 
@@ -49,6 +52,8 @@ class Scheduler:
     review_seconds
         How often a round is due when nothing happens. By default, that depends on how young the jobs are.
     """
+
+    _last: Decision | tuple[LocalRound, float] | None  # a local round is written out only when it is asked for
 
     def __init__(
         self,
@@ -184,7 +189,8 @@ class Scheduler:
         """
         state = self._now()
         if state.due_seconds is not None and state.due_seconds <= state.now_seconds:
-            self._run_round()
+            with collector_paused():
+                self._run_round()
         return steps.hand_out(state)
 
     def confirm(self, step: int) -> None:
@@ -196,6 +202,7 @@ class Scheduler:
             else:
                 steps.started(self._state, entry)
             if entry.missed_round:
+                entry.missed_round = entry.start is not None
                 self._changed()
 
     def fail(self, step: int) -> None:
@@ -214,6 +221,15 @@ class Scheduler:
     def due_seconds(self) -> float | None:
         """When `decide` will next run a round if nothing else happens, on the clock's scale."""
         return self._state.due_seconds
+
+    @property
+    def last_decision(self) -> Decision | None:
+        """That of the latest round, with its gap, reasons and prices. It is not saved."""
+        if isinstance(self._last, tuple):
+            local, seconds = self._last
+            self._last = replace(local.whole(), seconds=seconds)
+            check_decision(local.appraisal.offers.instance, self._last)
+        return self._last
 
     def instance(self) -> Instance:
         """What a round would see now, for `explain` or a what-if."""
@@ -275,7 +291,7 @@ class Scheduler:
 
     def _begin(self, state: State, method: Method, clock: Callable[[], float]) -> None:
         self._state, self._method, self._clock = state, method, clock
-        self.last_decision: Decision | None = None
+        self._last = None
         self._believe()
 
     def _believe(self) -> None:
@@ -356,13 +372,18 @@ class Scheduler:
         for entry in state.entries.values():
             if entry.is_cancelled and not rounds.is_fixed(entry, now):  # its stop failed
                 steps.order_stop(state, entry)
-        instance = rounds.instance_of(state, self._believed)
-        played = run_round(instance, self._method, began, state.policy_state, now, state.options.seed)
-        for entry in state.entries.values():
-            entry.missed_round = entry.start is not None or entry.stop is not None
-        steps.plan_steps(state, instance, played.decision)
-        state.policy_state, state.prices, self.last_decision = played.state, played.decision.prices, played.decision
-        state.due_seconds = rounds.next_round_seconds(state, played.wake_in_seconds)
+        in_flight = [state.entries[step.job] for step in state.steps.values()]
+        instance, wake_in_seconds = rounds.instance_of(state, self._believed), None
+        if local := state.prices and run_local_round(instance, self._method, began, state.prices):
+            decision, self._last = local.decision, (local, time.perf_counter() - began)
+        else:
+            played = run_round(instance, self._method, began, state.policy_state, now, state.options.seed)
+            decision, state.policy_state, wake_in_seconds = played
+            state.prices, self._last = decision.prices, decision
+        for entry in in_flight:
+            entry.missed_round = True
+        steps.plan_steps(state, instance, decision)
+        state.due_seconds = rounds.next_round_seconds(state, wake_in_seconds)
 
     def _forget_unused_profiles(self) -> None:
         state = self._state

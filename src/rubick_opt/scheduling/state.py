@@ -1,6 +1,5 @@
 """All that a Scheduler remembers. As JSON, this is its state file."""
 
-import copy
 from typing import Any, Literal
 
 import msgspec
@@ -9,7 +8,7 @@ from msgspec import Struct
 from rubick_opt.problem.decision import Price, Step
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.problem.errors import InstanceError
-from rubick_opt.problem.instance import Instance, Job, Plan, Positive
+from rubick_opt.problem.instance import Instance, Job, Plan, Positive, Running
 
 VERSION = 1
 
@@ -27,11 +26,19 @@ class Seat(Struct, frozen=True, gc=False, omit_defaults=True):
     """What a job holds, from when its start is handed out until its stop is confirmed."""
 
     plan: Plan  # with the speed that the job is thought to have
-    nodes: tuple[str, ...]
-    devices: WorkerDevices | None
+    gpus: float
+    running: Running  # where; its times are left at 0
     started_seconds: float
     ready_seconds: float
     checkpoint_seconds: float | None = None
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return tuple(self.running.nodes)
+
+    @property
+    def devices(self) -> WorkerDevices | None:
+        return None if self.running.devices is None else tuple(map(tuple, self.running.devices))
 
 
 class Entry(Struct, omit_defaults=True):
@@ -105,11 +112,3 @@ def decode(data: object) -> State:
         return msgspec.convert(data, State, str_keys=True)
     except msgspec.ValidationError as error:
         raise InstanceError(f"the state is damaged: {error}") from None
-
-
-def with_fields(instance: Instance, **fields: Any) -> Instance:
-    """A copy that is not checked again, for parts that were checked when they came."""
-    result = copy.copy(instance)
-    for name, value in fields.items():
-        msgspec.structs.force_setattr(result, name, value)
-    return result

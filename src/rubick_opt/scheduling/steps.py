@@ -22,8 +22,7 @@ def awaited_stops(state: State) -> set[int]:
 def as_in_flight(job: Job, entry: Entry, state: State, awaited: Collection[int]) -> Job:
     """The job as a round must see it while it has a step open or waits to try one again: fixed where it will be."""
     if entry.start is not None and (entry.seat is None or entry.stop is not None):
-        step = state.steps[entry.start]
-        running = Running(step.plan.name, step.nodes, job.restart_seconds, devices=step.devices)
+        running = replace(_as_running(state.steps[entry.start]), ready_in_seconds=job.restart_seconds)
         return replace(job, running=running, disruption="none")
     is_held = job.held or entry.stop is not None or entry.seat is None
     return replace(job, running=None if entry.stop in awaited else job.running, disruption="none", held=is_held)
@@ -85,7 +84,9 @@ def hand_out(state: State) -> list[SchedulerStep]:
         ready.append(step)
         if step.action == "start":
             entry = state.entries[step.job]
-            take_seat(entry, Seat(step.plan, step.nodes, step.devices, now, now + entry.job.restart_seconds), now)
+            take_seat(
+                entry, Seat(step.plan, step.plan.gpus, _as_running(step), now, now + entry.job.restart_seconds), now
+            )
     state.unissued = blocked
     return ready
 
@@ -138,6 +139,10 @@ def starts_planned_on(state: State, nodes: Collection[str]) -> list[int]:
 def close_start(state: State, entry: Entry) -> None:
     _close(state, entry.start)
     entry.start = None
+
+
+def _as_running(step: SchedulerStep) -> Running:
+    return Running(step.plan.name, step.nodes, devices=step.devices)
 
 
 def _open(state: State, step: SchedulerStep) -> int:

@@ -62,7 +62,7 @@ def summarise(jobs: Sequence[JobResult], gpus: float, end_seconds: float, decisi
         mean_jct_seconds=float(np.mean(times)) if times else None,
         p99_jct_seconds=float(np.quantile(times, 0.99)) if times else None,
         makespan_seconds=last - first if times else None,
-        mean_queued_seconds=sum(job.queued_seconds for job in jobs) / max(len(jobs), 1),
+        mean_queued_seconds=sum(job.queued_seconds for job in jobs if job.jct_seconds is not None) / (len(times) or 1),
         utilisation=min(1.0, sum(job.gpu_seconds for job in jobs) / ((last - first) * gpus or np.inf)),
         communication_seconds=sum(job.communication_seconds for job in jobs),
         restarts=sum(job.restarts for job in jobs),

@@ -54,6 +54,7 @@ def select_core(
     problem, regret = relaxation.problem, quote.regret
     taken, jobs_on = np.unique(base, return_counts=True)
     is_candidate = regret < np.inf
+    is_candidate[problem.dominated] = False
     is_candidate[taken[jobs_on == problem.size[problem.owner[taken]]]] = False
     opened = np.flatnonzero(is_candidate & (regret <= max_regret))
     if len(opened) > 200 * most:  # spare the dearer ranking below

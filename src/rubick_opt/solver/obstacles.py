@@ -22,6 +22,7 @@ Reason = tuple[Cause, str]
 
 NEVER = "Can never fit: "
 PATIENT: Reason = "held", "Held back: a closer placement should come free soon, and would finish it sooner."
+_LEFT_OUT: Reason = "unassigned", "The policy did not choose it."
 _PLANS_NAMED = 3
 
 
@@ -46,16 +47,15 @@ def gpus_of(gpu_type: str | None) -> str:
 
 
 class Obstacles:
-    def __init__(self, offers: Offers, problem: Problem, solution: Solution) -> None:
-        self.offers, self.problem, self.solution = offers, problem, solution
+    def __init__(self, offers: Offers, problem: Problem, solution: Solution, otherwise: Reason = _LEFT_OUT) -> None:
+        self.offers, self.problem, self.solution, self._otherwise = offers, problem, solution, otherwise
         self._known: dict[tuple[int, ...], Reason] = {}
 
     def of(self, jobs: Ints, clock: Clock) -> list[Reason]:
         """Why each of these jobs waits, where no prices say more."""
         options, owner = self.problem.options_of(self.problem.cohort[jobs])
         fits = np.bincount(owner, possible(self.problem, options, clock)).tolist()
-        left_out: Reason = "unassigned", "The policy did not choose it."
-        return [self._obstacle(job, bool(can)) or left_out for job, can in zip(jobs.tolist(), fits)]
+        return [self._obstacle(job, bool(can)) or self._otherwise for job, can in zip(jobs.tolist(), fits)]
 
     def _obstacle(self, job: int, fits: bool) -> Reason | None:
         if self.offers.instance.jobs[job].held:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from rubick_opt.solver.layouts import IDLE, Layouts, compile_layouts, shares_gpu
 from rubick_opt.solver.ranking import Ranking, list_claims, normalise, rank_options
 from rubick_opt.solver.sorts import Sorts, sort_nodes
 from rubick_opt.solver.variants import Variants, list_variants
+
+_MOST_TO_SORT = 20_000  # options; with more, the exact models that gain from it are seldom reached
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,18 @@ class Problem:
     def idle(self) -> Ints:
         """The choice in which every job waits. A *choice* is an option per job."""
         return self.start[self.cohort]
+
+    @cached_property
+    def dominated(self) -> Ints:
+        """Options to start that no decision needs: another has the same layout and is as good on every level."""
+        options = np.flatnonzero(~self.kept) if len(self.owner) <= _MOST_TO_SORT else self.start[:1]
+        place = self.owner[options] * len(self.layouts.all) + self.layout[options]
+        order = np.lexsort((-self.worth[options], place))
+        options, best = options[order], options[order[place[order].searchsorted(place[order])]]
+        beaten = options != best
+        for level in self.ranking.fixed:
+            beaten &= level.value[best] >= level.value[options]
+        return options[beaten]
 
     def workers_under(self, choice: Ints) -> Floats:
         return self.layouts.workers_by_shape(np.bincount(self.layout[choice], minlength=len(self.layouts.all)))

@@ -86,16 +86,16 @@ def solve_appraised(
 ) -> Round:
     """Without `gap`, it aims at `aim` with bounded effort."""
     began = time.perf_counter()
-    with _collector_paused():
+    with collector_paused():
         problem = compile_problem(appraisal)
     # Decoding and verifying take about twice as long as compiling did.
     result = optimise(problem, gap, clock.sooner(2 * (time.perf_counter() - began)), aim)
-    with _collector_paused():
+    with collector_paused():
         return Round(decode(appraisal, problem, result, name, clock), appraisal.offers, problem, result)
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Making many small objects sets off full collections, which in a large process take longer than solving."""
     was_enabled = gc.isenabled()
     gc.disable()

@@ -1,9 +1,10 @@
 """Sort the nodes by GPU type, tier of price and who may start on them. From here on, a *type* is such a sort."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import count, repeat
 from typing import TypeVar
 
 import numpy as np
@@ -45,6 +46,6 @@ def sort_nodes(instance: Instance, tiers: Sequence[float]) -> Sorts:
 
 def numbered(labels: Iterable[_Label]) -> tuple[list[_Label], Ints]:
     """The distinct labels in order of appearance, and each label's position among them."""
-    numbers: dict[_Label, int] = {}
-    positions = [numbers.setdefault(label, len(numbers)) for label in labels]
-    return list(numbers), np.array(positions, dtype=np.intp)
+    numbers = defaultdict[_Label, int](count().__next__)
+    positions = np.fromiter(map(numbers.__getitem__, labels), dtype=np.intp)
+    return list(numbers), positions

@@ -1,0 +1,103 @@
+"""What plans need and running jobs hold, as arrays that are far cheaper to make than a compiled problem."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain
+
+import numpy as np
+
+from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers, items_of
+from rubick_opt.problem.instance import Instance, Plan
+from rubick_opt.solver.sorts import numbered
+
+ROUNDING = 1e-10  # of a node's capacity
+
+
+@dataclass(frozen=True)
+class Census:
+    resources: list[str]  # `gpu` first
+    gpu_types: list[str | None]
+    node_type: Ints
+    capacity: Floats  # node by resource
+    need: Floats  # shape by resource
+    accepts: Flags  # shape by GPU type
+    group_start: Ints  # per plan, and one past the end
+    group_shape: Ints
+    group_count: Ints
+    # Per worker of a running job
+    worker_job: Ints
+    worker_node: Ints
+    worker_shape: Ints
+
+    def room_beside(self, jobs: Flags) -> Floats:
+        """Node by resource: what these running jobs leave."""
+        theirs = jobs[self.worker_job]
+        nodes, needs = self.worker_node[theirs], self.need[self.worker_shape[theirs]]
+        return self.capacity - np.column_stack([np.bincount(nodes, each, len(self.capacity)) for each in needs.T])
+
+
+def take_census(offers: Offers) -> Census | None:
+    """None if GPUs are shared or named, or if the running jobs could not all stay as they are."""
+    instance = offers.instance
+    gpu_types, node_type = numbered([node.gpu_type for node in instance.nodes])
+    groups = [group for plan in offers.plans for group in plan.workers]
+    shapes, group_shape = numbered([(group.gpu_type, tuple(group.resources.items())) for group in groups])
+    kinds, node_kind = numbered([tuple(node.available.items()) for node in instance.nodes])
+    resources = list(dict.fromkeys(["gpu", *(name for each in (*kinds, *(s[1] for s in shapes)) for name, _ in each)]))
+    capacity, need = (
+        np.array([[each.get(name, 0.0) for name in resources] for each in map(dict, amounts)])
+        for amounts in (kinds, [shape[1] for shape in shapes])
+    )
+    wanted, shape_wants = numbered([shape[0] for shape in shapes])
+    accepts = np.array([[not w or name in ((w,) if isinstance(w, str) else w) for name in gpu_types] for w in wanted])
+    group_start = np.cumsum([0, *(len(plan.workers) for plan in offers.plans)])
+    group_count = np.array([group.count for group in groups])
+
+    running = [job.running for job in instance.jobs if job.running]
+    if not running or len(running) != len(offers.stays) or (need[:, 0] % 1).any():
+        return None
+    number = {node.name: i for i, node in enumerate(instance.nodes)}
+    seats = [each.nodes if each.devices is None else () for each in running]
+    hosts = list(map(number.get, chain.from_iterable(seats)))
+    at, owner = items_of(group_start, offers.plan[offers.stays])
+    workers = np.bincount(owner, group_count[at])
+    if None in hosts or (workers != np.fromiter(map(len, seats), np.intp, len(seats))).any():
+        return None
+    census = Census(
+        resources,
+        gpu_types,
+        node_type,
+        capacity[node_kind],
+        need,
+        accepts[shape_wants],
+        group_start,
+        group_shape,
+        group_count,
+        offers.job[offers.stays][owner].repeat(group_count[at]),
+        np.array(hosts),
+        group_shape[at].repeat(group_count[at]),
+    )
+    gangs = np.flatnonzero(workers > 1)
+    paths = cache(lambda name: instance.path_of(instance.nodes[number[name]]))
+    is_valid = (
+        census.accepts[census.worker_shape, node_type[census.worker_node]].all()
+        and (census.room_beside(np.ones(len(instance.jobs), dtype=bool)) >= -ROUNDING * census.capacity).all()
+        and all(
+            _holds_together(instance, offers.plans[plan], seats[gang], paths)
+            for gang, plan in zip(gangs.tolist(), offers.plan[offers.stays[gangs]].tolist())
+        )
+    )
+    return census if is_valid else None
+
+
+def _holds_together(
+    instance: Instance, plan: Plan, hosts: Sequence[str], path_of: Callable[[str], Sequence[str]]
+) -> bool:
+    distinct = set(hosts)
+    if plan.distinct_nodes and len(distinct) < len(hosts):
+        return False
+    if plan.span in ("node", "cluster"):
+        return plan.span == "cluster" or len(distinct) == 1
+    depth = len(instance.topology) - instance.topology.index(plan.span)
+    return len({path_of(node)[:depth] for node in distinct}) == 1
