@@ -31,6 +31,11 @@ def test_a_table_as_people_save_it(tmp_path):
     assert speeds(tmp_path, table) == {"2x4:A100": 1.6}
 
 
+def test_a_model_that_the_table_lacks(tmp_path):
+    with pytest.raises(InstanceError, match=r"unknown model 'nett'.*No row of cells names it"):
+        speeds(tmp_path, HEADER + ROWS, model="nett")
+
+
 def test_sizes_and_batches_are_told_apart(tmp_path):
     table = "model,size,global_batch,gpu,gpus,seconds\n"
     table += "net,1.3B,8,A40,1,1\nnet,13B,8,A40,1,8\nnet,13B,32,A40,1,16\nnet,13B,32,A40,2,-1\n"

@@ -15,6 +15,7 @@ from rubick_opt.performance.curve_plans import curve_plans
 from rubick_opt.performance.explanations import explain
 from rubick_opt.performance.hardware import CPU, UnknownGpuError, find_gpu
 from rubick_opt.performance.measured_cells import Cells, cell_plans, cells_by_gpu, model_key, read_cells
+from rubick_opt.performance.models import UnknownModelError
 from rubick_opt.performance.planning import generate_plans, plan_for
 from rubick_opt.performance.quantities import MOST_GPUS, Count, GpuCount, folded
 from rubick_opt.performance.servers import Servers, servers_of
@@ -188,7 +189,10 @@ class _Profiles:
         return list(plans.values())
 
     def _training(self, request: ModelJob) -> Training:
-        shape = self.catalogue.shape(request.model)
+        try:
+            shape = self.catalogue.shape(request.model)
+        except UnknownModelError as error:
+            raise InstanceError(f"{error}" + ". No row of cells names it either" * bool(self.cells)) from None
         if request.global_batch is None:
             raise InstanceError("global_batch: this field is required of a job that names a transformer")
         asked = {name: getattr(request, name) for name in ("global_batch", "sequence_length", "min_gpus", "max_gpus")}

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
+from unicodedata import normalize
 
 from rubick_opt.performance.curve_plans import fewest_nodes, whole_workers
 from rubick_opt.performance.quantities import MOST_GPUS, folded
@@ -38,7 +39,7 @@ Cells = Mapping[MeasuredCell, float]  # with their throughputs
 
 def model_key(name: str) -> str:
     """Letter case and punctuation do not count, but 1.3B is not 13B."""
-    return ".".join(map(folded, re.split(r"(?<=\d)[.,](?=\d)", name)))
+    return ".".join(map(folded, re.split(r"(?<=\d)[.,](?=\d)", normalize("NFKC", name))))
 
 
 def read_cells(path: Path, gpu_name: Callable[[str], str]) -> dict[str, Cells]:
