@@ -6,7 +6,7 @@ from heapq import heappop, heappush
 from itertools import count
 
 from rubick_opt.policies.crius_board import Allocation, Allows, Board, Changes, Step, overlap
-from rubick_opt.policies.requests import requested_gpus
+from rubick_opt.policies.requests import requested_gpus, work_left
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Job, Plan
@@ -14,36 +14,32 @@ from rubick_opt.problem.records import step
 
 ROUND_SECONDS = 300.0
 _MOST_UPGRADES = 10
-_TESTBED_GPUS = 64
 _MANY_JOBS = 150
 
 
 def crius(turn: Turn, depth: int | None = None) -> float | None:
-    """`depth` is how many steps of scaling may admit one job. By default it is what the authors use at that scale."""
+    """`depth` is how many steps of scaling may admit one job. By default 3, or 2 while many jobs run."""
     return _schedule(turn, depth, lambda job, plan, delay_seconds: True)
 
 
 def crius_deadline(turn: Turn, depth: int | None = None) -> float | None:
     """A job gets only Cells on which it ends a round before its deadline. One that has none left never starts."""
     for position, job in enumerate(turn.instance.jobs):
-        for field, value in (("deadline_seconds", job.deadline_seconds), ("remaining_work", _work(job))):
-            if value is None:
-                raise InstanceError(f"{step('jobs', position, job)}.{field}: policy crius-deadline needs this field")
-    return _schedule(turn, depth, _is_in_time)
+        if job.deadline_seconds is None:
+            raise InstanceError(
+                f"{step('jobs', position, job)}.deadline_seconds: policy crius-deadline needs this field"
+            )
+    work = {job.name: work_left(turn, job, "crius-deadline") for job in turn.instance.jobs}
 
+    def is_in_time(job: Job, plan: Plan, delay_seconds: float) -> bool:
+        seconds = delay_seconds + ROUND_SECONDS + work[job.name] / plan.throughput
+        return job.age_seconds + seconds <= (job.deadline_seconds or 0.0)
 
-def _work(job: Job) -> float | None:
-    return job.estimated_work if job.remaining_work is None else job.remaining_work
-
-
-def _is_in_time(job: Job, plan: Plan, delay_seconds: float) -> bool:
-    seconds = delay_seconds + ROUND_SECONDS + (_work(job) or 0.0) / plan.throughput
-    return job.age_seconds + seconds <= (job.deadline_seconds or 0.0)
+    return _schedule(turn, depth, is_in_time)
 
 
 def _schedule(turn: Turn, depth: int | None, allows: Allows) -> float | None:
     board = Board(turn, allows)
-    is_small = sum(node.resources.get("gpu", 0) for node in turn.instance.nodes) <= _TESTBED_GPUS
     for index, plan in list(board.opportunistic.items()):
         if board.jobs[index].protection != "any":
             board.settle(index, plan)
@@ -53,7 +49,7 @@ def _schedule(turn: Turn, depth: int | None, allows: Allows) -> float | None:
         elif board.menus[index]:
             board.opportunistic.pop(index, None)
             running = len(board.settled) + len(board.opportunistic)
-            usual = 4 if is_small else 3 if running <= _MANY_JOBS else 2
+            usual = 3 if running <= _MANY_JOBS else 2
             first, *others = _initial_allocations(turn, board, index)
             if not _admit(board, index, first, usual if depth is None else depth):
                 any(_admit(board, index, each, 0) for each in others)

@@ -49,7 +49,7 @@ class Board:
         self.jobs = sorted(turn.instance.jobs, key=lambda job: (-job.age_seconds, not turn.placer.plan_of(job)))
         self._type_of = {node.name: node.gpu_type or "" for node in turn.instance.nodes}
         self._all_types = tuple(sorted(set(self._type_of.values())))
-        self._allocations: dict[int, Allocation] = {}
+        self._allocations: dict[int, tuple[Allocation, Plan]] = {}  # holding the plan keeps its id from reuse
         self.menus = [self._menu(job) for job in self.jobs]
         self.settled: dict[int, Plan] = {}
         self.opportunistic = {i: plan for i, job in enumerate(self.jobs) if (plan := self.placer.plan_of(job))}
@@ -65,8 +65,8 @@ class Board:
         if id(plan) not in self._allocations:
             groups = [group for group in plan.workers if group.resources.get("gpu")] or plan.workers
             types = {each for group in groups for each in group.gpu_types or self._all_types}
-            self._allocations[id(plan)] = Allocation(tuple(sorted(types)), plan.gpus)
-        return self._allocations[id(plan)]
+            self._allocations[id(plan)] = Allocation(tuple(sorted(types)), plan.gpus), plan
+        return self._allocations[id(plan)][0]
 
     def _menu(self, job: Job) -> dict[Allocation, list[Plan]]:
         """The fastest plan of an allocation stands for its best Cell. The others are for when that does not fit."""
