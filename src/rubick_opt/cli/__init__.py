@@ -10,6 +10,8 @@ from rubick_opt.cli import (
     calibrate,
     catalogue,
     explain,
+    exporting,
+    importing,
     model,
     plan,
     profile,
@@ -24,6 +26,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 app.command("solve")(solve.command)
 app.command("serve")(serve.command)
 app.command("explain")(explain.command)
+app.add_typer(importing.app, name="import")
+app.add_typer(exporting.app, name="export")
 app.command("simulate")(simulate.simulate)
 app.command("compare")(simulate.compare)
 app.command("plan")(plan.command)

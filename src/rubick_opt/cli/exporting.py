@@ -1,0 +1,145 @@
+"""`rubick-opt export`, of a decision. It only prints; the exporters are loaded when they run."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rubick_opt.cli import launching
+from rubick_opt.cli.common import BAD_INPUT, complain, printable, reporting_bad_input
+from rubick_opt.cli.launching import AsJson, JobOption, assignment_named, print_json, print_line, read_input
+from rubick_opt.cli.performance_options import note
+from rubick_opt.integrations.exporting import Start, as_decision, origin, starts, stops
+from rubick_opt.integrations.ray_bundles import NODE_LABEL, placement_group
+from rubick_opt.problem.decision import Assignment, Decision, Waiting
+from rubick_opt.reading import placed
+
+app = typer.Typer(no_args_is_help=True, help="Print a decision or a plan for another tool. Nothing is applied.")
+
+File = Annotated[Path | None, typer.Argument(metavar="DECISION", help="From `solve --json`; by default, a pipe.")]
+
+
+class _Export:
+    """The starts asked for. A job that cannot be exported is reported, and the others still are."""
+
+    def __init__(self, file: Path | None, job: str | None) -> None:
+        with reporting_bad_input():
+            name, data = read_input(file)
+            with placed(name):
+                self.decision: Decision = as_decision(data)
+                self.starts = starts(self.decision)
+                if job is not None:
+                    entry = assignment_named(self.decision, job)
+                    self.starts = [start for start in self.starts if start.assignment is entry]
+        self._is_one, self._is_whole = job is not None, True
+        if not self.starts:
+            note(f"{job} keeps running as it is" if job else "the decision starts no job")
+
+    def each(self, convert: Callable[[Assignment], dict[str, Any]]) -> list[dict[str, Any]]:
+        found = []
+        for start in self.starts:
+            try:
+                found.append({"job": start.assignment.job, "after": start.after} | convert(start.assignment))
+            except (ValueError, KeyError, TypeError) as error:
+                cause = error if isinstance(error, ValueError) else "its metadata is not as the import wrote it"
+                complain(f"{start.assignment.job}: {cause}")
+                self._is_whole = False
+        return found
+
+    def stops(self, command: Callable[[Assignment | Waiting], list[str] | None]) -> list[dict[str, Any]]:
+        awaited = {job for start in self.starts for job in start.after}
+        entries = [entry for entry in stops(self.decision) if entry.job in awaited or not self._is_one]
+        with reporting_bad_input():
+            return [{"job": entry.job, "action": entry.action, "command": command(entry)} for entry in entries]
+
+    def end(self) -> None:
+        if not self._is_whole:
+            raise typer.Exit(BAD_INPUT)
+
+
+@app.command()
+def sbatch(file: File = None, job: JobOption = None, as_json: AsJson = False) -> None:
+    """A line of sbatch arguments for each job that starts, with comments on what to stop, pin or cancel."""
+    from rubick_opt.integrations.slurm.sbatch import pin_command, sbatch_arguments, stop_command, unstated_resources
+
+    def submission(entry: Assignment) -> dict[str, Any]:
+        if unstated := unstated_resources(entry):
+            note(f"{entry.job}: sbatch has no option for {', '.join(unstated)}")
+        queued = origin(entry, "slurm").get("id")
+        return {"arguments": sbatch_arguments(entry), "queued_as": queued, "pin": pin_command(entry)}
+
+    export = _Export(file, job)
+    stopping, submissions = export.stops(stop_command), export.each(submission)
+    if as_json:
+        print_json({"stops": stopping, "starts": submissions})
+        return export.end()
+    # With --job, standard output has only the arguments, for a shell to substitute.
+    comment = note if job else lambda text: print(f"# {printable(text)}")
+    for stop in stopping:
+        comment(_stop_line(stop))
+    for each in submissions:
+        comment(f"start {each['job']}{_after(each['after'])}")
+        if each["pin"]:
+            comment(f"it is queued, so pin it in place of submitting it again: {shlex.join(each['pin'])}")
+        elif each["queued_as"]:
+            comment(f"it is queued in another shape, so cancel it first: scancel {shlex.quote(str(each['queued_as']))}")
+        print_line(shlex.join(each["arguments"]))
+    return export.end()
+
+
+@app.command()
+def kubernetes(file: File = None, job: JobOption = None) -> None:
+    """Bindings for the waiting pods that have room now, for `kubectl create -f`."""
+    from rubick_opt.integrations.kubernetes.manifests import bindings, stop_command, why_no_bindings
+
+    def is_ready(start: Start) -> bool:
+        if cause := why_no_bindings(start.assignment):
+            note(f"no binding for {start.assignment.job}: {cause}; `export pod-specs` gives its nodes")
+        elif start.after:  # a kubelet fails a pod for which it has no room
+            note(f"no binding yet for {start.assignment.job}: import and solve again{_after(start.after)}")
+        return not (cause or start.after)
+
+    export = _Export(file, job)
+    for stop in export.stops(stop_command):
+        note(_stop_line(stop))
+    export.starts = list(filter(is_ready, export.starts))
+    bound = export.each(lambda entry: {"bindings": bindings(entry)})
+    print_json({"apiVersion": "v1", "kind": "List", "items": [item for each in bound for item in each["bindings"]]})
+    export.end()
+
+
+@app.command("pod-specs")
+def pod_specs(file: File = None, job: JobOption = None) -> None:
+    """The node affinity and resources of each worker, for pods that are yet to be made."""
+    from rubick_opt.integrations.kubernetes.manifests import pod_specs
+
+    export = _Export(file, job)
+    print_json(export.each(lambda entry: {"plan": entry.plan, "workers": pod_specs(entry)}))
+    export.end()
+
+
+@app.command()
+def ray(
+    file: File = None,
+    job: JobOption = None,
+    node_label: Annotated[str, typer.Option(help="The label whose value on each Ray node is its name.")] = NODE_LABEL,
+) -> None:
+    """The keywords of a placement group for each job that starts."""
+    export = _Export(file, job)
+    print_json(export.each(lambda entry: {"placement_group": placement_group(entry, node_label)}))
+    export.end()
+
+
+for _command in (launching.torchrun, launching.megatron, launching.deepspeed):
+    app.command()(_command)
+
+
+def _stop_line(stop: dict[str, Any]) -> str:
+    how = f": {shlex.join(stop['command'])}" if stop["command"] else ""
+    return f"stop {stop['job']} ({stop['action']}){how}"
+
+
+def _after(jobs: Sequence[str]) -> str:
+    return f" once {', '.join(jobs)} {'has' if len(jobs) == 1 else 'have'} stopped" if jobs else ""

@@ -1,0 +1,111 @@
+"""From hosts and entries to an Instance in which every running job can stay where it is."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rubick_opt.integrations.importing.hints import Hints, read_hints
+from rubick_opt.integrations.importing.plans import RUNNING, Planner
+from rubick_opt.integrations.importing.seating import seated
+from rubick_opt.integrations.importing.snapshot import Amounts, Entry, Host, Imported, Notes, Rule
+from rubick_opt.problem import limits
+from rubick_opt.problem.errors import InstanceError
+from rubick_opt.problem.instance import Instance, Plan
+from rubick_opt.problem.quotas import lineages, list_accounts
+from rubick_opt.problem.records import build
+
+_ROUNDING = 1e-6
+
+
+def assemble(
+    hosts: Mapping[str, Host],
+    entries: Sequence[Entry],
+    fields: Mapping[str, Any],
+    notes: Notes,
+    restart_seconds: float,
+    catalogue: str | os.PathLike[str] | None,
+) -> Imported:
+    """`fields` are those of the instance that need no more work."""
+    if not 0 < restart_seconds <= limits.LARGEST_NUMBER:
+        raise InstanceError(f"restart seconds: expected a number above 0, got {restart_seconds!r}")
+    entries, unmanaged = seated(hosts, entries, notes)
+    planner = Planner(hosts, Path(catalogue) if catalogue else None, notes)
+    jobs, rules = [], set[Rule]()
+    for entry in entries:
+        hints = _hints(entry, notes)
+        is_preemptible = entry.preemptible if hints.preemptible is None else hints.preemptible
+        is_movable = is_preemptible or not entry.seats
+        profile = planner.profile(entry, hints, is_movable)
+        job = {"name": entry.name, "profile": profile, "restart_seconds": hints.restart_seconds or restart_seconds}
+        job |= entry.fields | _progress(entry, hints, planner.profiles[profile][0])
+        job["disruption"] = "any" if is_preemptible else "none"
+        if is_movable:
+            job["node_selector"] = {rule.key: rule.value for rule in entry.rules}
+            rules.update(entry.rules)
+        jobs.append(job)
+    nodes = _nodes(hosts, unmanaged, rules)
+    instance = build(Instance, {"nodes": nodes, "jobs": jobs, "profiles": planner.profiles, **fields})
+    return Imported(_within_limits(instance, notes), notes.listed())
+
+
+def _hints(entry: Entry, notes: Notes) -> Hints:
+    try:
+        return read_hints(entry.hints)
+    except InstanceError as error:
+        notes.add(f"jobs whose hints are all ignored: {error}", entry.name)
+        return Hints(preemptible=False)  # the hint that was misspelt may have been the one against it
+
+
+def _progress(entry: Entry, hints: Hints, plan: Plan) -> dict[str, Any]:
+    if not entry.seats:
+        return {}
+    elapsed = entry.elapsed_seconds
+    running = {
+        "plan": RUNNING,
+        "nodes": [node for node, _ in entry.seats],
+        "elapsed_seconds": elapsed,
+        "since_checkpoint_seconds": min(elapsed, hints.checkpoint_seconds or elapsed),
+    }
+    return {"running": running, "done_work": elapsed * plan.throughput}
+
+
+def _nodes(hosts: Mapping[str, Host], unmanaged: Mapping[str, Amounts], rules: Collection[Rule]) -> list[Any]:
+    labels = defaultdict[str, dict[str, str]](dict)
+    for rule in sorted(rules, key=lambda rule: (rule.key, rule.value)):
+        for name in rule.nodes:
+            labels[name][rule.key] = rule.value
+    return [
+        {
+            "name": name,
+            "resources": host.resources,
+            "gpu_type": host.gpu_type,
+            "rack": host.domains.get("rack"),
+            "topology": {level: domain for level, domain in host.domains.items() if level != "rack"},
+            "labels": labels[name],
+            "taints": host.taints,
+            "cordoned": host.cordoned,
+            "used": {resource: amount for resource, amount in unmanaged[name].items() if amount > _ROUNDING},
+        }
+        for name, host in hosts.items()
+    ]
+
+
+def _within_limits(instance: Instance, notes: Notes) -> Instance:
+    """A limit that was lowered after jobs started does not stop them in the source, so it must not here."""
+    accounts = list_accounts(instance)
+    lineage, held = lineages(instance), Counter[tuple[str, str | None]]()
+    for job in instance.jobs if accounts else ():
+        for group in instance.plans_of(job)[0].workers if job.running else ():
+            for tenant in lineage[job.tenant]:
+                for gpu_type in (None, *group.gpu_types):
+                    held[tenant, gpu_type] += int(group.count * group.resources["gpu"])
+    tenants = {tenant.name: tenant for tenant in instance.tenants}
+    exceeded = [(account, held[account[:2]] - account.limit) for account in accounts]
+    for (name, gpu_type, _), excess in (each for each in exceeded if each[1] > 0):
+        limit: Any = tenants[name].borrowing_limit
+        raised = limit + excess if gpu_type is None else {**limit, gpu_type: limit[gpu_type] + excess}
+        tenants[name] = tenants[name].replace(borrowing_limit=raised)
+        notes.add("tenants above their limit, which is raised to what they hold", name)
+    return instance if tuple(tenants.values()) == instance.tenants else instance.replace(tenants=list(tenants.values()))

@@ -1,0 +1,43 @@
+"""What a job's owner tells us in its comment or annotations."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import msgspec
+
+from rubick_opt.problem.errors import InstanceError, did_you_mean
+
+_Count = Annotated[int, msgspec.Meta(ge=1)]
+_Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+_FLAGS = {"yes": "true", "no": "false"}
+
+
+class Hints(msgspec.Struct, frozen=True):
+    model: str | None = None
+    global_batch: _Count | None = None
+    sequence_length: _Count | None = None
+    min_gpus: _Count | None = None
+    max_gpus: _Count | None = None
+    preemptible: bool | None = None
+    mix_gpu_types: bool = False
+    gang: bool = True
+    restart_seconds: _Seconds | None = None
+    checkpoint_seconds: _Seconds | None = None
+
+
+_NONE = Hints()
+
+
+def read_hints(written: Mapping[str, str]) -> Hints:
+    if not written:
+        return _NONE
+    fields = {key.lower().replace("-", "_"): _FLAGS.get(text.lower(), text) for key, text in written.items()}
+    for key in fields:
+        if key not in Hints.__struct_fields__:
+            raise InstanceError(f"unknown hint {key!r}{did_you_mean(key, Hints.__struct_fields__)}")
+    try:
+        return msgspec.convert(fields, Hints, strict=False)
+    except msgspec.ValidationError as error:
+        key = str(error).rpartition("$.")[2].rstrip("`")
+        expected = "true or false" if key in ("preemptible", "mix_gpu_types", "gang") else "a positive number"
+        raise InstanceError(f"{key}: expected {expected}, got {fields.get(key)!r}") from None

@@ -1,0 +1,104 @@
+"""Generated plans for an imported job that names its model."""
+
+import os
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rubick_opt.integrations.importing.hints import Hints
+from rubick_opt.integrations.importing.snapshot import Entry, Notes, Pool, Request
+from rubick_opt.problem.errors import InstanceError
+from rubick_opt.problem.instance import Plan
+from rubick_opt.reading import placed, read_data
+
+if TYPE_CHECKING:
+    from rubick_opt.performance.catalogue import Catalogue
+
+_HOST_RESOURCES = {"cpu": ("cpus_per_gpu", 2), "memory_gb": ("memory_gb_per_gpu", 8)}  # with the generator's defaults
+
+
+class Generator:
+    def __init__(self, catalogue: Path | None, notes: Notes) -> None:
+        self._notes, self._folder = notes, catalogue.parent if catalogue else Path()
+        self._made: dict[Hashable, list[Plan] | InstanceError] = {}
+        self._described: dict[str, Any] = {}
+        if catalogue:
+            from rubick_opt.performance.catalogue import Described, load_catalogue
+
+            load_catalogue(catalogue)
+            data = read_data(catalogue)
+            self._described = {key: data[key] for key in Described.__struct_fields__ if key in data}
+            with placed(str(catalogue)):
+                _ = self._catalogue  # a fault in it is no fault of the first job that needs it
+
+    @cached_property
+    def _catalogue(self) -> "Catalogue":
+        from rubick_opt.performance.catalogue import catalogue_from
+
+        return catalogue_from(self._described, self._folder)
+
+    def plans(self, entry: Entry, hints: Hints, pools: Mapping[str, Pool]) -> list[Plan]:
+        """The same list for jobs that ask for the same. Raises InstanceError if there is no plan."""
+        has_limit = entry.fields.get("time_limit_seconds") is not None
+        key = entry.request, entry.rules, hints, has_limit
+        if key not in self._made:
+            try:
+                self._made[key] = self._generate(entry.request, hints, pools, has_limit)
+            except InstanceError as error:
+                self._made[key] = InstanceError(str(error).removeprefix("jobs[0]").lstrip(".: "))
+        if isinstance(made := self._made[key], InstanceError):
+            raise InstanceError(str(made))
+        return made
+
+    def _generate(self, request: Request, hints: Hints, pools: Mapping[str, Pool], has_limit: bool) -> list[Plan]:
+        from rubick_opt.performance.expansion import expand_models
+
+        model = str(hints.model)
+        # Anyone on the cluster can write a hint, so it must not make us open a file.
+        if model.lower().endswith(".json") or os.path.isfile(self._folder / model / "config.json"):
+            raise InstanceError("model: expected a name, not a path; describe it under models in a catalogue")
+        groups = request.layouts(frozenset().union(*(pool.sizes for pool in pools.values())))[0]
+        gpus, worker = int(sum(count * amounts["gpu"] for count, amounts in groups)), groups[0][1]
+        job = {key: getattr(hints, key) for key in ("model", "global_batch", "sequence_length", "min_gpus", "max_gpus")}
+        if has_limit and not hints.min_gpus:  # on fewer GPUs it would run into its limit
+            job["min_gpus"] = min(gpus, hints.max_gpus or gpus)
+        for resource, (name, usual) in _HOST_RESOURCES.items():
+            if (per_gpu := worker.get(resource, 0) / worker["gpu"]) > usual:
+                job[name] = per_gpu
+        nodes = [
+            {"name": host.name, "resources": host.resources, "gpu_type": gpu_type, "rack": repr(host.domains)}
+            for gpu_type in self._known(model, list(pools))
+            for host in pools[gpu_type].hosts
+        ]
+        jobs = [{key: value for key, value in job.items() if value is not None}]
+        (plans,) = expand_models({"nodes": nodes, "jobs": jobs, **self._described}, self._folder)["profiles"].values()
+        others = {name: amount for name, amount in worker.items() if name not in ("gpu", *_HOST_RESOURCES)}
+        allowed = [plan for plan in plans if plan.workers[0].gpu_type in pools and request.allows(plan.worker_count)]
+        if not allowed:
+            raise InstanceError(f"no node open to the job can train {model} as asked")
+        return [_as_requested(plan, request, others) for plan in allowed]
+
+    def _known(self, model: str, gpu_types: Sequence[str]) -> list[str]:
+        from rubick_opt.performance.hardware import UnknownGpuError, find_gpu
+        from rubick_opt.performance.quantities import folded
+
+        calibration, known = self._catalogue.calibration, []
+        if calibration and folded(model) in map(folded, calibration.curves):
+            return list(gpu_types)  # a measured curve needs no datasheet
+        for gpu_type in gpu_types:
+            try:
+                find_gpu(gpu_type, self._catalogue.gpus)
+                known.append(gpu_type)
+            except UnknownGpuError:
+                self._notes.add("GPU types that get no generated plans until a catalogue describes them", gpu_type)
+        return known
+
+
+def _as_requested(plan: Plan, request: Request, others: Mapping[str, float]) -> Plan:
+    workers = [group.replace(resources={**group.resources, **others}) for group in plan.workers]
+    if plan.worker_count == 1:
+        return plan.replace(workers=workers)
+    required = request.span_of(plan.worker_count)
+    span = required if required == "node" or plan.span == "cluster" else plan.span
+    return plan.replace(workers=workers, span=span, distinct_nodes=request.distinct_nodes)

@@ -1,0 +1,97 @@
+"""The plans of imported jobs: as submitted, as running, or generated for the model that they name."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
+
+from rubick_opt.integrations.importing.hints import Hints
+from rubick_opt.integrations.importing.model_plans import Generator
+from rubick_opt.integrations.importing.snapshot import Entry, Group, Host, Notes, Pool, Rule
+from rubick_opt.problem.errors import InstanceError
+from rubick_opt.problem.instance import Plan, WorkerGroup
+
+RUNNING = "as running"
+
+
+class Planner:
+    """Makes each list of plans once, as a profile."""
+
+    def __init__(self, hosts: Mapping[str, Host], catalogue: Path | None, notes: Notes) -> None:
+        self.hosts, self.notes = hosts, notes
+        self.profiles: dict[str, list[Plan]] = {}
+        self._generator = Generator(catalogue, notes)
+        self._names: dict[Hashable, str] = {}
+        self._pools: dict[tuple[Rule, ...], dict[str, Pool]] = {}
+
+    def profile(self, entry: Entry, hints: Hints, is_movable: bool) -> str:
+        """The name of the job's profile. A running job's present plan comes first in it."""
+        generated: Sequence[Plan] = ()
+        if hints.model and is_movable:
+            try:
+                generated = self._generator.plans(entry, hints, self._pools_of(entry.rules))
+            except InstanceError as error:
+                self.notes.add(f"jobs kept as submitted, with no generated plans: {error}", entry.name)
+        seats = tuple([(self.hosts[node].gpu_type, *amounts.items()) for node, amounts in entry.seats])
+        asked = (entry.request, entry.rules, hints.mix_gpu_types) if is_movable else None
+        key = asked, seats, id(generated) if generated else None
+        if key not in self._names:
+            if entry.seats:
+                plans = [self._running(entry, generated, is_movable), *generated]
+            else:
+                plans = list(generated) or self._submitted(entry, hints.mix_gpu_types)
+            label = hints.model if generated else f"{plans[0].gpus:g}-gpu"
+            self._names[key] = f"{label} #{len(self._names) + 1}"
+            self.profiles[self._names[key]] = plans
+        return self._names[key]
+
+    def _pools_of(self, rules: tuple[Rule, ...]) -> dict[str, Pool]:
+        """The nodes that the rules leave, by GPU type."""
+        if rules not in self._pools:
+            by_type = defaultdict(list)
+            for name in frozenset.intersection(*(rule.nodes for rule in rules)) if rules else self.hosts:
+                if gpu_type := self.hosts[name].gpu_type:
+                    by_type[gpu_type].append(self.hosts[name])
+            self._pools[rules] = {
+                gpu_type: Pool(hosts, frozenset([host.size for host in hosts]))
+                for gpu_type, hosts in sorted(by_type.items())
+            }
+        return self._pools[rules]
+
+    def _submitted(self, entry: Entry, may_mix: bool) -> list[Plan]:
+        """A plan for each GPU type, which is what keeps a gang from mixing them."""
+        sizes = {gpu_type: pool.sizes for gpu_type, pool in self._pools_of(entry.rules).items()}
+        choices = sizes.items() if sizes and not may_mix else [(None, frozenset().union(*sizes.values()))]
+        plans = {}
+        for gpu_type, present in choices:
+            for groups in entry.request.layouts(present):
+                name = f"{_shape(groups)}:{gpu_type or 'any'}"
+                workers = [WorkerGroup(amounts, count, gpu_type) for count, amounts in groups]
+                plans[name] = _plan(name, 1.0, workers, entry)
+        return list(plans.values())
+
+    def _running(self, entry: Entry, generated: Sequence[Plan], is_movable: bool) -> Plan:
+        alike = groupby(entry.seats, lambda seat: (self.hosts[seat[0]].gpu_type, seat[1]))
+        workers = [WorkerGroup(amounts, len(list(seats)), gpu_type) for (gpu_type, amounts), seats in alike]
+        if not is_movable:
+            return Plan(RUNNING, 1.0, workers)
+        # Its speed is unknown. Taking it to run as well as its GPUs allow keeps us from promising a gain in vain.
+        gpus, types = sum(amounts["gpu"] for _, amounts in entry.seats), {group.gpu_type for group in workers}
+        peers = [plan.throughput for plan in generated if plan.gpus <= gpus and plan.workers[0].gpu_type in types]
+        speed = max(peers or [plan.throughput for plan in generated], default=1.0)
+        plan = _plan(RUNNING, speed, workers, entry)
+        nodes = [self.hosts[node] for node, _ in entry.seats]
+        places = {host.name if plan.span == "node" else host.domains.get(plan.span) for host in nodes}
+        is_distinct = plan.distinct_nodes and len({host.name for host in nodes}) == len(nodes)
+        return plan.replace(span=plan.span if len(places) == 1 else "cluster", distinct_nodes=is_distinct)
+
+
+def _plan(name: str, throughput: float, workers: Sequence[WorkerGroup], entry: Entry) -> Plan:
+    count = sum(group.count for group in workers)
+    if count == 1:
+        return Plan(name, throughput, workers)
+    return Plan(name, throughput, workers, entry.request.span_of(count), entry.request.distinct_nodes)
+
+
+def _shape(groups: Sequence[Group]) -> str:
+    return "+".join(f"{count}x{amounts['gpu']:g}" for count, amounts in groups)

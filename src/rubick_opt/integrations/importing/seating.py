@@ -1,0 +1,55 @@
+"""Running jobs must fit where they run, or any decision would stop them, whatever their protection."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from rubick_opt.integrations.importing.snapshot import Amounts, Entry, Host, Notes
+from rubick_opt.problem import limits
+
+
+def seated(hosts: Mapping[str, Host], entries: Sequence[Entry], notes: Notes) -> tuple[list[Entry], dict[str, Amounts]]:
+    """The jobs that remain, and what other work uses of each node."""
+    held = _held(entries)
+    broken = {node for node in held if node not in hosts or held[node]["gpu"] > hosts[node].resources.get("gpu", 0)}
+    kept = []
+    for entry in entries:
+        if not broken.isdisjoint([node for node, _ in entry.seats]):
+            cause = "on a node that is missing or has fewer GPUs than are in use"
+        else:
+            shapes = defaultdict(list)
+            for node, amounts in entry.seats:
+                fitted = _fitted(amounts, hosts[node].resources, held[node])
+                shapes[hosts[node].gpu_type, *fitted.items()].append((node, fitted))
+            if len(shapes) <= limits.GROUPS_PER_PLAN:
+                entry.seats = [seat for alike in shapes.values() for seat in alike]
+                kept.append(entry)
+                continue
+            cause = f"with over {limits.GROUPS_PER_PLAN} kinds of worker"
+        notes.skip("running jobs", f"{cause} (their room counts as used)", entry.name)
+    held = _held(kept)
+    return kept, {
+        name: {
+            resource: min(host.in_use.get(resource, 0), capacity) - held[name][resource]
+            for resource, capacity in host.resources.items()
+        }
+        for name, host in hosts.items()
+    }
+
+
+def _held(entries: Sequence[Entry]) -> defaultdict[str, defaultdict[str, float]]:
+    held: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for entry in entries:
+        for node, amounts in entry.seats:
+            total = held[node]
+            for resource, amount in amounts.items():
+                total[resource] += amount
+    return held
+
+
+def _fitted(amounts: Amounts, capacity: Amounts, held: Amounts) -> Amounts:
+    """CPUs and memory may be oversubscribed, or known only as a job's average. The jobs then share what there is."""
+    return {
+        resource: amount if held[resource] <= capacity[resource] else amount * capacity[resource] / held[resource]
+        for resource, amount in amounts.items()
+        if resource in capacity
+    }

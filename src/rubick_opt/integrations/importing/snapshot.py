@@ -1,0 +1,126 @@
+"""A cluster as an importer understood it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from rubick_opt.problem.errors import InstanceError
+from rubick_opt.problem.instance import Instance
+
+Amounts = dict[str, float]
+Group = tuple[int, Amounts]  # a count of workers, and what each takes
+
+_DIGITS = re.compile(r"(\d+)")
+
+
+class Size(NamedTuple):
+    gpus: int
+    cpus: float
+    threads_per_core: int = 1
+
+
+@dataclass
+class Host:
+    name: str
+    resources: Amounts
+    in_use: Amounts  # by all work, imported or not
+    gpu_type: str | None
+    cordoned: bool
+    taints: list[str] = field(default_factory=list)
+    domains: dict[str, str] = field(default_factory=dict)  # by level
+    threads_per_core: int = 1
+
+    @property
+    def size(self) -> Size:
+        return Size(int(self.resources.get("gpu", 0)), self.resources.get("cpu", 0), self.threads_per_core)
+
+
+class Rule(NamedTuple):
+    """The nodes to which a job is confined. They get the label `key`=`value`, and the job selects it."""
+
+    key: str
+    value: str
+    nodes: frozenset[str]
+
+
+class Pool(NamedTuple):
+    """The nodes of one GPU type that are open to a job."""
+
+    hosts: list[Host]
+    sizes: frozenset[Size]
+
+
+class Request(Protocol):
+    """What a job asked for. Equal requests share their plans."""
+
+    @property
+    def distinct_nodes(self) -> bool: ...
+
+    def layouts(self, sizes: frozenset[Size]) -> Sequence[Sequence[Group]]:
+        """At least one way to meet it on nodes of these sizes, whether or not it fits."""
+
+    def span_of(self, workers: int) -> str:
+        """The level within which so many workers must lie."""
+
+    def allows(self, workers: int) -> bool:
+        """Whether a generated plan may have so many."""
+
+    def __hash__(self) -> int: ...
+
+
+@dataclass
+class Entry:
+    """A job that waits with a `request`, or runs on `seats`."""
+
+    name: str
+    request: Request
+    fields: dict[str, Any]  # of Job, which need no more work
+    hints: Mapping[str, str]
+    rules: tuple[Rule, ...] = ()
+    seats: Sequence[tuple[str, Amounts]] = ()  # a node for each worker, and what it holds there
+    elapsed_seconds: float = 0.0
+    preemptible: bool = False
+
+
+class Notes:
+    """What was left out or assumed, and of which things."""
+
+    def __init__(self) -> None:
+        self._names: defaultdict[str, set[str]] = defaultdict(set)
+
+    def add(self, message: str, *names: str) -> None:
+        self._names[message].update(names)
+
+    def skip(self, things: str, cause: str, *names: str) -> None:
+        self.add(f"not imported: {things} {cause}", *names)
+
+    @contextmanager
+    def skipping(self, things: str, name: str) -> Iterator[None]:
+        """One job that cannot be stated costs no other its advice."""
+        try:
+            yield
+        except UnsupportedError as error:
+            self.skip(things, str(error), name)
+
+    def listed(self) -> dict[str, tuple[str, ...]]:
+        return {message: tuple(sorted(names, key=natural)) for message, names in sorted(self._names.items())}
+
+
+class UnsupportedError(InstanceError):
+    """A job asks for what an instance cannot state. The message follows the word "jobs"."""
+
+
+@dataclass(frozen=True)
+class Imported:
+    """`notes` has each thing that was left out or assumed, with the names of all that it concerns."""
+
+    instance: Instance
+    notes: Mapping[str, tuple[str, ...]]
+
+
+def natural(name: str) -> list[Any]:
+    """Sorts worker-2 before worker-10."""
+    return [(len(part), part) if index % 2 else part for index, part in enumerate(_DIGITS.split(name))]

@@ -1,0 +1,48 @@
+"""Kubernetes' objects as an instance."""
+
+import os
+import time
+
+from rubick_opt.integrations.importing import RESTART_SECONDS
+from rubick_opt.integrations.importing.assembling import assemble
+from rubick_opt.integrations.importing.inputs import Source
+from rubick_opt.integrations.importing.snapshot import Imported, Notes
+from rubick_opt.integrations.kubernetes.jobs import Jobs
+from rubick_opt.integrations.kubernetes.kueue import KUEUE
+from rubick_opt.integrations.kubernetes.nodes import read_hosts, read_levels
+from rubick_opt.integrations.kubernetes.reading import COMMAND, read_objects
+from rubick_opt.integrations.kubernetes.selectors import Index
+from rubick_opt.problem.errors import InstanceError
+
+
+def import_kubernetes(
+    *sources: Source,
+    restart_seconds: float = RESTART_SECONDS,
+    catalogue: str | os.PathLike[str] | None = None,
+    now: float | None = None,
+) -> Imported:
+    """Merge outputs of `kubectl get`, in JSON or YAML, into one instance. Raises InstanceError.
+
+    A source is a path, the output as bytes, or a binary stream. `now` is when the outputs were taken, in seconds
+    since the epoch; by default, the present.
+    """
+    notes = Notes()
+    objects = read_objects(sources, notes)
+    if not objects["Node"]:
+        raise InstanceError(f"found no nodes; give the output of `{COMMAND}`")
+    if len(namespaces := {pod.metadata.namespace for pod in objects["Pod"].values()}) <= 1:
+        found = f"pods of only the namespace {namespaces.pop()}" if namespaces else "no pods"
+        notes.add(f"found {found}, so any others' GPUs count as free; `{COMMAND}` lists all")
+    index = Index({name: node.metadata.labels or {} for name, node in objects["Node"].items()})
+    levels = read_levels(objects["Topology"], index, notes)
+    hosts = read_hosts(objects["Node"], levels, notes)
+    jobs = Jobs(objects, hosts, index, levels, time.time() if now is None else now, notes)
+    jobs.read()
+    for key, job in objects["Job"].items():
+        if job.spec.suspend and not (objects["Workload"] and f"{KUEUE}queue-name" in (job.metadata.labels or {})):
+            notes.skip("jobs", "that are suspended (Kueue's come with its workloads)", key)
+    ports = {name: 1.0 for name in sorted(jobs.resources) if name.startswith("port/")}
+    for host in hosts.values():
+        host.resources = {name: amount for name, amount in host.resources.items() if name in jobs.resources} | ports
+    fields = {"topology": list(levels.values()) or ["rack"], "tenants": jobs.queues.tenants()}
+    return assemble(hosts, jobs.entries, fields, notes, restart_seconds, catalogue)

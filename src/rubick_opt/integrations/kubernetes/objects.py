@@ -1,0 +1,188 @@
+"""The fields that we read of Kubernetes' objects. The decoder skips all others, which is what makes it quick."""
+
+from typing import Any
+
+import msgspec
+
+Quantities = dict[str, str | int | float]
+
+
+class _Part(msgspec.Struct, rename="camel", gc=False):
+    pass
+
+
+class Owner(_Part):
+    kind: str = ""
+    name: str = ""
+
+
+class Metadata(_Part):
+    name: str = ""
+    namespace: str = "default"
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+    owner_references: list[Owner] | None = None
+    continue_: str = msgspec.field(default="", name="continue")
+
+
+class Taint(msgspec.Struct, frozen=True):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class Toleration(msgspec.Struct, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class Condition(_Part):
+    type: str = ""
+    status: str = ""
+
+
+class NodeSpec(_Part):
+    unschedulable: bool = False
+    taints: list[Taint] | None = None
+
+
+class NodeStatus(_Part):
+    allocatable: Quantities = {}
+    conditions: list[Condition] = []
+
+
+class Node(_Part):
+    metadata: Metadata
+    spec: NodeSpec = msgspec.field(default_factory=NodeSpec)
+    status: NodeStatus = msgspec.field(default_factory=NodeStatus)
+
+
+class Resources(_Part):
+    requests: Quantities = {}
+    limits: Quantities = {}
+
+
+class Port(_Part):
+    host_port: int = 0
+
+
+class Container(_Part):
+    resources: Resources | None = None
+    restart_policy: str = ""
+    ports: list[Port] | None = None
+
+
+class Claim(_Part):
+    claim_name: str
+
+
+class Volume(_Part):
+    name: str = ""
+    persistent_volume_claim: Claim | None = None
+    ephemeral: Any = None
+
+
+class PodSpec(_Part):
+    node_name: str = ""
+    containers: list[Container] = []
+    init_containers: list[Container] = []
+    overhead: Quantities | None = None
+    resources: Resources | None = None
+    node_selector: dict[str, str] | None = None
+    affinity: dict[str, Any] | None = None
+    tolerations: list[Toleration] | None = None
+    topology_spread_constraints: list[dict[str, Any]] | None = None
+    scheduling_gates: list[Any] | None = None
+    resource_claims: list[Any] | None = None
+    volumes: list[Volume] | None = None
+    priority: int = 0
+    active_deadline_seconds: int | None = None
+
+
+class PodStatus(_Part):
+    phase: str = ""
+    start_time: str | None = None
+
+
+class Pod(_Part):
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
+    spec: PodSpec = msgspec.field(default_factory=PodSpec)
+    status: PodStatus = msgspec.field(default_factory=PodStatus)
+
+
+class PodSet(_Part):
+    template: Pod
+    count: int = 1
+
+
+class WorkloadSpec(_Part):
+    pod_sets: list[PodSet] = []
+    queue_name: str = ""
+    priority: int = 0
+    active: bool = True
+    maximum_execution_time_seconds: int | None = None
+
+
+class Admission(_Part):
+    cluster_queue: str = ""
+
+
+class WorkloadStatus(_Part):
+    admission: Admission | None = None
+    conditions: list[Condition] = []
+
+
+class Workload(_Part):
+    metadata: Metadata
+    spec: WorkloadSpec
+    status: WorkloadStatus = msgspec.field(default_factory=WorkloadStatus)
+
+
+class ResourceQuota(_Part):
+    name: str
+    nominal_quota: str | int | float = 0
+    borrowing_limit: str | int | float | None = None
+    lending_limit: str | int | float | None = None
+
+
+class FlavorQuotas(_Part):
+    name: str
+    resources: list[ResourceQuota] = []
+
+
+class ResourceGroup(_Part):
+    flavors: list[FlavorQuotas] = []
+
+
+class Level(_Part):
+    node_label: str
+
+
+class Spec(_Part):
+    """Of all the smaller kinds, whose fields do not clash."""
+
+    resource_groups: list[ResourceGroup] = []  # ClusterQueue and Cohort
+    cohort_name: str = ""
+    cohort: str = ""  # before v1beta2
+    parent_name: str = ""
+    parent: str = ""  # before v1beta1
+    stop_policy: str = "None"
+    cluster_queue: str = ""  # LocalQueue
+    node_labels: dict[str, str] = {}  # ResourceFlavor
+    tolerations: list[Toleration] = []
+    levels: list[Level] = []  # Topology
+    min_member: int = 0  # PodGroup
+    suspend: bool = False  # Job
+    volume_name: str = ""  # PersistentVolumeClaim
+    node_affinity: dict[str, Any] = {}  # PersistentVolume
+
+
+class Other(_Part):
+    metadata: Metadata
+    spec: Spec = msgspec.field(default_factory=Spec)

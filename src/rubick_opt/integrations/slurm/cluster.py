@@ -1,0 +1,79 @@
+"""Slurm's outputs as an instance and as a trace."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from rubick_opt.integrations.importing import RESTART_SECONDS
+from rubick_opt.integrations.importing.assembling import assemble
+from rubick_opt.integrations.importing.inputs import Source
+from rubick_opt.integrations.importing.snapshot import Imported, Notes
+from rubick_opt.integrations.slurm.history import TraceRow, read_history
+from rubick_opt.integrations.slurm.jobs import Queue
+from rubick_opt.integrations.slurm.nodes import close_unexplained, read_machines
+from rubick_opt.integrations.slurm.policy import Policy
+from rubick_opt.integrations.slurm.reading import read_records
+from rubick_opt.integrations.slurm.records import Records, by_name
+from rubick_opt.integrations.slurm.topology import read_topology
+from rubick_opt.problem.errors import InstanceError
+
+
+@dataclass(frozen=True)
+class History:
+    rows: Sequence[TraceRow]
+    notes: Mapping[str, tuple[str, ...]]
+
+
+def import_slurm(
+    *sources: Source,
+    restart_seconds: float = RESTART_SECONDS,
+    catalogue: str | os.PathLike[str] | None = None,
+    now: float | None = None,
+) -> Imported:
+    """Merge outputs of scontrol, squeue and sinfo, and a topology, into one instance. Raises InstanceError.
+
+    A source is a path, the output as bytes, or a binary stream. `now` is when the outputs were taken, in seconds
+    since the epoch; by default, the present.
+    """
+    return cluster_in(read_records(sources), restart_seconds, catalogue, now)
+
+
+def import_slurm_history(*sources: Source) -> History:
+    """The finished GPU jobs in outputs of sacct, in the order of their submission. Raises InstanceError."""
+    return history_in(read_records(sources))
+
+
+def history_in(records: Records) -> History:
+    notes = Notes()
+    return History(read_history(records["history"], notes), notes.listed())
+
+
+def cluster_in(
+    records: Records, restart_seconds: float, catalogue: str | os.PathLike[str] | None, now: float | None
+) -> Imported:
+    notes, now = Notes(), time.time() if now is None else now
+    if not (machines := read_machines(records, notes)):
+        raise InstanceError("found no nodes with their GPUs; give the output of `scontrol -d show node` too")
+    for table in records["other table"]:
+        notes.skip(
+            "tables", "that say too little of GPUs (`scontrol -d show node` and `show job` say all)", table.place
+        )
+    if records["history"]:
+        notes.skip("sacct's history,", "which becomes a trace if given alone")
+    if not records["job"]:
+        notes.add("found no jobs; `scontrol -d show job` or `squeue --json` lists them")
+    topology = read_topology(records, machines, notes)
+    for name, domains in topology.domains.items():
+        machines[name].host.domains = domains
+    policy = Policy(records, machines, now, notes)
+    queue = Queue(machines, policy, topology, now, notes)
+    queue.read(by_name(records["job"], "JobId", "JobState"))
+    close_unexplained(machines, queue.explained_cpus, notes)
+    fields = {
+        "topology": topology.levels,
+        "reservations": policy.reservations,
+        "tenants": [{"name": name} for name in sorted({entry.fields["tenant"] for entry in queue.entries} - {None})],
+    }
+    hosts = {name: machine.host for name, machine in machines.items()}
+    return assemble(hosts, queue.entries, fields, notes, restart_seconds, catalogue)

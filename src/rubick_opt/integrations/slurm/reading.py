@@ -1,0 +1,129 @@
+"""Tell Slurm's outputs apart, and turn each into records with the keys that scontrol prints."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from rubick_opt.integrations.importing.inputs import Source, contents, json_at
+from rubick_opt.integrations.slurm import structured, tables
+from rubick_opt.integrations.slurm.records import Record, Records
+from rubick_opt.problem.errors import InstanceError
+from rubick_opt.reading import parse_data, placed
+
+_KINDS = {
+    "nodename": "node",
+    "jobid": "job",
+    "partitionname": "partition",
+    "reservationname": "reservation",
+    "switchname": "switch",
+    "blockname": "block",
+    "aggregatedblock": "ignored",
+    "blocksizes": "ignored",
+}
+_START = re.compile(rf"\s*({'|'.join(_KINDS)})\s*=", re.IGNORECASE)
+_JSON = re.compile(rb"^[ \t]*(?=\{\s*\")", re.MULTILINE)
+_NEXT_JSON = re.compile(rb"\s*(?=\{\s*\")")  # Slurm ends its JSON without a new line
+_YAML = re.compile(r"(%YAML|---|- topology:|meta:|nodes:|jobs:)")
+_NOTHING = re.compile(r"No (jobs|reservations|partitions|nodes) in the system|No topology information available")
+_SETTING = re.compile(r"(\w+)\s+= (.*)|Configuration data as of")
+_PAIR = re.compile(r"(?<!\S)([A-Za-z][\w/:]*)=(\S*)")
+# Free text may hold anything, so it is cut out before the rest is read.
+_JOB_NAME = re.compile(r"JobName=(.*?)\s+(?:SLUID=\S+\s+)?(?:HetJobIdSet=\S+\s+)?(?=UserId=\S+ GroupId=)", re.DOTALL)
+_OWNER = re.compile(r"\sUserId=\S+ GroupId=")
+_COMMENT = re.compile(
+    r".*\sComment=(.*?)(?=\n|\s(?:Extra|StdErr|Switches|Power|SegmentSize|\w+PerTres|Tres[A-Z]\w+|MailUser)=|$)",
+    re.DOTALL,
+)
+_AFTER_TEXT = {"Switches", "SegmentSize", "CpusPerTres", "MemPerTres"}
+_DETAIL = re.compile(r"\sNodes=(\S+) CPU_IDs=(\S*) Mem=(\d+) GRES(?:_IDX)?=(\S*)")
+_NODE_TEXT = re.compile(r"\s(?:Reason|Comment|Extra)=.*", re.DOTALL)
+
+
+def read_records(sources: Sequence[Source]) -> Records:
+    records: Records = defaultdict(list)
+    for name, content in contents(sources):
+        for record in _records(name, content):
+            records[record.kind].append(record)
+    return records
+
+
+def _records(name: str, content: bytes) -> Iterator[Record]:
+    start = 0
+    while start < len(content):
+        brace = _NEXT_JSON.match(content, start) or _JSON.search(content, start)
+        end = brace.end() if brace else len(content)
+        text, first_line = content[start:end].decode(errors="replace"), content.count(b"\n", 0, start) + 1
+        if _YAML.match(re.sub(r"\A(\s*#.*)*\s*", "", text)):
+            yield from structured.records_in(parse_data(content[start:end], name), name)
+        else:
+            yield from _text_records(name, re.split(r"\r\n?|\n", text), first_line)
+        if not brace:
+            return
+        with placed(name):
+            raw, start = json_at(content, end, msgspec.Raw)
+        yield from structured.records_in(parse_data(bytes(raw), name), name)
+
+
+def _text_records(name: str, lines: Sequence[str], first_line: int) -> Iterator[Record]:
+    blocks: list[tuple[str, int, list[str]]] = []
+    kind = ""
+    for number, line in enumerate(lines, first_line):
+        is_continued = kind in _KINDS.values() and blocks[-1][2][-1].rstrip().endswith("\\")
+        if not line.strip() or line.lstrip().startswith("#") or _NOTHING.match(line):
+            kind = kind if kind in ("config", "table") else ""
+            continue
+        if (start := _START.match(line)) and not (line[0].isspace() and kind in ("node", "job")):
+            kind = _KINDS[start[1].lower()]
+        elif tables.is_header(line):
+            kind = "table"
+        elif _SETTING.match(line) and kind not in ("config", "job", "node"):
+            kind = "config"
+        elif kind in ("config", "table", "job") or (kind and (line[0].isspace() or is_continued)):
+            blocks[-1][2].append(line)
+            continue
+        else:
+            raise InstanceError(
+                f"{name}: line {number}: not the output of scontrol show, sinfo, sacct or sacctmgr, "
+                f"nor a topology: {line.strip()[:60]!r}"
+            )
+        blocks.append((kind, number, [line]))
+    for kind, number, block in blocks:
+        place = f"{name}: line {number}"
+        if kind == "table":
+            yield from tables.records_in(block, name, number)
+        elif kind == "config":
+            settings = filter(None, map(_SETTING.match, block))
+            yield Record(kind, place, {each[1]: each[2].strip() for each in settings if each[1]})
+        else:
+            yield _record(kind, place, "\n".join(block))
+
+
+def _record(kind: str, place: str, text: str) -> Record:
+    if kind == "job":
+        return _job(place, text)
+    if kind in ("switch", "block"):  # written by hand: any letter case, with comments
+        bare = re.sub(r"\s*([=,])\s*", r"\1", re.sub(r'#.*|\\\s*\n|"', "", text))
+        return Record(kind, place, {key.lower(): value for key, value in _PAIR.findall(bare)})
+    fields = _pairs(_NODE_TEXT.sub("", text) if kind == "node" else text)
+    if kind == "node" and "CPUTot" not in fields:
+        raise InstanceError(
+            f"{place}: this node has no CPUTot; give `scontrol -d show node`, which says what is in use"
+        )
+    return Record(kind, place, fields)
+
+
+def _pairs(text: str) -> dict[str, str]:
+    return {key: "" if value == "(null)" else value for key, value in reversed(_PAIR.findall(text))}
+
+
+def _job(place: str, text: str) -> Record:
+    if len(_OWNER.findall(text)) != 1 or not (name := _JOB_NAME.search(text)):
+        return Record("job", place, {"JobId": text.split()[0].partition("=")[2], "JobState": "UNREADABLE"})
+    head, _, tail = (text[: name.start()] + text[name.end() :]).partition(" Command=")
+    fields = _pairs(head) | {"JobName": name[1]}
+    if comment := _COMMENT.match(tail):
+        fields["Comment"], tail = comment[1].strip(), tail[comment.end() :]
+    fields |= {key: value for key, value in _PAIR.findall(tail) if key in _AFTER_TEXT or key.startswith("TresPer")}
+    return Record("job", place, fields, _DETAIL.findall(head))

@@ -1,0 +1,44 @@
+"""One node, job, partition or the like, from whichever of Slurm's formats."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from rubick_opt.integrations.importing.snapshot import natural
+from rubick_opt.problem.errors import InstanceError
+
+
+@dataclass(frozen=True)
+class Record:
+    kind: str
+    place: str
+    fields: Mapping[str, str]
+    details: Sequence[tuple[str, str, str, str]] = ()  # of a running job: nodes, and their CPU ids, MiB and GRES
+
+    def __getitem__(self, key: str) -> str:
+        return self.fields.get(key, "")
+
+    def require(self, *keys: str) -> None:
+        for key in keys:
+            if key not in self.fields:
+                raise InstanceError(f"{self.place}: this {self.kind} has no {key}; was the output cut short?")
+
+
+Records = defaultdict[str, list[Record]]  # by kind
+
+
+def by_name(records: Iterable[Record], key: str, *state: str) -> dict[str, Record]:
+    """Of several accounts of one thing, the fullest, in whatever order they came. They should agree on `state`."""
+
+    def fullness(record: Record) -> tuple[object, ...]:
+        return "GresUsed" in record.fields, bool(record.details), len(record.fields), sorted(record.fields.items())
+
+    found: defaultdict[str, list[Record]] = defaultdict(list)
+    for record in records:
+        record.require(key)
+        found[record[key]].append(record)
+    for name, same in found.items():
+        if len(same) > 1 and any(len({each[field] for each in same if field in each.fields}) > 1 for field in state):
+            places = " and ".join(sorted({each.place for each in same})[:2])
+            raise InstanceError(f"{places} disagree about the {same[0].kind} {name!r}; give outputs of one moment")
+    return {name: max(found[name], key=fullness) for name in sorted(found, key=natural)}
