@@ -167,7 +167,7 @@ def list_offers(instance: Instance, *, by_price: bool = False) -> Offers:
         running_plan.append(by_name[index].get(job.running.plan, -1) if job.running else -1)
 
     menu, running = np.array(menu_of_job, dtype=np.intp), np.array(running_plan, dtype=np.intp)
-    menu_start = np.cumsum([0, *map(len, by_name)])
+    menu_start = np.cumsum([0, *map(len, by_name)]) * (len(tiers) or 1)
     lengths = np.diff(menu_start)[menu] + (running >= 0)
     start = np.concatenate(([0], lengths.cumsum()))
     plan = ranges(menu_start[menu], lengths)

@@ -234,7 +234,7 @@ def _solve_whole(search: Search, effort: Effort) -> bool:
     """The exact model over ever more options. Returns whether it was solved to the end, so that nothing can help."""
     problem = search.problem
     # A stage is worth its time only if it is far smaller than the last.
-    is_wide = not search.may_stop() and len(search.promising(effort.exact_columns).options) > 400
+    is_wide = len(search.promising(500).options) > 400
     for most in (30, *[100] * is_wide, effort.exact_columns):
         core = search.promising(most)
         jobs = np.union1d(core.jobs, np.flatnonzero(problem.layout[core.base] != IDLE))
