@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from formulations.exact_model import (
     capacity_of,
+    gpus_of,
     is_valid_alone,
     keepable_plan,
     level_terms,
@@ -18,7 +19,6 @@ from formulations.exact_model import (
     may_start_on,
     must_keep,
     plans_of,
-    spared_of,
     throughput_value,
     workers_of,
 )
@@ -54,14 +54,44 @@ def actions(decision):
 
 def jct_value(instance, job, plan, kept):
     """The formula in docs/objectives.md."""
-    horizon = instance.get("horizon_seconds", 1800)
-    fastest = max(each["throughput"] for each in plans_of(instance, job))
-    remaining = job.get("remaining_work", job.get("done_work", 0) + horizon / 30 * fastest)
-    delay = job.get("restart_seconds", 0)
-    if kept:
-        delay = min(delay, job.get("running", {}).get("ready_in_seconds", 0))
-    weight = job.get("weight", 1) * (1 + kept * spared_of(instance, job))
-    return weight / math.sqrt(1 + (delay + remaining / plan["throughput"]) / (horizon / 3))
+    horizon, restart = instance.get("horizon_seconds", 1800), job.get("restart_seconds", 0)
+    running = job.get("running", {})
+    sunk = kept * max(restart - running.get("ready_in_seconds", 0), 0)
+    if _last_worths[0] is not instance:
+        _last_worths[:] = instance, _jct_worths(instance, horizon)
+    worth, work = _last_worths[1][job["name"]]
+    bonus = kept * (3 * sunk + running.get("since_checkpoint_seconds", 0)) / horizon
+    return worth / (restart - sunk + work / plan["throughput"] + horizon / 18) * (1 + bonus)
+
+
+_last_worths = [None, None]
+
+
+def _jct_worths(instance, horizon):
+    def supply(types):
+        return sum(n["resources"].get("gpu", 0) for n in instance["nodes"] if not types or n.get("gpu_type") in types)
+
+    def fits(plan):
+        types = plan["workers"][0].get("gpu_type") if len(plan["workers"]) == 1 else None
+        return gpus_of(plan) <= supply([types] if isinstance(types, str) else types)
+
+    facts = []
+    for each in instance["jobs"]:
+        plans = list(filter(fits, plans_of(instance, each))) or plans_of(instance, each)
+        guess = 2.5 * each.get("done_work", 0) + horizon / 240 * max(option["throughput"] for option in plans)
+        work, weight = each.get("remaining_work", guess), each.get("weight", 1)
+        ways = [(gpus_of(p), each.get("restart_seconds", 0) + work / p["throughput"]) for p in plans]
+        size = min(gpus * seconds for gpus, seconds in ways) / max(weight, 1e-30)
+        facts.append((each["name"], work, weight, ways, float(f"{size:.7g}"), weight * (not each.get("held"))))
+    worths, patience, count = {}, horizon / 18, max(sum(each[5] > 0 for each in facts), 1)
+    power = 0.13 + 0.5 * sum("remaining_work" in each for each in instance["jobs"]) / len(facts) / count
+    for name, work, weight, ways, size, present in facts:
+        behind = sum(other[5] * ((other[4] > size) + (other[4] == size) / 2) for other in facts) - present / 2
+        price = 0.3 * (behind + 1.8 * sum(other[5] for other in facts) * max(1 - 2.5 / count, 0)) / max(supply(None), 1)
+        cost = min((weight + price * gpus) * (seconds + patience) for gpus, seconds in ways)
+        seconds = cost / (weight + price * min(gpus for gpus, _ in ways)) if weight else patience
+        worths[name] = cost * (patience / seconds) ** power * bool(weight), work
+    return worths
 
 
 VALUES = {"throughput": throughput_value, "jct": jct_value}

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rubick_opt.objectives.ageing import find_overdue
 from rubick_opt.objectives.completion import fairness, jct
 from rubick_opt.objectives.cost import cost
 from rubick_opt.objectives.deadlines import reward_deadlines
@@ -17,9 +18,6 @@ from rubick_opt.objectives.throughput import throughput
 from rubick_opt.objectives.timing import Timing, timing_of
 from rubick_opt.plugins import find_function, name_of
 from rubick_opt.problem.instance import Instance
-
-# A job is overdue a little early, so that it starts in time even if nodes must first drain for it.
-_PERIOD, _SERVICE = 0.8, 0.25  # of max_wait_seconds
 
 
 @dataclass(frozen=True)
@@ -46,12 +44,14 @@ def _over_time(value_of: Callable[[Offers, Timing], Floats], instance: Instance)
     timing = timing_of(offers)
     values, declined = reward_deadlines(offers, timing, value_of(offers, timing)), decline(offers, timing)
     values[declined] = 0
-    return Appraisal(offers, _favour_staying(offers, values), _overdue(offers), declined if declined.any() else None)
+    return Appraisal(
+        offers, _favour_staying(offers, values), find_overdue(offers), declined if declined.any() else None
+    )
 
 
 def _by_own(value_of: Callable[[Offers], ArrayLike], name: str, instance: Instance) -> Appraisal:
     offers = list_offers(instance)
-    return Appraisal(offers, _favour_staying(offers, _checked(offers, value_of(offers), name)), _overdue(offers))
+    return Appraisal(offers, _favour_staying(offers, _checked(offers, value_of(offers), name)), find_overdue(offers))
 
 
 ObjectiveLike = str | Callable[[Offers], ArrayLike] | Objective
@@ -70,18 +70,6 @@ def find_objective(objective: ObjectiveLike) -> Objective:
         return OBJECTIVES[objective]
     name = name_of(objective)
     return Objective(name, partial(_by_own, find_function("objective", objective, OBJECTIVES), name))
-
-
-def _overdue(offers: Offers) -> Flags | None:
-    """In each period of its life a job is owed some service, so that it starts and in the end finishes."""
-    limit = offers.instance.max_wait_seconds
-    if limit is None or not (periods := offers.per_job("age_seconds") // (_PERIOD * limit)).any():
-        return None
-    elapsed = offers.per_running("elapsed_seconds") - offers.per_job("restart_seconds")
-    overdue = (
-        np.maximum(offers.per_job("done_work") / offers.reference_throughput, elapsed) < periods * _SERVICE * limit
-    )
-    return overdue if overdue.any() else None
 
 
 def _checked(offers: Offers, given: ArrayLike, name: str) -> Floats:

@@ -8,8 +8,9 @@ from rubick_opt.objectives.timing import Timing
 
 _PATIENCE = 1 / 18  # of the horizon: differences in time to finish well below this hardly count
 _CROWDING = 0.3
-_NEWCOMERS = 1.8  # the weight of jobs yet to come, as a multiple of those present
-_SHORT_FIRST = 0.13
+_NEWCOMERS = 1.8  # jobs yet to come, for each one present beyond a handful
+_HANDFUL = 2.5
+_SHORT_FIRST, _WHEN_FEW = 0.13, 0.5  # among few jobs of known size, the order matters more than full GPUs
 _RESTARTS_SPARED = 3.0  # a move is paid for at once, and the gain often ends well before the horizon
 
 
@@ -45,10 +46,14 @@ def _progress_values(offers: Offers, timing: Timing, weight: Floats) -> Floats:
     _, place = np.unique(size.astype(np.float32), return_inverse=True)  # so that rounding splits no tie
     alike = np.bincount(place, present)
     behind = (present.sum() - alike.cumsum() + alike / 2)[place] - present / 2
-    price = _CROWDING * (behind + _NEWCOMERS * present.sum()) / max(offers.cluster_gpus, 1)
+    count = max(np.count_nonzero(present), 1)
+    price = (
+        _CROWDING * (behind + _NEWCOMERS * present.sum() * max(1 - _HANDFUL / count, 0)) / max(offers.cluster_gpus, 1)
+    )
     cost = offers.least((offers.spread(weight) + offers.spread(price) * offers.gpus) * fresh_seconds)
     # The time that this takes stands in for its plan's.
     seconds = cost / np.maximum(weight + price * offers.least(offers.gpus), 1e-30)
-    worth = cost * (weight > 0) * (patience_seconds / np.maximum(seconds, patience_seconds)) ** _SHORT_FIRST
+    power = _SHORT_FIRST + _WHEN_FEW * timing.told_share / count
+    worth = cost * (weight > 0) * (patience_seconds / np.maximum(seconds, patience_seconds)) ** power
     values = offers.spread(worth) / (timing.finish_seconds + patience_seconds)
     return reward_staying(offers, values, _RESTARTS_SPARED * timing.sunk_seconds)

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from operator import attrgetter
 from typing import TypeVar
 
@@ -52,12 +52,12 @@ class Offers:
     @cached_property
     def fits(self) -> Flags:
         """Whether the cluster has as many GPUs of its types as it needs. If none of a job's does, all count."""
-        supply = cache(lambda types: sum([self._type_gpus[each] for each in types]) if types else self.cluster_gpus)
-        wanted = [plan.workers[0].gpu_type if len(plan.workers) == 1 else None for plan in self.plans]
-        room = {each: supply((each,) if isinstance(each, str) else each) for each in set(wanted)}
-        fits = self._plan_gpus <= np.array(list(map(room.__getitem__, wanted)))
-        fits |= ~np.logical_or.reduceat(fits, self.menu_start[:-1]).repeat(np.diff(self.menu_start))
-        return fits[self.plan]
+        return self._plan_fits[self.plan] | ~self.spread(self.can_fit)
+
+    @cached_property
+    def can_fit(self) -> Flags:
+        """Per job: whether the cluster has the GPUs for any of its plans."""
+        return np.logical_or.reduceat(self._plan_fits, self.menu_start[:-1])[self.menu]
 
     @cached_property
     def cluster_gpus(self) -> float:
@@ -99,6 +99,16 @@ class Offers:
     def least(self, values: Floats) -> Floats:
         """Per job: the least value among its offers that fit."""
         return np.minimum.reduceat(values if self._all_fit else np.where(self.fits, values, np.inf), self.start[:-1])
+
+    @cached_property
+    def _plan_fits(self) -> Flags:
+        def supply(types: Sequence[str] | None) -> float:
+            names = [types] if isinstance(types, str) else types
+            return self.cluster_gpus if names is None else sum([self._type_gpus[each] for each in names])
+
+        wanted = [plan.workers[0].gpu_type if len(plan.workers) == 1 else None for plan in self.plans]
+        room = {each: supply(each) for each in set(wanted)}
+        return self._plan_gpus <= np.array(list(map(room.__getitem__, wanted)))
 
     @cached_property
     def _all_fit(self) -> bool:

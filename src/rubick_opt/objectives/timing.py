@@ -13,6 +13,7 @@ _FIRST_GUESS = 1 / 240  # of the horizon, at its fastest
 
 @dataclass(frozen=True)
 class Timing:
+    told_share: float  # of the jobs, whose remaining work was given
     is_sized: Flags  # per job: whether its remaining work was given or estimated
     restart_seconds: Floats  # per job
     sunk_seconds: Floats  # per job: the part of its last start that is over
@@ -22,7 +23,8 @@ class Timing:
 
 def timing_of(offers: Offers) -> Timing:
     work = offers.per_job("remaining_work")
-    if np.isnan(work).any():
+    told_share = float((~np.isnan(work)).mean())
+    if told_share < 1:
         work = np.where(np.isnan(work), offers.per_job("estimated_work"), work)
     is_sized = ~np.isnan(work)
     if not is_sized.all():
@@ -34,4 +36,4 @@ def timing_of(offers: Offers) -> Timing:
     fresh += offers.spread(restart)
     finish = fresh.copy()
     finish[offers.stays] -= sunk[offers.job[offers.stays]]
-    return Timing(is_sized, restart, sunk, fresh, finish)
+    return Timing(told_share, is_sized, restart, sunk, fresh, finish)

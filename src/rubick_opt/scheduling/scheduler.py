@@ -94,7 +94,7 @@ class Scheduler:
                 syncing.enter(state, entry)
                 self._changed()
 
-    def update(self, job: str, **fields: Any) -> None:
+    def update(self, job: str, /, **fields: Any) -> None:
         """Change a job's fields, such as `priority` or `held`."""
         if entry := self._entry(job):
             entry.job = intake.changed(entry.job, self._state.cluster, fields)
@@ -335,8 +335,10 @@ class Scheduler:
     def _sync(self, snapshot: InstanceLike, taken_seconds: float | None, folder: Path) -> None:
         state = self._now()
         data = asdict(snapshot) if isinstance(snapshot, Instance) else snapshot
-        if not isinstance(data, Mapping) or not isinstance(data.get("jobs", ()), list | tuple):
-            as_instance(data)  # raises
+        if not isinstance(data, Mapping) or not isinstance(
+            data.get("jobs", None if state.entries else ()), list | tuple
+        ):
+            as_instance(data)  # raises; a snapshot that forgot its jobs must not end them all
         draft = replace(state)
         if any(field in data for field in MODEL_FIELDS):
             from rubick_opt.scheduling.refitting import describe

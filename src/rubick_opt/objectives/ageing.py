@@ -1,0 +1,25 @@
+"""Which jobs have waited too long."""
+
+import numpy as np
+
+from rubick_opt.objectives.offers import Flags, Offers
+
+# Both are shares of max_wait_seconds. A job is overdue a little early, so that nodes have time to drain for it.
+_PERIOD, _SERVICE = 0.8, 1 / 6
+
+
+def find_overdue(offers: Offers) -> Flags | None:
+    """In each period of its life a job is owed some service, so every job starts, and the oldest is sure to finish.
+
+    The k-th oldest is owed 1/k² as much. Otherwise a long queue would turn the cluster into a round robin.
+    """
+    limit, age_seconds = offers.instance.max_wait_seconds, offers.per_job("age_seconds")
+    if limit is None or not (periods := age_seconds // (_PERIOD * limit)).any():
+        return None
+    can_start = offers.can_fit & (offers.per_job("held") == 0) & (offers.per_job("weight") > 0)
+    seniority = np.empty(len(periods))
+    seniority[np.argsort(-age_seconds * can_start, kind="stable")] = np.arange(1, len(periods) + 1)
+    ran_seconds = offers.per_running("elapsed_seconds") - offers.per_job("restart_seconds")
+    served_seconds = np.maximum(offers.per_job("done_work") / offers.reference_throughput, ran_seconds)
+    overdue = can_start & (served_seconds < periods * _SERVICE * limit / seniority**2)
+    return overdue if overdue.any() else None

@@ -1,0 +1,143 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rubick_opt import load, solve
+from rubick_opt.simulation import Trace, generate_trace, scale_arrivals, simulate
+
+from support import actions, instances, job, node, plan
+
+
+def trace_of(nodes, arrivals, **fields):
+    return Trace(load({"nodes": nodes, "jobs": [each for _, each in arrivals], **fields}), [at for at, _ in arrivals])
+
+
+def finishes(result):
+    return {each.name: each.finish_seconds for each in result.jobs}
+
+
+def test_jct_serves_the_least_gpu_time_first():
+    jobs = [
+        job("long", 8, remaining_work=9000),
+        job("short", 8, remaining_work=600),
+        job("mid", 8, remaining_work=3000),
+    ]
+    result = simulate(trace_of([node("n")], [(0, each) for each in jobs]), informed=True, round_seconds=0)
+    assert finishes(result) == {"short": 600, "mid": 3600, "long": 12_600}
+
+
+@pytest.mark.parametrize("informed", [False, True])
+@pytest.mark.parametrize("disruption", ["any", "none"])
+def test_a_whole_cluster_job_amid_a_stream_of_small_ones_starts_in_time_and_finishes(informed, disruption):
+    small = [(at, job(f"s{at}", 2, remaining_work=600, disruption=disruption)) for at in range(0, 30_000, 150)]
+    big = (1000, job("big", 8, count=2, remaining_work=2500, restart_seconds=30, weight=0.01))
+    trace = trace_of([node("a"), node("b")], [*small, big], max_wait_seconds=7200)
+    result = next(each for each in simulate(trace, informed=informed).jobs if each.name == "big")
+    assert 1000 + 3600 < result.start_seconds <= 1000 + 7200
+    assert result.finish_seconds < 16_000
+
+
+def test_ageing_needs_no_state_and_leaves_throughput_alone():
+    instance = {"nodes": [node("n")], "jobs": [job("big", 8, age_seconds=86_000), job("a", 1, ["n"]), job("b", 1)]}
+    assert actions(solve(instance))["big"] == "start"
+    assert actions(solve(instance, "throughput"))["big"] == "wait"
+    assert actions(solve(instance | {"max_wait_seconds": None}))["big"] == "wait"
+
+
+def test_makespan_starts_the_longest_job_first_and_gives_each_type_to_who_gains_most():
+    jobs = [job("long", 4, remaining_work=8000), *(job(f"s{i}", 4, remaining_work=2000) for i in range(4))]
+    trace = trace_of([node("n")], [(0, each) for each in jobs])
+    assert simulate(trace, "makespan", informed=True, round_seconds=0).summary.makespan_seconds == 8000
+    assert simulate(trace, "jct", informed=True, round_seconds=0).summary.makespan_seconds == 12_000
+
+    def either(name, fast):
+        speeds = {"new": fast, "old": 1}
+        plans = [
+            {"name": t, "throughput": s, "workers": [{"gpu_type": t, "resources": {"gpu": 1}}]}
+            for t, s in speeds.items()
+        ]
+        return {"name": name, "plans": plans, "remaining_work": 1000 * fast}
+
+    mixed = {"nodes": [node("a", 1, "new"), node("b", 1, "old")], "jobs": [either("picky", 8), either("easy", 1.2)]}
+    assert {a.job: a.plan for a in solve(mixed, "makespan").assignments} == {"picky": "new", "easy": "old"}
+
+
+def test_makespan_and_fairness_each_do_best_on_their_own_measure():
+    trace = generate_trace(40, 16, load=3, seed=5)
+    ours = {name: simulate(trace, name, informed=True).summary for name in ("jct", "fairness")}
+    assert ours["fairness"].worst_unfairness < ours["jct"].worst_unfairness
+    batch = scale_arrivals(trace, 0)
+    ours = {name: simulate(batch, name, informed=True).summary for name in ("jct", "makespan")}
+    assert ours["makespan"].makespan_seconds < ours["jct"].makespan_seconds
+    assert ours["jct"].mean_jct_seconds < ours["makespan"].mean_jct_seconds
+
+
+def priced(name, price, gpu_type="A"):
+    return node(name, 8, gpu_type) | {"price_per_hour": price}
+
+
+def test_cost_picks_the_cheapest_work_and_the_cheapest_node_of_a_type():
+    nodes = [priced("dear", 32), priced("spot", 8), priced("middle", 16)]
+    elastic = {"name": "a", "plans": [plan("small", 2, 2), plan("large", 8, 6)]}
+    decision = solve({"nodes": nodes, "jobs": [elastic, job("b", 8, ["dear"], remaining_work=1e5)]}, "cost")
+    assert {a.job: a.plan for a in decision.assignments}["a"] == "small"
+    assert {a.nodes for a in decision.assignments} == {("spot",), ("middle",)}
+    assert simulate(trace_of(nodes, [(0, job("a", 4, remaining_work=7200))]), "cost").summary.cost == pytest.approx(8)
+
+
+@pytest.mark.parametrize("objective", ["jct", "makespan", "fairness", "cost"])
+def test_a_deadline_gets_the_plan_that_it_needs_and_a_hopeless_one_gets_nothing_extra(objective):
+    urgent = {"name": "urgent", "plans": [plan("one", 1), plan("all", 8, 3)], "remaining_work": 30_000}
+    others = [job(f"s{i}", 1, remaining_work=500) for i in range(8)]
+
+    def outcome(deadline):
+        trace = trace_of([priced("n", 8)], [(0, each) for each in (urgent | {"deadline_seconds": deadline}, *others)])
+        return simulate(trace, objective, informed=True)
+
+    assert outcome(10_300).summary.deadlines_met == 1
+    assert finishes(outcome(9000)) == finishes(outcome(None))
+
+
+def test_a_job_that_cannot_move_waits_for_a_closer_placement_only_if_that_ends_sooner():
+    def round_with(seconds_left, **fields):
+        nodes = [node("a", 8, "A", "r"), node("b", 8, "A", "r"), node("c", 8, "A", "s")]
+        plans = [plan("near", 8, 2, count=2, span="rack"), plan("far", 8, 1, count=2)]
+        jobs = [job("old", 8, ["a"], remaining_work=seconds_left, disruption="none")]
+        return solve(
+            {"nodes": nodes, "jobs": [*jobs, {"name": "new", "plans": plans, "remaining_work": 2000, **fields}]}
+        )
+
+    (waiting,) = round_with(900, disruption="none").waiting
+    assert (waiting.job, waiting.cause) == ("new", "held")
+    assert not round_with(1100, disruption="none").waiting
+    assert not round_with(900, disruption="none", age_seconds=200).waiting
+    assert not round_with(900, disruption="none", min_throughput=1).waiting
+    assert not round_with(900).waiting
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(
+    instances(most_nodes=4, most_jobs=6),
+    st.sampled_from(["jct", "makespan", "fairness", "cost"]),
+    st.randoms(use_true_random=True),
+)
+def test_every_objective_gives_a_verified_decision_under_all_rules(instance, objective, rng):
+    for each in instance["nodes"]:
+        each["price_per_hour"] = rng.choice((None, 0, 3, 7.5))
+    for each in instance["jobs"]:
+        each |= rng.choice(({}, {"deadline_seconds": 2000}, {"age_seconds": 1e5}, {"remaining_work": 0}))
+    decision = solve(instance, objective, gap=0)
+    assert decision.gap <= 1e-6
+
+
+def test_an_objective_of_your_own_keeps_the_bound_and_is_checked(tmp_path):
+    instance = {"nodes": [node("n")], "jobs": [job("a", 5), job("b", 4), job("c", 4, ["n"])]}
+    decision = solve(instance, lambda offers: offers.gpus * ~offers.kept)
+    assert (decision.objective, decision.bound, actions(decision)) == (8, 8, {"a": "wait", "b": "start", "c": "keep"})
+    (tmp_path / "own.py").write_text("def throughput(offers):\n    return offers.gpus**2\n")
+    assert solve(instance, f"{tmp_path}/own.py:throughput").objective == 32
+    with pytest.raises(ValueError, match="job 'a', plan 'p': expected a value of 0 or more"):
+        solve(instance, lambda offers: offers.gpus * np.nan)
+    with pytest.raises(ValueError, match="expected 4 values"):
+        solve(instance, lambda offers: [1])
