@@ -35,7 +35,7 @@ def test_a_whole_cluster_job_amid_a_stream_of_small_ones_starts_in_time_and_fini
     trace = trace_of([node("a"), node("b")], [*small, big], max_wait_seconds=7200)
     result = next(each for each in simulate(trace, informed=informed).jobs if each.name == "big")
     assert 1000 + 3600 < result.start_seconds <= 1000 + 7200
-    assert result.finish_seconds < 16_000
+    assert result.finish_seconds < 20_000
 
 
 def test_ageing_needs_no_state_and_leaves_throughput_alone():

@@ -46,7 +46,7 @@ def _progress_values(offers: Offers, timing: Timing, weight: Floats) -> Floats:
     _, place = np.unique(size.astype(np.float32), return_inverse=True)  # so that rounding splits no tie
     alike = np.bincount(place, present)
     behind = (present.sum() - alike.cumsum() + alike / 2)[place] - present / 2
-    count = max(np.count_nonzero(present), 1)
+    count = int(np.count_nonzero(present)) or 1
     price = (
         _CROWDING * (behind + _NEWCOMERS * present.sum() * max(1 - _HANDFUL / count, 0)) / max(offers.cluster_gpus, 1)
     )
