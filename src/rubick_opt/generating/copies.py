@@ -1,7 +1,7 @@
 """Copies of a job on distinct nodes, whose rates add."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Annotated
 
@@ -15,6 +15,7 @@ from rubick_opt.problem.records import build
 MOST_PLANS = 256
 MOST_KINDS = 6  # with these, even the coarsest ladder of counts stays within MOST_PLANS
 ROUND_SECONDS = 360.0
+_PREFIX = "copies:"
 
 Copies = Annotated[int, Meta(ge=1, le=1024, description="a whole number from 1 to the limit of 1,024")]
 
@@ -30,10 +31,10 @@ def with_copies(
     Per GPU type, a copy takes the fastest plan that lies within one node. Copies train for `aggregate_every_seconds`
     and then pause for `aggregation_seconds` to average their parameters. At most MOST_PLANS plans are added.
     """
-    most = build(Copies, max_copies, "max_copies")  # type: ignore[arg-type]
-    pause = build(Amount, aggregation_seconds, "aggregation_seconds")  # type: ignore[arg-type]
-    period = build(Positive, aggregate_every_seconds, "aggregate_every_seconds")  # type: ignore[arg-type]
-    kinds = copyable(plans)
+    most = build(Copies, max_copies, "max_copies")
+    pause = build(Amount, aggregation_seconds, "aggregation_seconds")
+    period = build(Positive, aggregate_every_seconds, "aggregate_every_seconds")
+    kinds = _copyable(plans)
     if most > 1 and not kinds:
         raise InstanceError("max_copies: a copy lies within one node, so give a plan with one worker or `span: node`")
     generated = []
@@ -41,7 +42,7 @@ def with_copies(
         parts = [(count, plan, worker) for count, (plan, worker) in zip(counts, kinds) if count]
         generated.append(
             {
-                "name": "copies:" + "+".join(f"{count}*{plan.name}" for count, plan, _ in parts),
+                "name": _PREFIX + "+".join(f"{count}*{plan.name}" for count, plan, _ in parts),
                 "throughput": sum(count * plan.throughput for count, plan, _ in parts) * period / (period + pause),
                 "workers": [replace(worker, count=count) for count, _, worker in parts],
                 "distinct_nodes": True,
@@ -52,16 +53,22 @@ def with_copies(
     return [*plans, *(plan for plan in build(tuple[Plan, ...], generated, "plans") if plan.name not in taken)]
 
 
-def copyable(plans: Sequence[Plan]) -> list[tuple[Plan, WorkerGroup]]:
+def copies_in(plan: Plan) -> Mapping[str, int]:
+    """How many copies of which plans it runs, in the order of its workers. Empty if `with_copies` did not make it."""
+    return plan.metadata.get("copies", {}) if plan.name.startswith(_PREFIX) and isinstance(plan.metadata, dict) else {}
+
+
+def _copyable(plans: Sequence[Plan]) -> list[tuple[Plan, WorkerGroup]]:
     """The plans that copies take, each with the one worker that stands for it. The fastest comes first."""
     kinds: dict[frozenset[str], tuple[Plan, WorkerGroup]] = {}
     for plan in sorted(plans, key=lambda plan: (-plan.throughput, plan.gpus, plan.name)):
-        if worker := _as_one_worker(plan):
+        if worker := as_one_worker(plan):
             kinds.setdefault(frozenset(worker.gpu_types), (plan, worker))
     return list(kinds.values())[:MOST_KINDS]
 
 
-def _as_one_worker(plan: Plan) -> WorkerGroup | None:
+def as_one_worker(plan: Plan) -> WorkerGroup | None:
+    """The worker that stands for a plan within one node."""
     if plan.worker_count == 1:
         return plan.workers[0]
     if plan.span != "node" or plan.distinct_nodes or any(group.resources.get("gpu", 0) % 1 for group in plan.workers):

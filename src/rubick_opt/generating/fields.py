@@ -14,7 +14,7 @@ from rubick_opt.generating.parameter_servers import ParameterServers, parameter_
 from rubick_opt.generating.spans import Overheads, with_spans
 from rubick_opt.problem.consistency import _check_plans, _check_workers
 from rubick_opt.problem.errors import InstanceError
-from rubick_opt.problem.instance import Amount, Many, Name, Plan, Plans, Positive, Workers
+from rubick_opt.problem.instance import Amount, Name, Plan, Plans, Positive, Workers
 from rubick_opt.problem.records import Record, build, step
 from rubick_opt.reading import placed
 
@@ -51,7 +51,7 @@ def expand_fields(data: Mapping[str, Any]) -> Mapping[str, Any]:
     jobs, given = data.get("jobs"), data.get("profiles", {})
     if not isinstance(jobs, list | tuple) or not isinstance(given, Mapping):
         return data  # the check of the instance says what is wrong
-    profiles = _Profiles(dict(given), build(Many[Name], data.get("topology", ("rack",)), "topology"))
+    profiles = _Profiles(dict(given), build(tuple[Name, ...], data.get("topology", ("rack",)), "topology"))
     jobs = [
         profiles.rewritten(job, step("jobs", i, job)) if isinstance(job, Mapping) and _FIELDS & job.keys() else job
         for i, job in enumerate(jobs)
@@ -102,7 +102,7 @@ class _Profiles:
             with placed(step(path, "parameter_servers")):
                 return parameter_server_plans(source["parameter_servers"])
         if "workers" in source:
-            workers = build(Workers, source["workers"], step(path, "workers"))  # type: ignore[arg-type]
+            workers = build(Workers, source["workers"], step(path, "workers"))  # type: ignore[type-abstract]
             try:
                 _check_workers(workers)
             except InstanceError as error:
@@ -110,6 +110,6 @@ class _Profiles:
             return [Plan("default", 1.0, workers)]
         profile = source.get("profile")
         place = step("profiles", profile) if profile else step(path, "plans")
-        plans = build(Plans, self.plans[profile] if profile else source["plans"], place)  # type: ignore[arg-type]
+        plans = build(Plans, self.plans[profile] if profile else source["plans"], place)  # type: ignore[type-abstract]
         _check_plans(place, plans, ("node", *self.topology, "cluster"))
         return plans

@@ -16,6 +16,9 @@ POLICIES = {
     "rubick": "rubick:rubick",
     "crius": "crius:crius",
     "crius-deadline": "crius:crius_deadline",
+    "hadar": "hadar:hadar",
+    "hadar-jct": "hadar:hadar_jct",
+    "hadare": "hadare:hadare",
     "aiturbo": "aiturbo:aiturbo",
     "dally": "dally:dally",
 }

@@ -7,7 +7,12 @@ from rubick_opt.reproduction.experiment import Experiment
 
 # Each is a module of this package and an Experiment in it, imported when it is asked for.
 EXPERIMENTS: dict[str, str] = {
+    "rubick": "rubick:EXPERIMENT",
+    "rubick-ablation": "rubick:ABLATION",
+    "hadar": "hadar:HADAR",
+    "hadare": "hadar:HADARE",
     "aiturbo": "aiturbo:EXPERIMENT",
+    "crius": "crius:EXPERIMENT",
     "dally": "dally:EXPERIMENT",
     # "name": "module:EXPERIMENT",
 }
