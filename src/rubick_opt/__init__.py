@@ -3,6 +3,7 @@
 from rubick_opt.api import solve, verify
 from rubick_opt.batch import solve_many
 from rubick_opt.explaining import Explanation, explain
+from rubick_opt.horizon import Schedule, plan_horizon
 from rubick_opt.integrations.pyomo_model import from_pyomo, to_pyomo, write_model
 from rubick_opt.loading import load
 from rubick_opt.parallel import Failed
@@ -28,6 +29,7 @@ __all__ = [
     "Price",
     "Reservation",
     "Running",
+    "Schedule",
     "Scheduler",
     "SchedulerStep",
     "Step",
@@ -37,6 +39,7 @@ __all__ = [
     "explain",
     "from_pyomo",
     "load",
+    "plan_horizon",
     "solve",
     "solve_many",
     "to_pyomo",

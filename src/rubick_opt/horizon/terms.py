@@ -1,0 +1,105 @@
+"""What is to be planned, in the user's terms, and the rules that a horizon cannot hold."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+from msgspec.structs import replace
+
+from rubick_opt.objectives.offers import Floats
+from rubick_opt.problem.errors import InstanceError
+from rubick_opt.problem.instance import Amount, Instance, Job, Positive
+from rubick_opt.problem.records import build, step
+
+Utility = Callable[[Job, float], float]  # of finishing that many seconds after submission
+
+MOST_CELLS = 1_000_000
+ROUNDING = 1e-9  # the share of its work that a finished job may lack
+
+_Slots = Annotated[int, Meta(ge=1, le=1000, description="a whole number from 1 to the limit of 1,000")]
+_UNMODELLED: dict[str, dict[str, object]] = {  # with the values that switch them off
+    "jobs": {
+        "priority": 0,
+        "disruption": "any",
+        "min_run_seconds": 0,
+        "min_throughput": None,
+        "guaranteed": False,
+        "deadline_seconds": None,
+    },
+    "tenants": {"quota": None},
+}
+
+
+@dataclass(frozen=True)
+class Terms:
+    instance: Instance  # in which nothing runs
+    slot_seconds: float
+    first_slot: Sequence[int]  # per job
+    work: Sequence[float]
+    utility: Floats  # job by the slot in which it finishes
+
+    @property
+    def slots(self) -> int:
+        return self.utility.shape[1]
+
+    def progress(self, job: int, throughput: float) -> float:
+        """The share of its work that the job does in a slot. Every slot is charged a restart, as any may need one."""
+        done = throughput * (self.slot_seconds - self.instance.jobs[job].restart_seconds)
+        return done / max(self.work[job], done)
+
+
+def effective_throughput(job: Job, jct_seconds: float) -> float:
+    """Hadar's utility: the job's weight, times all its work over its completion time."""
+    work_left = job.estimated_work if job.remaining_work is None else job.remaining_work
+    return job.weight * (job.done_work + (work_left or 0.0)) / jct_seconds
+
+
+def terms_of(
+    instance: Instance, slots: int, slot_seconds: float, submit_seconds: Sequence[float], utility: Utility
+) -> Terms:
+    """Raises InstanceError for whatever cannot be planned."""
+    jobs = instance.jobs
+    slots = build(_Slots, slots, "slots")
+    slot_seconds = build(Positive, slot_seconds, "slot_seconds")
+    arrivals = build(tuple[Amount, ...], submit_seconds, "submit_seconds") or (0.0,) * len(jobs)
+    if len(arrivals) != len(jobs):
+        raise InstanceError(f"submit_seconds: expected one time for each of {len(jobs)} jobs, got {len(arrivals)}")
+    if slots * (size := sum(len(instance.plans_of(job)) for job in jobs) + len(instance.nodes)) > MOST_CELLS:
+        raise InstanceError(
+            f"slots: {slots:,} of them, times {size:,} plans and nodes, pass the limit of {MOST_CELLS:,}"
+        )
+    _refuse_unmodelled(instance)
+    first_slot = [min(math.ceil(at / slot_seconds - ROUNDING), slots) for at in arrivals]
+    work, table = [], np.zeros((len(jobs), slots))
+    for i, (job, at, first) in enumerate(zip(jobs, arrivals, first_slot)):
+        if (left := job.estimated_work if job.remaining_work is None else job.remaining_work) is None:
+            raise InstanceError(f"{step('jobs', i, job)}.remaining_work: a horizon needs this field or estimated_work")
+        work.append(left)
+        if job.restart_seconds >= slot_seconds:
+            raise InstanceError(
+                f"{step('jobs', i, job)}.restart_seconds: {job.restart_seconds:g} leaves nothing of a slot; "
+                f"give slot_seconds above that, not {slot_seconds:g}"
+            )
+        row = table[i, first:]
+        row[:] = [utility(job, job.age_seconds + (slot + 1) * slot_seconds - at) for slot in range(first, slots)]
+        if not (np.isfinite(row).all() and (row >= 0).all() and (np.diff(row) <= 0).all()):
+            raise ValueError(f"utility: job {job.name!r}: expected numbers of 0 or more that never rise with time")
+    waiting = instance.replace(jobs=[replace(job, running=None) for job in jobs])
+    return Terms(waiting, slot_seconds, first_slot, work, table)
+
+
+def _refuse_unmodelled(instance: Instance) -> None:
+    stated = [
+        step(step(kind, i, item), field)
+        for kind, defaults in _UNMODELLED.items()
+        for i, item in enumerate(getattr(instance, kind))
+        for field, default in defaults.items()
+        if getattr(item, field) != default
+    ]
+    stated += ["reservations"] * bool(instance.reservations)
+    stated += ["max_disturbed_jobs"] * (instance.max_disturbed_jobs is not None)
+    if stated:
+        raise InstanceError(f"{stated[0]}: a horizon does not model this rule; leave it out, or decide with solve")
