@@ -47,6 +47,12 @@ def test_noise_moves_the_estimate_little():
         assert fit_loss_curve(noisy).steps_to(0.2) == pytest.approx(900, rel=0.1)
 
 
+@pytest.mark.parametrize(("at", "factor"), [(0, 10), (200, 3), (400, 3)])
+def test_a_warm_up_or_a_spike_does_not_bend_the_curve(at, factor):
+    spiked = [(step, loss * factor if step == at else loss) for step, loss in losses()]
+    assert fit_loss_curve(spiked).steps_to(0.2) == pytest.approx(900, rel=0.05)
+
+
 @pytest.mark.parametrize(
     "seen",
     [[], losses()[:4], losses(floor=0.3), [(k, 1 + k) for k in range(9)], [(k, 1 + k % 2) for k in range(9)]],

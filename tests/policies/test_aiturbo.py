@@ -73,6 +73,14 @@ def test_a_change_must_pay_for_its_restart():
     assert plans_given(8, served("a", estimated_work=1000, running=running, restart_seconds=150)) == {"a": name(2, 1)}
 
 
+def test_spare_capacity_never_makes_a_job_slower():
+    """A third GPU is free only in another rack, where the gang would crawl."""
+    nodes = [node("a", 2, rack="a", cpu=15), node("b", 1, rack="b", cpu=99)]
+    fields = {"estimated_work": 1000, "communication": {"node": 0, "cluster": 9}}
+    (entry,) = solve({"nodes": nodes, "jobs": [served("j", **fields)]}, policy="aiturbo").assignments
+    assert entry.plan == name(2, 1) + "@node"
+
+
 def test_a_predictable_job_falls_back_on_cpus():
     kinds = (ON_GPUS, ON_CPUS)
     jobs = [served("unknown", kinds, age_seconds=9), served("known", kinds, estimated_work=1000)]

@@ -48,7 +48,8 @@ def with_estimate(job: Mapping[str, Any], convergence: Convergence, plan: Plan, 
     if job.get("estimated_work") is not None:
         raise InstanceError(f"{path}.convergence: give either this or estimated_work, not both")
     done_work = build(Amount | None, job.get("done_work"), step(path, "done_work"))  # type: ignore[arg-type]
+    facts = plan.metadata if isinstance(plan.metadata, Mapping) else {}
     with placed(step(path, "convergence")):
-        if convergence.work_per_step is None and isinstance(plan.metadata, Mapping):  # a model's plans count samples
-            convergence = convergence.replace(work_per_step=plan.metadata.get("global_batch"))
+        if convergence.work_per_step is None and {"model", "global_batch", "sequence_length"} <= facts.keys():
+            convergence = convergence.replace(work_per_step=facts["global_batch"])  # a model's plans count samples
         return {**job, "estimated_work": estimate_work(convergence, done_work)}

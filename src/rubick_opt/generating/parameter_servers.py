@@ -61,6 +61,8 @@ def parameter_server_plans(job: ParameterServers) -> list[Plan]:
     count = job.max_workers * job.max_servers * sum(len(_cores_of(kind)) for kind in job.kinds)
     if count > MOST_PLANS:
         raise InstanceError(f"{count:,} plans, above the limit of {MOST_PLANS:,}: lower max_workers or max_servers")
+    if "gpu" in job.server_resources:
+        raise InstanceError("server_resources.gpu: servers run on CPUs")
     plans: dict[str, Plan] = {}
     for position, kind in enumerate(job.kinds):
         with placed(step("kinds", position)):
@@ -88,9 +90,7 @@ def _plans_of(kind: WorkerKind, job: ParameterServers) -> tuple[Plan, ...]:
         with np.errstate(all="ignore"):
             seconds = model.step_seconds(job.global_batch, workers, servers, cores, device != "cpu")
             if not (0 < seconds < math.inf and model.efficiency_at(cores) > 0):
-                raise InstanceError(
-                    f"the step time or efficiency of {name} is not above 0, so the model ends before it"
-                )
+                raise InstanceError(f"the speed model gives {name} a step time or an efficiency that is not above 0")
         worker = {
             "count": workers,
             "resources": ({} if device == "cpu" else {"gpu": 1}) | {"cpu": cores, **kind.resources},

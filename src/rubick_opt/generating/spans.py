@@ -30,7 +30,8 @@ def with_spans(plans: Sequence[Plan], communication: Overheads, topology: Sequen
 
 def computing_throughput(plan: Plan) -> float:
     """Its speed if communication took no time, as far as the plan tells."""
-    return plan.throughput * (1 + (plan.metadata.get(_OVERHEAD, 0) if isinstance(plan.metadata, Mapping) else 0))
+    overhead = plan.metadata.get(_OVERHEAD) if isinstance(plan.metadata, Mapping) else None
+    return plan.throughput * (1 + overhead if isinstance(overhead, int | float) and overhead > 0 else 1)
 
 
 def _checked(overheads: Overheads, levels: Sequence[str]) -> dict[str, float]:

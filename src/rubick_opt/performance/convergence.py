@@ -11,7 +11,8 @@ from rubick_opt.problem.instance import Amount
 from rubick_opt.problem.records import Record, build
 
 FEWEST_STEPS = 5  # three coefficients pass through any three points, however the loss goes on
-LEAST_EXPLAINED = 0.5  # of the losses' variance
+LEAST_EXPLAINED = 0.5  # of the spread of the losses' logarithms
+_NOISE = 0.05  # a loss that is off by much more than this share, as in a spike or a warm-up, counts for little
 
 
 class LossCurve(Record, frozen=True):
@@ -38,16 +39,17 @@ def fit_loss_curve(losses: Sequence[tuple[float, float]]) -> LossCurve | None:
     from scipy.optimize import least_squares
 
     # In these units the coefficients are of one size, whatever the job counts in.
-    x, y = steps / steps.max(), loss / loss.max()
+    x, y = steps / steps.max(), np.maximum(loss / loss.max(), 1e-9)
 
     def misfit(point: Floats) -> Floats:
         rate, offset, floor = point
-        return 1 / (rate * x + offset) + floor - y
+        return np.log((1 / (rate * x + offset) + floor) / y)
 
-    starts = [(1 / (y.min() - floor + 0.01), 1.0, floor) for floor in (0.1 * y.min(), 0.9 * y.min())]
-    fits = [least_squares(misfit, start, bounds=((0, 1e-12, 0), np.inf), x_scale="jac") for start in starts]
-    best = min(fits, key=lambda fit: fit.cost)
-    if np.mean(best.fun**2) > (1 - LEAST_EXPLAINED) * y.var():
+    last, first = np.quantile(y, (0.1, 0.9))
+    starts = [(1 / (last - floor), 1 / (first - floor), floor) for floor in (0.1 * last, 0.9 * last)]
+    settings = {"bounds": ((0, 1e-12, 0), np.inf), "x_scale": "jac", "loss": "cauchy", "f_scale": _NOISE}
+    best = min([least_squares(misfit, start, **settings) for start in starts], key=lambda fit: fit.cost)
+    if np.abs(best.fun).mean() > (1 - LEAST_EXPLAINED) * np.abs(np.log(y / np.median(y))).mean():
         return None
     rate, offset, floor = best.x
     return LossCurve(rate / steps.max() / loss.max(), offset / loss.max(), floor * loss.max())

@@ -45,7 +45,10 @@ def fit_step_model(
     """
     from scipy.optimize import least_squares, nnls
 
-    workers, servers, seconds, cores = np.array(np.broadcast_arrays(workers, servers, seconds, cores), float)
+    runs = np.array(np.broadcast_arrays(workers, servers, seconds, cores), float)
+    if not (np.isfinite(runs) & (runs > 0)).all():
+        raise InstanceError("workers, servers, seconds and cores must be above 0 in every run")
+    workers, servers, seconds, cores = runs
     terms = _terms(global_batch, workers, servers, 1.0)
     if np.linalg.matrix_rank(terms) < terms.shape[1]:
         raise InstanceError(

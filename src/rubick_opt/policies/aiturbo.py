@@ -4,12 +4,12 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rubick_opt.policies.aiturbo_sizes import Size, Sizes, predicted_work, size_of
+from rubick_opt.policies.aiturbo_sizes import Size, Sizes, predicted_work, service_rate, size_of
 from rubick_opt.policies.placer import Placer
 from rubick_opt.policies.requests import as_requested
 from rubick_opt.policies.service import seconds_run
 from rubick_opt.policies.turn import Turn
-from rubick_opt.problem.instance import Job
+from rubick_opt.problem.instance import Job, Plan
 
 ROUND_SECONDS = 240.0
 THRESHOLDS_CORE_SECONDS = (20 * 30 * 60.0, 20 * 180 * 60.0)  # 30 and 180 minutes of one GPU worker and one server
@@ -35,9 +35,13 @@ class _Entry:
     def grows_to(self, size: Size) -> bool:
         return self.sizes.rate[size] > self.sizes.rate[self.size]
 
+    def finish_seconds(self, plan: Plan) -> float:
+        stays = self.job.running is not None and self.job.running.plan == plan.name
+        return self.restart_seconds * (not stays) + (self.work or 0.0) / plan.throughput
+
     @property
     def restart_seconds(self) -> float:
-        """What a change of size would cost it."""
+        """What a change of plan would cost it."""
         return self.job.restart_seconds if self.job.running else 0.0
 
 
@@ -123,17 +127,15 @@ def _offer_spare(placer: Placer, queue: Sequence[_Entry]) -> None:
     offers = []
     for entry in queue:
         sizes, held = entry.sizes, placer.plan_of(entry.job)
-        reach = [entry.size, *sorted(sizes.steps_from(entry.size), key=lambda size: -sizes.speed[size])]
+        steps = sorted(sizes.steps_from(entry.size), key=lambda size: -sizes.speed[size])
+        reach = [plan for size in (entry.size, *steps) for plan in sizes.plans[size]]
         if held is None:
-            any(placer.place(entry.job, plan) for size in reach for plan in sizes.plans[size])
+            any(placer.place(entry.job, plan) for plan in reach)
             continue
-        holds = size_of(held)
-        delay_seconds = {size: entry.restart_seconds * (size != entry.size) for size in reach}
-        finish_seconds = {size: delay_seconds[size] + (entry.work or 0) / sizes.speed[size] for size in reach}
-        for size in reach:
-            if (saved := finish_seconds[holds] - finish_seconds[size]) > 0:
-                offers.append((saved / max(sizes.rate[size] - sizes.rate[holds], 1e-9), entry, size))
+        for plan in reach:
+            if (saved_seconds := entry.finish_seconds(held) - entry.finish_seconds(plan)) > 0:
+                offers.append((saved_seconds / max(service_rate(plan) - service_rate(held), 1e-9), entry.job, plan))
     served = set()
-    for _, entry, size in sorted(offers, key=lambda offer: -offer[0]):
-        if entry.job.name not in served and any(placer.place(entry.job, plan) for plan in entry.sizes.plans[size]):
-            served.add(entry.job.name)
+    for _, job, plan in sorted(offers, key=lambda offer: -offer[0]):
+        if job.name not in served and placer.place(job, plan):
+            served.add(job.name)

@@ -8,7 +8,9 @@ import numpy as np
 
 from rubick_opt.loading import load
 from rubick_opt.policies.dally import dally
+from rubick_opt.policies.requests import as_requested
 from rubick_opt.policies.tiresias import tiresias
+from rubick_opt.policies.turn import Turn
 from rubick_opt.reproduction.experiment import Claim, Contender, Experiment
 from rubick_opt.simulation.results import Settings
 from rubick_opt.simulation.trace import Trace
@@ -27,10 +29,23 @@ _MODEL_JOBS = (34, 53, 125, 38, 125, 125)
 _GPU_JOBS = {1: 270, 2: 13, 4: 52, 8: 109, 16: 42, 32: 14}
 _MEDIAN_SECONDS, _LOG_DEVIATION, _LONGEST_SECONDS = 14_200.0, 1.49, 2 * 86_400.0
 _JOBS = 200
+_SKEWED = ("vgg11", "alexnet", "mobilenet-v3")  # which that simulator's Tiresias consolidates
 
 # Tiresias's default thresholds would put nearly all of these long jobs in its last queue.
 tiresias_for_long_jobs = partial(tiresias, thresholds_gpu_seconds=[3600 * 4**power for power in range(6)])
 dally_without_waiting = partial(dally, timers_leases=(0, 0))
+
+
+def _least_served(turn: Turn, consolidated: tuple[str, ...]) -> float:
+    """Least attained service. Jobs of these models wait for their tightest span, and others take any that is free."""
+    line = sorted(turn.instance.jobs, key=lambda job: job.gpu_seconds)
+    menus = [(job, as_requested(turn, job)) for job in line]
+    turn.placer.admit([(job, plans[:1] if job.name.endswith(consolidated) else plans) for job, plans in menus])
+    return 6 * 3600
+
+
+skewed_models_wait = partial(_least_served, consolidated=_SKEWED)
+nobody_waits = partial(_least_served, consolidated=())
 
 
 def workload(seed: int, jobs: int = _JOBS, racks: int = 2) -> Trace:
@@ -56,6 +71,8 @@ def workload(seed: int, jobs: int = _JOBS, racks: int = 2) -> Trace:
 def _contenders(seed: int, _: Path) -> Iterator[Contender]:
     trace, rules = workload(seed), Settings(learning=False, round_seconds=300, congestion=1, seed=seed)
     yield Contender("Tiresias", trace, rules.replace(policy=f"{__file__}:tiresias_for_long_jobs"))
+    yield Contender("LAS, skewed models wait", trace, rules.replace(policy=f"{__file__}:skewed_models_wait"))
+    yield Contender("LAS, nobody waits", trace, rules.replace(policy=f"{__file__}:nobody_waits"))
     yield Contender("Dally", trace, rules.replace(policy="dally"))
     yield Contender("Dally, timers at 0", trace, rules.replace(policy=f"{__file__}:dally_without_waiting"))
     yield Contender("Optimiser, jct", trace, rules)
@@ -63,7 +80,8 @@ def _contenders(seed: int, _: Path) -> Iterator[Contender]:
     yield Contender("Floor: room for all", workload(seed, racks=_JOBS // 5), rules)
 
 
-_JCT, _MAKESPAN, _COMMUNICATION = "mean_jct_seconds", "makespan_seconds", "communication_seconds"
+_JCT, _MAKESPAN = "mean_jct_seconds", "makespan_seconds"
+_PUBLISHED = ("Makespan", _MAKESPAN, 0.69), ("Mean JCT", _JCT, 0.83), ("Communication", "communication_seconds", 0.98)
 
 EXPERIMENT = Experiment(
     "Dally (arXiv 2401.16492)",
@@ -71,10 +89,13 @@ EXPERIMENT = Experiment(
     "is told their sizes. The communication overheads are illustrative, not measured.",
     _contenders,
     [
-        Claim("Makespan, Dally against Tiresias", _MAKESPAN, "Dally", "Tiresias", 0.69, "less", up_to=True),
-        Claim("Mean JCT, Dally against Tiresias", _JCT, "Dally", "Tiresias", 0.83, "less", up_to=True),
-        Claim("Communication, Dally against Tiresias", _COMMUNICATION, "Dally", "Tiresias", 0.98, "less", up_to=True),
+        *(
+            Claim(f"{what}, Dally against {baseline}", metric, "Dally", baseline, published, "less", up_to=True)
+            for baseline in ("Tiresias", "LAS, nobody waits")
+            for what, metric, published in _PUBLISHED
+        ),
         Claim("Mean JCT, Dally against timers at 0", _JCT, "Dally", "Dally, timers at 0", form="less"),
+        Claim("Mean JCT, optimiser against Tiresias", _JCT, "Optimiser, jct", "Tiresias", form="less"),
         Claim("Mean JCT, optimiser against Dally", _JCT, "Optimiser, jct", "Dally", form="less"),
         Claim("Makespan, optimiser against Dally", _MAKESPAN, "Optimiser, makespan", "Dally", form="less"),
     ],
