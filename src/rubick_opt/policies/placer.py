@@ -60,11 +60,10 @@ class Placer:
         None if it has no room for any of the plans even after all have ended.
         """
         index, packing, mark = self._index[job.name], self._packing, self.mark()
-        tries = [(each, math.inf) for plan in plans for each in self._menu(index).get(plan.name, ())]
         leaving, needed = (self._index[each.name] for each in ending), None
         self._release(index)
         while needed is None:
-            if squeeze_in(Clearing(packing, {}), index, tries) is not None:
+            if self._best_fit(index, plans):
                 ended = reversed(self._journal[mark + 1 :])
                 needed = [self._jobs[other] for other, seat in ended if seat[2] and not packing.seat(other, *seat)]
             elif (other := next(leaving, None)) is None:
@@ -187,13 +186,29 @@ class Placer:
         if self._go_home(index, plans):
             return True
         clearing.prices.pop(index, None)
-        menu = self._menu(index)
-        evicted = squeeze_in(clearing, index, [(each, math.inf) for p in plans for each in menu.get(p.name, ())])
+        if not clearing.prices and self._best_fit(index, plans):
+            return True
+        tries = [(option, math.inf) for option in self._options(index, plans)]
+        evicted = squeeze_in(clearing, index, tries) if clearing.prices else None
         if evicted is None:
             self.undo(mark)
             return False
         self._journal += evicted
         return True
+
+    def _options(self, index: int, plans: Sequence[Plan]) -> list[int]:
+        menu = self._menu(index)
+        return [option for plan in plans for option in menu.get(plan.name, ())]
+
+    def _best_fit(self, index: int, plans: Sequence[Plan]) -> bool:
+        """Seat a waiting job in what is free. Finding that there is no room is far quicker than with a Clearing."""
+        packing = self._packing
+        for option in self._options(index, plans):
+            layout = self._layout[option]
+            hosts = packing.find(layout) if packing.over_limit(index, layout) is None else None
+            if hosts and packing.seat(index, option, layout, hosts):
+                return True
+        return False
 
     def _release(self, index: int) -> None:
         self._journal.append((index, self._packing.release(index)))

@@ -31,7 +31,7 @@ def consolidated(plans: list[Plan]) -> list[Plan]:
     return [
         plan
         for plan in plans
-        if plan.throughput >= _BEARABLE_SPEED * fastest.setdefault(_named_types(plan), plan.throughput)
+        if plan.throughput >= _BEARABLE_SPEED * fastest.setdefault(_gpu_types(plan), plan.throughput)
     ]
 
 
@@ -51,5 +51,5 @@ def work_left(turn: Turn, job: Job, policy: str) -> float:
     return work
 
 
-def _named_types(plan: Plan) -> frozenset[str]:
+def _gpu_types(plan: Plan) -> frozenset[str]:
     return frozenset([name for group in plan.workers for name in group.gpu_types])

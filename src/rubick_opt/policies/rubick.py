@@ -2,136 +2,162 @@
 
 import heapq
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from operator import ge, gt
 
-from rubick_opt.policies.rubick_curves import CPU, GPU, WAITING, Curve, Point, given_up, slope
+import numpy as np
+
+from rubick_opt.objectives.offers import Flags, Floats
+from rubick_opt.policies.rubick_curves import CPU, GPU, WAITING, Curve, Point, losses, slope
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job
 
 USEFUL_SHARE = 0.97
+_ANY_SPEED = 1e-300
 _ATTEMPTS = 4  # choices of victims for one move
 
 
 def rubick(turn: Turn, useful_share: float = USEFUL_SHARE) -> None:
-    """A running job is reconfigured only while it has spent more than `useful_share` of its time outside restarts."""
-    cluster = _Cluster(turn, useful_share)
-    for index, curve in enumerate(cluster.curves):
-        plan = cluster.points[index].plan
-        if (plan.throughput if plan else 0.0) < curve.promise:
-            any(cluster.take(index, point, (math.inf, math.inf), is_owed=True) for point in curve.least)
-    cluster.climb()
+    """A running job is reconfigured only while it has spent at least `useful_share` of its time outside restarts."""
+    exchange = _Exchange(turn, useful_share)
+    exchange.keep_promises(range(len(turn.instance.jobs)))
+    exchange.rescue_the_starved()
+    exchange.climb()
+    turn.state["fastest"] = {job.name: max(_speed(turn, job), _fastest_held(turn, job)) for job in turn.instance.jobs}
 
 
-class _Cluster:
-    """Jobs are numbered in order of arrival."""
+class _Exchange:
+    """Jobs are numbered by the GPU time that they have had, so that the least served wins a tie of slopes."""
 
     def __init__(self, turn: Turn, useful_share: float) -> None:
-        self._placer, shared = turn.placer, dict[Hashable, Curve]()
-        self._jobs = sorted(turn.instance.jobs, key=lambda job: -job.age_seconds)
-        self.curves = [_curve_of(turn, job, shared) for job in self._jobs]
-        self.points = [WAITING] * len(self._jobs)
-        self._losses: dict[int, tuple[float, float]] = {}  # of the jobs that could shrink
-        self._idle_gpus = 0.0
-        self._settled = {
+        self._turn, self._placer, self._shared = turn, turn.placer, dict[Hashable, Curve]()
+        self._jobs = jobs = sorted(turn.instance.jobs, key=lambda job: (job.gpu_seconds, -job.age_seconds))
+        self._curves = [self._curve(job, turn.placer.guarantee_of(job)) for job in jobs]
+        self._points = [curve.point(turn.placer.plan_of(job)) for job, curve in zip(jobs, self._curves)]
+        self._settled = np.array([_is_settled(turn, job, useful_share) for job in jobs])
+        self._losses = np.full((len(jobs), 2), math.inf)  # per GPU and per CPU, by its curve
+        self._refusals = np.full((len(jobs), 3), math.inf)  # what it really lost to a bid for so many GPUs, and those
+        # Per set of GPU types that a plan names: the GPUs and CPUs there, and those of them that each job holds.
+        self._pools = {
+            types: (_supply(turn, types), np.zeros((2, len(jobs))))
+            for types in {point.gpu_types for curve in self._shared.values() for point in curve.points}
+        }
+        self._queue: list[tuple[int, float, int, int, int]] = []  # a rise's rank, job, visit and position
+        self._visits = [0] * len(jobs)
+        for index, point in enumerate(self._points):
+            self._note(index, point)
+
+    def keep_promises(self, among: Iterable[int]) -> None:
+        """The oldest first. Any job yields to these, whatever its slopes, down to its own minRes."""
+        nobody = np.zeros_like(self._settled)
+        for index in sorted(among, key=lambda index: -self._jobs[index].age_seconds):
+            if _speed(self._turn, self._jobs[index]) < self._curves[index].promise:
+                any(self._take(index, point, (math.inf, math.inf), nobody) for point in self._curves[index].least)
+
+    def rescue_the_starved(self) -> None:
+        """A best-effort job that has queued for `max_wait_seconds` is promised that it runs, after the guarantees."""
+        patience_seconds = self._turn.instance.max_wait_seconds or math.inf
+        starved = [
             index
             for index, job in enumerate(self._jobs)
-            if turn.placer.plan_of(job) and job.restarts * job.restart_seconds > (1 - useful_share) * job.run_seconds
-        }
-        for index, job in enumerate(self._jobs):
-            self._note(index, self.curves[index].point(turn.placer.plan_of(job)))
-        self._idle_gpus = sum(turn.placer.free().values())
-        self._queue: list[tuple[int, float, int, int, int]] = []
-        self._visits = [0] * len(self._jobs)
+            if job.age_seconds - job.run_seconds >= patience_seconds and not self._curves[index].promise
+        ]
+        for index in starved:
+            self._curves[index] = self._curve(self._jobs[index], _ANY_SPEED)
+            self._note(index, self._points[index])
+        self.keep_promises(starved)
 
     def climb(self) -> None:
-        """Try each rise of each job once, the steepest of all first."""
-        tried: set[tuple[int, int]] = set()
-        for index in range(len(self._jobs)):
-            self._enqueue(index, 0)
+        """Try the rises of all jobs, the steepest first. No job takes the same one twice, so this ends."""
+        taken: set[tuple[int, int]] = set()
         while self._queue:
             *_, index, visit, position = heapq.heappop(self._queue)
-            if visit != self._visits[index]:
-                continue
-            here = self.points[index]
-            point = self.curves[index].rises(here)[position].point
-            bids = [slope(here, point, each) if point.size[each] > here.size[each] else 0.0 for each in (GPU, CPU)]
-            if (index, id(point)) in tried or not self.take(index, point, bids):
-                self._enqueue(index, position + 1)
-            else:
-                tried.add((index, id(point)))
+            if visit == self._visits[index]:
+                here = self._points[index]
+                point = self._curves[index].rises(here)[position].point
+                bids = [slope(here, point, r) if point.size[r] > here.size[r] else -math.inf for r in (GPU, CPU)]
+                if (index, id(point)) not in taken and self._take(index, point, bids, self._settled):
+                    taken.add((index, id(point)))
+                else:
+                    self._enqueue(index, position + 1)
 
-    def take(self, index: int, point: Point, bids: Sequence[float], is_owed: bool = False) -> bool:
+    def _curve(self, job: Job, promise: float) -> Curve:
+        plans = self._placer.plans(job)
+        key = tuple(map(id, plans)), job.reference_throughput, job.requested_plan, promise
+        if key not in self._shared:
+            self._shared[key] = Curve(job, self._turn.instance.plans_of(job), plans, promise)
+        return self._shared[key]
+
+    def _take(self, index: int, point: Point, bids: Sequence[float], spared: Flags) -> bool:
         """Move the job to this point, shrinking others that lose less per GPU or CPU than it bids."""
-        placer, job, losses = self._placer, self._jobs[index], self._losses
-        victims = [
-            other
-            for other, (per_gpu, per_cpu) in losses.items()
-            if (per_gpu < bids[GPU] or per_cpu < bids[CPU])
-            and other != index
-            and (is_owed or other not in self._settled)
-        ]
-        victims.sort(key=lambda other: (*losses[other], -other))
+        placer, job, (per_gpu, per_cpu) = self._placer, self._jobs[index], bids
+        asks = np.where(self._refusals[:, 2:] <= point.size[GPU], self._refusals[:, :2], self._losses)
+        may_shrink = ((asks[:, GPU] < per_gpu) | (asks[:, CPU] < per_cpu)) & ~spared
+        supply, holdings = self._pools[point.gpu_types]
+        may_shrink[index] = True
         for _ in range(_ATTEMPTS):
-            in_reach = self._idle_gpus + sum([self.points[each].size[GPU] for each in (index, *victims)])
-            mark = placer.mark()
-            if int(point.size[GPU]) > in_reach + 1e-9 or not point.plan:
+            if not point.plan or any(map(gt, point.size, (supply - holdings @ ~may_shrink).tolist())):
                 break
+            mark, found = placer.mark(), np.flatnonzero(may_shrink)[::-1]
+            victims = [other for other in found[np.lexsort(asks[found].T[::-1])].tolist() if other != index]
             if not placer.place(job, point.plan, evicting=[self._jobs[other] for other in victims]):
                 break
-            evicted = [other for other in reversed(victims) if not placer.plan_of(self._jobs[other])]
-            shrunk = self._shrink(evicted)
-            refusing = [other for other in evicted if not self._yields(other, shrunk[other], bids)]
+            shrunk = self._shrink([other for other in reversed(victims) if not placer.plan_of(self._jobs[other])])
+            refusing = {other: loss for other, (_, loss) in shrunk.items() if all(map(ge, loss, bids))}
             if not refusing:
-                for other, to in {index: point, **shrunk}.items():
+                for other, to in (index, point), *[(other, to) for other, (to, _) in shrunk.items()]:
+                    self._settled[other] = False
                     self._note(other, to)
-                    self._settled.discard(other)
-                    self._enqueue(other, 0)
                 return True
             placer.undo(mark)
-            victims = [other for other in victims if other not in refusing]
+            may_shrink[list(refusing)] = False
+            if per_gpu < math.inf:  # it would lose as much to the next bid of this size, which a guarantee still tries
+                self._refusals[list(refusing)] = [(*loss, point.size[GPU]) for loss in refusing.values()]
         return False
 
-    def _shrink(self, evicted: Sequence[int]) -> dict[int, Point]:
-        """Fit the evicted into what is left: first what is promised to them, and then the best that there is room for."""
+    def _shrink(self, evicted: Sequence[int]) -> dict[int, tuple[Point, tuple[float, float]]]:
+        """Fit the evicted into what is left, the promised first. Returns where each lands, and its losses by that."""
+        below = {index: self._curves[index].below(self._points[index]) for index in evicted}
 
-        def first_fit(index: int, points: Sequence[Point]) -> Point:
-            return next((p for p in points if p.plan and self._placer.place(self._jobs[index], p.plan)), WAITING)
+        def first_fit(index: int, points: Iterable[Point]) -> Point | None:
+            return next((p for p in points if not p.plan or self._placer.place(self._jobs[index], p.plan)), None)
 
         for index in evicted:
-            if self.curves[index].promise:
-                first_fit(index, self.curves[index].least)
-        return {index: first_fit(index, self.curves[index].below(self.points[index])) for index in evicted}
-
-    def _yields(self, index: int, to: Point, bids: Sequence[float]) -> bool:
-        here = self.points[index]
-        if self.curves[index].promise and not to.plan:
-            return False
-        resource = given_up(here, to)
-        return bids[resource] == math.inf or slope(to, here, resource) < bids[resource]
+            if self._curves[index].promise:
+                first_fit(index, sorted(below[index], key=lambda point: point.size))
+        landed = {index: first_fit(index, below[index]) for index in evicted}
+        return {i: (to or WAITING, losses(self._points[i], [to] if to else [])) for i, to in landed.items()}
 
     def _note(self, index: int, point: Point) -> None:
-        self._idle_gpus -= point.size[GPU] - self.points[index].size[GPU]
-        self.points[index] = point
-        self._losses.pop(index, None)
-        if point.plan and self._jobs[index].protection != "none":
-            self._losses[index] = self.curves[index].losses(point)
+        self._points[index], self._refusals[index] = point, math.inf
+        may_shrink = point.plan and self._jobs[index].protection == "any"
+        self._losses[index] = losses(point, self._curves[index].below(point) if may_shrink else ())
+        for types, (_, holdings) in self._pools.items():
+            holdings[:, index] = point.size if not types or (point.gpu_types and point.gpu_types <= types) else 0.0
+        self._enqueue(index, 0)
 
     def _enqueue(self, index: int, position: int) -> None:
         self._visits[index] += 1
-        rises = self.curves[index].rises(self.points[index])
-        if position < len(rises) and index not in self._settled:
+        rises = [] if self._settled[index] else self._curves[index].rises(self._points[index])
+        if position < len(rises):
             heapq.heappush(self._queue, (*rises[position][:2], index, self._visits[index], position))
 
 
-def _curve_of(turn: Turn, job: Job, shared: dict[Hashable, Curve]) -> Curve:
-    """A best-effort job that has queued for `max_wait_seconds` is promised that it runs, at whatever speed."""
-    plans, every = turn.placer.plans(job), turn.instance.plans_of(job)
-    promise = turn.placer.guarantee_of(job)
-    if not promise and job.age_seconds - job.run_seconds >= (turn.instance.max_wait_seconds or math.inf):
-        promise = min([plan.throughput for plan in every])
-    key = tuple(map(id, plans)), id(every), job.reference_throughput, promise, job.requested_plan if promise else None
-    if key not in shared:
-        reference = job.reference_throughput or min(every, key=lambda plan: (plan.gpus, -plan.throughput)).throughput
-        request = next((plan for plan in every if plan.name == job.requested_plan), None)
-        shared[key] = Curve(plans, reference, promise, request if promise else None)
-    return shared[key]
+def _supply(turn: Turn, gpu_types: frozenset[str]) -> Floats:
+    rooms = [node.available for node in turn.instance.nodes if node.gpu_type in gpu_types or not gpu_types]
+    return np.array([sum([room.get(name, 0.0) for room in rooms]) for name in ("gpu", "cpu")]) * (1 + 1e-6)
+
+
+def _is_settled(turn: Turn, job: Job, useful_share: float) -> bool:
+    """The reconfiguration limit. It does not hold down a job that others have left with under half its speed."""
+    restarts_too_often = job.restarts * job.restart_seconds > (1 - useful_share) * job.run_seconds
+    return restarts_too_often and _speed(turn, job) > _fastest_held(turn, job) / 2
+
+
+def _speed(turn: Turn, job: Job) -> float:
+    plan = turn.placer.plan_of(job)
+    return plan.throughput if plan else 0.0
+
+
+def _fastest_held(turn: Turn, job: Job) -> float:
+    return turn.state.get("fastest", {}).get(job.name, 0.0)

@@ -1,11 +1,13 @@
 """Rubick's view of one job: how its speedup changes with GPUs and CPUs, and the least that it must keep."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
-from rubick_opt.problem.instance import Plan
+import msgspec
+
+from rubick_opt.problem.instance import Job, Plan
 
 GPU, CPU = 0, 1
 _LEAST_GAIN = 1.01  # a curve is level where it gains less, as in the authors' code
@@ -14,10 +16,11 @@ _LEAST_GAIN = 1.01  # a curve is level where it gains less, as in the authors' c
 class Point(NamedTuple):
     size: tuple[float, float]  # GPUs and CPUs
     speedup: float
+    gpu_types: frozenset[str]  # of the nodes that it may use, where none stands for any
     plan: Plan | None
 
 
-WAITING = Point((0.0, 0.0), 0.0, None)
+WAITING = Point((0.0, 0.0), 0.0, frozenset(), None)
 
 
 class Rise(NamedTuple):
@@ -31,41 +34,54 @@ class Rise(NamedTuple):
 class Curve:
     """The jobs that have the same plans, reference speed and promise share one."""
 
-    def __init__(self, plans: Sequence[Plan], reference: float, promise: float, request: Plan | None) -> None:
-        self._reference, self.promise = reference, promise
-        fastest: dict[str, Plan] = {}  # a plan that needs just what a faster one needs is never the best
+    def __init__(self, job: Job, every: Sequence[Plan], plans: Sequence[Plan], promise: float) -> None:
+        """`plans` are those of `every` plan that could start. A promise that none of them keeps is void."""
+        self._request = next((plan for plan in every if plan.name == job.requested_plan), None)
+        baseline = self._request or min(every, key=lambda plan: (plan.gpus, -plan.throughput))
+        self._reference = job.reference_throughput or baseline.throughput
+        self.promise = promise = promise if any([plan.throughput >= promise for plan in plans]) else 0.0
+        fastest: dict[bytes, Plan] = {}  # a plan that needs just what a faster one needs is never the best
         for plan in sorted(plans, key=lambda plan: -plan.throughput):
-            fastest.setdefault(repr((plan.workers, plan.span, plan.distinct_nodes)), plan)
+            fastest.setdefault(msgspec.msgpack.encode((plan.workers, plan.span, plan.distinct_nodes)), plan)
         self.points = [self.point(plan) for plan in fastest.values() if plan.throughput >= promise]  # the fastest first
-        # The first is minRes. The others stand in where it finds no nodes.
-        self.least = sorted(self.points, key=lambda point: (_exceeds(point.plan, request), point.size, -point.speedup))
         self._rises: dict[tuple[tuple[float, float], float], list[Rise]] = {}
+
+    @cached_property
+    def least(self) -> list[Point]:
+        """The first is minRes. The others stand in where it finds no nodes."""
+        return sorted(self.points, key=lambda point: (_exceeds(point.plan, self._request), point.size, -point.speedup))
 
     def point(self, plan: Plan | None) -> Point:
         if plan is None:
             return WAITING
-        return Point((plan.gpus, _totals(plan)["cpu"]), plan.throughput / self._reference, plan)
+        choices = [group.gpu_types for group in plan.workers]
+        gpu_types = frozenset[str]().union(*choices) if all(choices) else frozenset()
+        return Point((plan.gpus, _total(plan, "cpu")), plan.throughput / self._reference, gpu_types, plan)
 
     def rises(self, here: Point) -> list[Rise]:
         """Every faster point, however far, so that a level stretch does not stop the job."""
         if here[:2] not in self._rises:
-            faster = [point for point in self.points if point.speedup > _LEAST_GAIN * here.speedup]
-            rises = [Rise(CPU if 0 < p.size[GPU] <= here.size[GPU] else GPU, 0.0, p) for p in faster]
-            rises = [rise._replace(negated_slope=-slope(here, rise.point, rise.resource)) for rise in rises]
+            rises = []
+            for point in self.points:
+                if point.speedup > _LEAST_GAIN * here.speedup:
+                    resource = GPU if point.size[GPU] > here.size[GPU] else CPU
+                    rises.append(Rise(resource, -slope(here, point, resource), point))
             self._rises[here[:2]] = sorted(rises, key=lambda rise: (*rise[:2], -rise.point.speedup))
         return self._rises[here[:2]]
 
     def below(self, here: Point) -> list[Point]:
-        """What it could shrink to, the fastest first. Waiting comes last, if nothing is promised."""
-        return [point for point in self.points if point.size < here.size] + [WAITING] * (not self.promise)
+        """What it could shrink to on its type of GPU, the fastest first, and last waiting if nothing is promised."""
+        smaller = [point for point in self.points if point.size < here.size and point.gpu_types == here.gpu_types]
+        return smaller + [WAITING] * (not self.promise)
 
-    def losses(self, here: Point) -> tuple[float, float]:
-        """The least speedup lost per GPU given up, and per CPU given up with no GPU."""
-        least = [math.inf, math.inf]
-        for point in self.below(here):
-            resource = given_up(here, point)
-            least[resource] = min(least[resource], slope(point, here, resource))
-        return least[GPU], least[CPU]
+
+def losses(here: Point, below: Sequence[Point]) -> tuple[float, float]:
+    """The least speedup lost per GPU given up, and per CPU given up with no GPU."""
+    least = [math.inf, math.inf]
+    for point in below:
+        resource = GPU if point.size[GPU] < here.size[GPU] else CPU
+        least[resource] = min(least[resource], slope(point, here, resource))
+    return least[GPU], least[CPU]
 
 
 def slope(low: Point, high: Point, resource: int) -> float:
@@ -74,16 +90,11 @@ def slope(low: Point, high: Point, resource: int) -> float:
     return (high.speedup - low.speedup) / units if units > 0 else math.inf
 
 
-def given_up(high: Point, low: Point) -> int:
-    return GPU if low.size[GPU] < high.size[GPU] else CPU
-
-
 def _exceeds(plan: Plan | None, request: Plan | None) -> bool:
-    return bool(plan and request and _totals(plan) - _totals(request))
+    if not (plan and request):
+        return False
+    return any(_total(plan, name) > _total(request, name) for group in plan.workers for name in group.resources)
 
 
-def _totals(plan: Plan) -> Counter[str]:
-    totals = Counter[str]()
-    for group in plan.workers:
-        totals.update({name: group.count * amount for name, amount in group.resources.items()})
-    return totals
+def _total(plan: Plan, resource: str) -> float:
+    return sum([group.count * group.resources.get(resource, 0.0) for group in plan.workers])
