@@ -1,0 +1,64 @@
+"""What must hold for every policy in the catalogue. `solve` and `simulate` verify each decision themselves."""
+
+import random
+
+import pytest
+from hypothesis import given, settings
+
+from rubick_opt import InstanceError, solve
+from rubick_opt.policies.catalogue import POLICIES
+from rubick_opt.simulation import Trace, generate_trace, simulate
+
+from support import actions, fits_together, instances, job, node, placement_of
+
+pytestmark = pytest.mark.parametrize("policy", POLICIES)
+
+INPUTS = {"remaining_work": 900, "deadline_seconds": 10**7}
+
+
+def nobody(turn):
+    """Leaves the running jobs where they are."""
+
+
+@settings(max_examples=settings.default.max_examples // 3)
+@given(instance=instances(most_nodes=4, most_jobs=7))
+def test_no_limit_or_protection_is_broken(policy, instance):
+    rng = random.Random(len(str(instance)))
+    past = [
+        {"run_seconds": 1, "gpu_seconds": 1},
+        {"run_seconds": 9000, "gpu_seconds": 9000, "age_seconds": 10**5, "restarts": 1},
+    ]
+    instance |= {"jobs": [INPUTS | rng.choice(past) | each for each in instance["jobs"]]}
+    decision = solve(instance, policy=policy)
+    assert fits_together(instance, placement_of(instance, decision))
+    forced = {(each.job, each.rule) for each in solve(instance, policy=nobody).overridden}
+    assert {(each.job, each.rule) for each in decision.overridden} <= forced
+
+
+def test_a_missing_input_is_named(policy):
+    """Giving the fields that the errors name, one by one, ends in a decision that runs the job."""
+    fields = {}
+    while True:
+        try:
+            decision = solve({"nodes": [node("n")], "jobs": [job("a", 1, **fields)]}, policy=policy)
+            break
+        except InstanceError as error:
+            message = str(error)
+        (field,) = [name for name in INPUTS if message.startswith(f"jobs[0] ('a').{name}: ") and name not in fields]
+        assert policy in message
+        fields[field] = INPUTS[field]
+    assert actions(decision) == {"a": "start"}
+
+
+@pytest.mark.parametrize("nodes", [[], [node("n", 0)], [node("n") | {"cordoned": True}]])
+def test_a_cluster_with_nothing_to_give(policy, nodes):
+    assert actions(solve({"nodes": nodes, "jobs": [job("a", 1, **INPUTS)]}, policy=policy)) == {"a": "wait"}
+
+
+def test_every_job_of_a_busy_trace_finishes(policy):
+    trace = generate_trace(12, {"A100": 8, "V100": 8}, load=4, seed=3)
+    jobs = [
+        each.replace(deadline_seconds=10**7, remaining_work=each.remaining_work / 4) for each in trace.instance.jobs
+    ]
+    result = simulate(Trace(trace.instance.replace(jobs=jobs), trace.submit_seconds), policy=policy, informed=True)
+    assert result.summary.unfinished == 0
