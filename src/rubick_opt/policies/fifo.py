@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 
-from rubick_opt.policies.requests import as_requested, consolidated, ready_in_seconds
+from rubick_opt.policies.requests import as_requested, consolidated, ready_in_seconds, whole_gpus
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job, Plan
 
@@ -18,8 +18,8 @@ def fifo(turn: Turn) -> None:
             continue
         plans = consolidated(as_requested(turn, job))
         start = head.overtake if head else placer.place
-        if plan := next((plan for plan in plans if int(plan.gpus) <= idle_gpus + 1e-9 and start(job, plan)), None):
-            idle_gpus -= plan.gpus
+        if plan := next((plan for plan in plans if whole_gpus(plan) <= idle_gpus and start(job, plan)), None):
+            idle_gpus -= whole_gpus(plan)
         elif not head and plans:
             head = _make_head(turn, job, plans, last.get(job.name, ()))
     if head:

@@ -61,11 +61,13 @@ def _play(turn: Turn, round_seconds: float, share: Sharer) -> float | None:
         fill(turn, wishes)
         return None
 
+    speeds = np.array([[plans[0].throughput if plans else 0.0 for plans in menus[job.name]] for job in jobs])
+    market = Market(
+        speeds, np.array([next(filter(None, menus[job.name]))[0].gpus for job in jobs]), np.array(pools.gpus)
+    )
+    setting = [pools.gpus, {job.name: [job.weight, *row] for job, row in zip(jobs, speeds.tolist())}]
     shares, owed, received = _accounts(turn, jobs, pools)
-    if starts_round := turn.now_seconds >= state.get("round_ends", -math.inf) - 1e-6:
-        speeds = np.array([[plans[0].throughput if plans else 0.0 for plans in menus[job.name]] for job in jobs])
-        sizes = np.array([next(filter(None, menus[job.name]))[0].gpus for job in jobs])
-        market, setting = Market(speeds, sizes, np.array(pools.gpus)), [sorted(menus), pools.gpus]
+    if turn.now_seconds >= state.get("round_ends", -math.inf) - 1e-6:
         if state.get("solved_for") != setting:
             shares, state["solved_for"] = share(jobs, market), setting
         longest = _RESTARTS_PER_ROUND * max([job.restart_seconds for job in jobs])
@@ -83,8 +85,7 @@ def _play(turn: Turn, round_seconds: float, share: Sharer) -> float | None:
     rows = np.hstack((shares, owed, received)).tolist()
     state["accounts"] = {job.name: (home, row) for job, home, row in zip(jobs, homes, rows)}
     is_settled = all([home is not None and row[home] >= 0.999 * sum(row) for home, row in zip(homes, shares.tolist())])
-    is_solved = starts_round or state["solved_for"] == [sorted(menus), pools.gpus]
-    return None if is_settled and is_solved else state["round_ends"] - turn.now_seconds
+    return None if is_settled and state["solved_for"] == setting else state["round_ends"] - turn.now_seconds
 
 
 def _accounts(turn: Turn, jobs: Sequence[Job], pools: Pools) -> list[Floats]:

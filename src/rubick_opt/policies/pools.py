@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from rubick_opt.policies.requests import whole_gpus
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job, Plan
 
@@ -65,6 +66,6 @@ def fill(turn: Turn, wishes: Iterable[Wish]) -> None:
     idle_gpus = sum(placer.free().values())
     for job, plans in wishes:
         for plan in () if placer.plan_of(job) else plans:
-            if int(plan.gpus) <= idle_gpus + 1e-9 and placer.place(job, plan):
-                idle_gpus -= plan.gpus
+            if whole_gpus(plan) <= idle_gpus and placer.place(job, plan):
+                idle_gpus -= whole_gpus(plan)
                 break

@@ -35,6 +35,11 @@ def consolidated(plans: list[Plan]) -> list[Plan]:
     ]
 
 
+def whole_gpus(plan: Plan) -> int:
+    """The idle GPUs without which it cannot start. Shares may fit on devices that are in use."""
+    return sum([group.count * int(group.resources.get("gpu", 0)) for group in plan.workers])
+
+
 def ready_in_seconds(turn: Turn, job: Job) -> float:
     """Until the job makes progress where it is placed now."""
     return job.running.ready_in_seconds if job.running and turn.placer.is_kept(job) else job.restart_seconds
