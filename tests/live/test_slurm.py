@@ -15,11 +15,11 @@ from live.daemons import Daemons, free_ports, program, rubick_opt, run
 from rubick_opt import Job, WorkerGroup, load, solve
 from rubick_opt.integrations.slurm import import_slurm, sbatch_arguments
 
-INSTALL = "apt-get install munge slurmctld slurmd slurm-client slurm-wlm-plugins"
+INSTALL = "apt-get install munge slurmctld slurmd slurm-client"
 NODES = {"a1": "a100", "a2": "a100", "a3": "a100", "v1": "v100", "v2": "v100"}
 CONFIGURATION = """
 ClusterName=test
-SlurmctldHost={host}(127.0.0.1)
+SlurmctldHost={host}({address})
 SlurmctldPort={port}
 SlurmUser={user}
 SlurmdUser={user}
@@ -81,18 +81,19 @@ class Cluster(Daemons):
 def daemons():
     host = socket.gethostname()
     # Slurm listens on the address of the host's name, or else on every address.
-    assert ipaddress.ip_address(socket.gethostbyname(host)).is_loopback, f"{host} must name a loopback address"
+    address = socket.gethostbyname(host)
+    assert ipaddress.ip_address(address).is_loopback, f"{host} must name a loopback address"
     with tempfile.TemporaryDirectory() as name:  # pytest's own folders are too private for munge's socket
         folder, host, (port, *ports) = Path(name), host.partition(".")[0], free_ports(1 + len(NODES))
         folder.chmod(0o755)
         lines = [
-            f"NodeName={node} NodeHostname={host} NodeAddr=127.0.0.1 Port={own} Gres=gpu:{gpu}:4 "
+            f"NodeName={node} NodeHostname={host} NodeAddr={address} Port={own} Gres=gpu:{gpu}:4 "
             "Sockets=1 CoresPerSocket=16 ThreadsPerCore=2 RealMemory=256000"
             for (node, gpu), own in zip(NODES.items(), ports)
         ]
         files = {
             "slurm.conf": "\n".join(lines)
-            + CONFIGURATION.format(host=host, port=port, user=getpass.getuser(), folder=folder),
+            + CONFIGURATION.format(host=host, address=address, port=port, user=getpass.getuser(), folder=folder),
             "gres.conf": "".join(
                 f"NodeName={n} Name=gpu Type={gpu} File={folder}/gpu[0-3]\n" for n, gpu in NODES.items()
             ),
@@ -179,7 +180,9 @@ def test_queued_jobs_are_pinned_in_place(slurm):
     _, decision = decide(slurm)
     exported = export(decision)
     assert len(exported["starts"]) == 3
-    for command in [each["pin"] for each in exported["starts"]] + [each["command"] for each in exported["stops"]]:
+    for command in [pin for each in exported["starts"] for pin in each["pin"]] + [
+        each["command"] for each in exported["stops"]
+    ]:
         slurm(*command)
     for entry, start in zip(decision["assignments"], exported["starts"]):
         assert set(slurm.devices(start["queued_as"])) == set(entry["nodes"])

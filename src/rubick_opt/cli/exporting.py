@@ -14,6 +14,7 @@ from rubick_opt.cli.performance_options import note
 from rubick_opt.integrations.exporting import Start, as_decision, origin, starts, stops
 from rubick_opt.integrations.ray_bundles import NODE_LABEL, placement_group
 from rubick_opt.problem.decision import Assignment, Decision, Waiting
+from rubick_opt.problem.errors import InstanceError
 from rubick_opt.reading import placed
 
 app = typer.Typer(no_args_is_help=True, help="Print a decision or a plan for another tool. Nothing is applied.")
@@ -33,9 +34,11 @@ class _Export:
                 if job is not None:
                     entry = assignment_named(self.decision, job)
                     self.starts = [start for start in self.starts if start.assignment is entry]
+                    if not self.starts:
+                        raise InstanceError(f"the job {job!r} keeps running as it is, so there is nothing to start")
         self._is_one, self._is_whole = job is not None, True
         if not self.starts:
-            note(f"{job} keeps running as it is" if job else "the decision starts no job")
+            note("the decision starts no job")
 
     def each(self, convert: Callable[[Assignment], dict[str, Any]]) -> list[dict[str, Any]]:
         found = []
@@ -62,13 +65,13 @@ class _Export:
 @app.command()
 def sbatch(file: File = None, job: JobOption = None, as_json: AsJson = False) -> None:
     """A line of sbatch arguments for each job that starts, with comments on what to stop, pin or cancel."""
-    from rubick_opt.integrations.slurm.sbatch import pin_command, sbatch_arguments, stop_command, unstated_resources
+    from rubick_opt.integrations.slurm.sbatch import pin_commands, sbatch_arguments, stop_command, unstated_resources
 
     def submission(entry: Assignment) -> dict[str, Any]:
         if unstated := unstated_resources(entry):
             note(f"{entry.job}: sbatch has no option for {', '.join(unstated)}")
         queued = origin(entry, "slurm").get("id")
-        return {"arguments": sbatch_arguments(entry), "queued_as": queued, "pin": pin_command(entry)}
+        return {"arguments": sbatch_arguments(entry), "queued_as": queued, "pin": pin_commands(entry)}
 
     export = _Export(file, job)
     stopping, submissions = export.stops(stop_command), export.each(submission)
@@ -82,7 +85,7 @@ def sbatch(file: File = None, job: JobOption = None, as_json: AsJson = False) ->
     for each in submissions:
         comment(f"start {each['job']}{_after(each['after'])}")
         if each["pin"]:
-            comment(f"it is queued, so pin it in place of submitting it again: {shlex.join(each['pin'])}")
+            comment(f"it is queued, so pin it and do not submit it again: {' && '.join(map(shlex.join, each['pin']))}")
         elif each["queued_as"]:
             comment(f"it is queued in another shape, so cancel it first: scancel {shlex.quote(str(each['queued_as']))}")
         print_line(shlex.join(each["arguments"]))

@@ -1,7 +1,9 @@
 """`rubick-opt import`. The importers are loaded only when they run."""
 
+import gc
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -56,7 +58,7 @@ def slurm(
     from rubick_opt.integrations.slurm.cluster import cluster_in, history_in
     from rubick_opt.integrations.slurm.reading import read_records
 
-    with reporting_bad_input():
+    with reporting_bad_input(), _without_collecting():
         records = read_records(_sources(files, out, "(scontrol -d show node; scontrol -d show job)"))
         if records.keys() & {"history", "history table"} and not records.keys() & {"node", "summary", "job"}:
             history = history_in(records)
@@ -79,10 +81,20 @@ def kubernetes(
     from rubick_opt.integrations.kubernetes import import_kubernetes
     from rubick_opt.integrations.kubernetes.reading import COMMAND
 
-    with reporting_bad_input():
+    with reporting_bad_input(), _without_collecting():
         sources = _sources(files, out, COMMAND)
         imported = import_kubernetes(*sources, restart_seconds=restart_seconds, catalogue=catalogue, now=_epoch(now))
         _finish(imported, out, list_all)
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """An import makes millions of objects and no cycles, so looking for garbage would take a third of its time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _epoch(now: datetime | None) -> float | None:

@@ -50,9 +50,9 @@ def _world(agents: int, processes: int) -> list[str]:
 def megatron_launch(plan: Plan | Assignment) -> Launch:
     """The arguments that state the parallelism. Those of the model, the data and the precision are the user's."""
     s, settings = _strategy(plan), configuration(plan)
-    if s.offload_cpus or s.sharding == "hsdp":
-        raise InstanceError(f"{s.label} has no equal in Megatron-LM; export it for DeepSpeed")
-    is_fsdp, length = s.sharding in ("zero2", "zero3"), settings.get("sequence_length")
+    if s.offload_cpus:
+        raise InstanceError(f"Megatron-LM does not offload as {s.label} does; export it for DeepSpeed")
+    is_fsdp, length = s.sharding in ("zero2", "zero3", "hsdp"), settings.get("sequence_length")
     options = {
         "tensor-model-parallel-size": s.tp,
         "pipeline-model-parallel-size": s.pp,
@@ -67,10 +67,11 @@ def megatron_launch(plan: Plan | Assignment) -> Launch:
         "use-distributed-optimizer": s.sharding != "none",
     }
     if is_fsdp:
-        sharded = "optim_grads_params" if s.sharding == "zero3" else "optim_grads"
+        sharded = "optim_grads" if s.sharding == "zero2" else "optim_grads_params"
         options |= {
             "use-megatron-fsdp": True,
             "data-parallel-sharding-strategy": sharded,
+            "num-distributed-optimizer-instances": s.sharding == "hsdp" and s.nodes,
             "ckpt-format": "fsdp_dtensor",
         }
     if s.checkpointing:
@@ -94,9 +95,9 @@ def deepspeed_config(plan: Plan | Assignment) -> dict[str, Any]:
         raise InstanceError(
             f"DeepSpeed sets pipelines and experts in code, not in a file; export {s.label} for Megatron-LM"
         )
-    zero: dict[str, Any] = {"stage": {"none": 0, "zero1": 1, "zero2": 2, "zero3": 3, "hsdp": 3}[s.sharding]}
     if s.sharding == "hsdp":
-        zero["mics_shard_size"] = s.gpus // s.nodes // s.tp
+        raise InstanceError(f"DeepSpeed has no hybrid sharding; export {s.label} for Megatron-LM")
+    zero: dict[str, Any] = {"stage": {"none": 0, "zero1": 1, "zero2": 2, "zero3": 3}[s.sharding]}
     if s.offload_cpus:
         offloaded = ("offload_optimizer", "offload_param") if s.sharding == "zero3" else ("offload_optimizer",)
         zero |= {key: {"device": "cpu", "pin_memory": True} for key in offloaded}
@@ -115,7 +116,6 @@ def deepspeed_duties(plan: Plan | Assignment) -> list[str]:
     duties = {
         "train in 16 bits, with bf16 or fp16 enabled": True,
         "recompute every layer, as with model.gradient_checkpointing_enable()": s.checkpointing,
-        "build the model under deepspeed.zero.MiCS_Init": s.sharding == "hsdp",
     }
     return [duty for duty, applies in duties.items() if applies]
 

@@ -28,10 +28,18 @@ class Hints(msgspec.Struct, frozen=True):
 _NONE = Hints()
 
 
+def hint_name(written: str) -> str:
+    return written.lower().replace("-", "_")
+
+
+def is_no(text: str) -> bool:
+    return text.lower() in ("false", "no", "0")
+
+
 def read_hints(written: Mapping[str, str]) -> Hints:
     if not written:
         return _NONE
-    fields = {key.lower().replace("-", "_"): _FLAGS.get(text.lower(), text) for key, text in written.items()}
+    fields = {key: _FLAGS.get(text.lower(), text) for key, text in written.items()}
     for key in fields:
         if key not in Hints.__struct_fields__:
             raise InstanceError(f"unknown hint {key!r}{did_you_mean(key, Hints.__struct_fields__)}")

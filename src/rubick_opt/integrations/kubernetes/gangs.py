@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from rubick_opt.integrations.importing.hints import is_no
 from rubick_opt.integrations.importing.snapshot import Amounts, Group, Size
 from rubick_opt.integrations.kubernetes.kueue import KUEUE
 from rubick_opt.integrations.kubernetes.objects import Pod
@@ -30,7 +31,7 @@ def marks(pod: Pod) -> dict[str, str]:
 def gang_name(pod: Pod) -> str:
     """Pods of one job are taken to need each other: waiting for all is never wrong, and starting some may be."""
     namespace, found = pod.metadata.namespace, marks(pod)
-    if found.get(f"{HINT}gang", "").lower() not in ("false", "no"):
+    if not is_no(found.get(f"{HINT}gang", "")):
         for key, kind in _GROUP_KEYS.items():
             if key in found:
                 return f"{namespace}/{kind}/{found[key]}"

@@ -7,6 +7,7 @@ from datetime import datetime
 from itertools import groupby
 from typing import Any
 
+from rubick_opt.integrations.importing.hints import hint_name, is_no
 from rubick_opt.integrations.importing.snapshot import Amounts, Entry, Host, Notes, Rule, UnsupportedError, natural
 from rubick_opt.integrations.kubernetes.constraints import Constraints
 from rubick_opt.integrations.kubernetes.gangs import HINT, PodsRequest, gang_name, has_ended, marks
@@ -91,7 +92,7 @@ class Jobs:
         entry = self._entry(name, members)
         entry.seats = [(pod.spec.node_name, needs) for pod, needs in members]
         entry.elapsed_seconds = max(self._since(pod.status.start_time) for pod in pods)
-        if entry.preemptible or "preemptible" in entry.hints:
+        if not is_no(entry.hints.get("preemptible", str(entry.preemptible))):
             try:
                 if not is_whole:
                     raise UnsupportedError("whose other pods wait")
@@ -169,12 +170,10 @@ class Jobs:
 
     def _entry(self, name: str, members: Sequence[Member]) -> Entry:
         first = members[0][0]
-        hints: dict[str, str] = {}
-        is_preemptible = True
-        for pod, _ in members:
-            own = marks(pod)
-            hints |= {key.removeprefix(HINT): text for key, text in own.items() if key.startswith(HINT)}
-            is_preemptible &= not own.items().isdisjoint(_PREEMPTIBLE.items())
+        marked = [marks(pod) for pod, _ in members]
+        written = {(hint_name(key[len(HINT) :]), own[key]) for own in marked for key in own if key.startswith(HINT)}
+        hints = dict(sorted(written, key=lambda hint: (is_no(hint[1]), hint)))  # one pod's no outweighs the others
+        is_preemptible = not any(own.items().isdisjoint(_PREEMPTIBLE.items()) for own in marked)
         origin = {
             "namespace": first.metadata.namespace,
             "pods": [[p.metadata.name, p.metadata.uid] for p, _ in members],
@@ -186,8 +185,6 @@ class Jobs:
             "time_limit_seconds": first.spec.active_deadline_seconds,
             "metadata": {"kubernetes": origin},
         }
-        if any(text.lower() in ("false", "no") for pod, _ in members if (text := marks(pod).get(f"{HINT}preemptible"))):
-            hints["preemptible"] = "false"
         return Entry(name, PodsRequest(()), fields, hints, preemptible=is_preemptible)
 
     def _confine(self, entry: Entry, members: Sequence[Member], gang: set[str]) -> None:

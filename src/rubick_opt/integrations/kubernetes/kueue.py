@@ -36,7 +36,7 @@ class Queues:
         return local.spec.cluster_queue if local else None
 
     def of_pod(self, pod: Pod) -> str | None:
-        """Kueue labels pods only since 0.15; before, their owner or its Workload names the queue."""
+        """Only later releases of Kueue label each pod. Otherwise its owner or its Workload names the queue."""
         namespace, labels = pod.metadata.namespace, pod.metadata.labels or {}
         local = labels.get(f"{KUEUE}local-queue-name") or labels.get(f"{KUEUE}queue-name")
         found = labels.get(f"{KUEUE}cluster-queue-name") or self._admitted.get((namespace, "Pod", pod.metadata.name))
@@ -86,6 +86,10 @@ class Queues:
         if vague := [flavor for flavor, found in types.items() if found is None or len(found) > 1]:
             cause = "flavors that are not among the resourceflavors or cover several GPU types, so quotas are totals"
             self._notes.add(cause, *vague)
+        for name, spec in specs.items():
+            stated = sum(len(flavor.resources) for group in spec.resource_groups for flavor in group.flavors)
+            if stated > len(quotas[name]):
+                self._notes.skip("quotas", "of other resources than GPUs", name)
         owned = {name: Counter[str | None]() for name in specs}
         borrowable: dict[str, dict[str | None, float | None]] = {name: {} for name in specs}
         for name, own in quotas.items():

@@ -16,7 +16,6 @@ _TYPE_LABELS = (
     "amd.com/gpu.product-name",
     "cloud.google.com/gke-accelerator",
     "k8s.amazonaws.com/accelerator",
-    "karpenter.k8s.aws/instance-gpu-name",
     "gpu.nvidia.com/model",
     "accelerator",
     "node.kubernetes.io/instance-type",

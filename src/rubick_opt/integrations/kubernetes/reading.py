@@ -73,7 +73,11 @@ def _items(content: bytes) -> Iterator[tuple[str, Any]]:
     start = after_space(content, 0)
     if not re.compile(rb'\{\s*"').match(content, start):
         for data in _yaml_documents(content):
-            yield from _items(msgspec.json.encode(data))
+            try:
+                as_json = msgspec.json.encode(data)
+            except TypeError as error:
+                raise InstanceError(f"not Kubernetes objects: {error}") from None
+            yield from _items(as_json)
         return
     while start < len(content):
         document, end = json_at(content, start, _Document)
@@ -98,6 +102,7 @@ def _items(content: bytes) -> Iterator[tuple[str, Any]]:
 
 def _yaml_documents(content: bytes) -> Iterator[Any]:
     """kubectl puts no `---` after its output, so a second apiVersion also begins a document."""
+    content = b"\n".join(content.splitlines())
     cuts, has_version = [0], False
     for mark in re.finditer(rb"^(---|apiVersion:)", content, re.MULTILINE):
         if mark[1] == b"---" or has_version:

@@ -16,6 +16,7 @@ _QUANTITY = re.compile(r"\+?(\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE]([-+]?\d\d?)|
 _POWERS = dict(zip(("n", "u", "m", "", "k", "M", "G", "T", "P", "E"), range(-9, 19, 3)))
 
 
+@lru_cache(4096)
 def quantity(written: str | float) -> Fraction:
     if not (match := _QUANTITY.fullmatch(str(written))):
         raise InstanceError(f"expected a quantity such as 8, 500m or 64Gi, got {written!r}")
@@ -80,5 +81,9 @@ def pod_needs(spec: PodSpec) -> Amounts:
 
 def gpu_resources(specs: Iterable[PodSpec]) -> list[str]:
     """Which vendors' GPUs the pods ask for."""
-    stated = [each.resources for spec in specs for each in (*spec.containers, *spec.init_containers) if each.resources]
-    return [name for name in GPUS if any(quantity((each.limits | each.requests).get(name, 0)) for each in stated)]
+    found = set()
+    for spec in specs:
+        for container in spec.containers + spec.init_containers:
+            stated = container.resources.limits | container.resources.requests if container.resources else {}
+            found.update([name for name in GPUS if name in stated and quantity(stated[name])])
+    return sorted(found)

@@ -2,14 +2,14 @@
 
 from rubick_opt.integrations.slurm.cluster import History, import_slurm, import_slurm_history
 from rubick_opt.integrations.slurm.history import TraceRow, trace_csv
-from rubick_opt.integrations.slurm.sbatch import pin_command, sbatch_arguments, stop_command
+from rubick_opt.integrations.slurm.sbatch import pin_commands, sbatch_arguments, stop_command
 
 __all__ = [
     "History",
     "TraceRow",
     "import_slurm",
     "import_slurm_history",
-    "pin_command",
+    "pin_commands",
     "sbatch_arguments",
     "stop_command",
     "trace_csv",

@@ -44,17 +44,27 @@ def import_slurm_history(*sources: Source) -> History:
     return history_in(read_records(sources))
 
 
-def history_in(records: Records) -> History:
+def _unread(records: Records) -> Notes:
     notes = Notes()
+    for line in records["unread"]:
+        notes.skip("lines", "that cannot be read", line.place)
+    return notes
+
+
+def history_in(records: Records) -> History:
+    notes = _unread(records)
     return History(read_history(records["history"], notes), notes.listed())
 
 
 def cluster_in(
     records: Records, restart_seconds: float, catalogue: str | os.PathLike[str] | None, now: float | None
 ) -> Imported:
-    notes, now = Notes(), time.time() if now is None else now
+    notes, now = _unread(records), time.time() if now is None else now
     if not (machines := read_machines(records, notes)):
-        raise InstanceError("found no nodes with their GPUs; give the output of `scontrol -d show node` too")
+        cause = "".join(
+            f"{each.place}: this table lacks the columns that we need; " for each in records["other table"][:1]
+        )
+        raise InstanceError(f"{cause}found no nodes with their GPUs: give the output of `scontrol -d show node`")
     for table in records["other table"]:
         notes.skip(
             "tables", "that say too little of GPUs (`scontrol -d show node` and `show job` say all)", table.place

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
+from rubick_opt.integrations.importing.hints import hint_name
 from rubick_opt.integrations.importing.snapshot import Entry, Notes, Rule, UnsupportedError
 from rubick_opt.integrations.slurm import requests
 from rubick_opt.integrations.slurm.allocations import seats_of
@@ -108,7 +109,7 @@ class Queue:
 
     def _rules(self, job: Record, request: JobRequest) -> tuple[Rule, ...]:
         requests.check_supported(job, request)
-        return self._policy.rules(job, requests.asked_type(job), request.least_nodes)
+        return self._policy.rules(job, request, _hints(job))
 
     def _run(self, job: Record, request: JobRequest) -> None:
         seats, knows_gpus = seats_of(job, request, self._machines)
@@ -143,8 +144,12 @@ class Queue:
             "tolerations": [f"reservation {name}" for name in job["Reservation"].split(",") if name],
             "metadata": {"slurm": origin},
         }
-        hints = dict(re.findall(r"([\w-]+)=([^\s,;]*)", " ".join(_HINTS.findall(job["Comment"]))))
-        return Entry(_name(job), request, fields, hints, rules, preemptible=self._policy.is_preemptible(job))
+        return Entry(_name(job), request, fields, _hints(job), rules, preemptible=self._policy.is_preemptible(job))
+
+
+def _hints(job: Record) -> dict[str, str]:
+    pairs = re.findall(r"([\w-]+)=([^\s,;]*)", " ".join(_HINTS.findall(job["Comment"])))
+    return {hint_name(key): text for key, text in pairs}
 
 
 def _identity(job: Record) -> str:

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from rubick_opt.integrations.importing.snapshot import Amounts, Host, Notes, natural
 from rubick_opt.integrations.slurm.records import Record, Records, by_name
@@ -86,7 +87,7 @@ def _machine(record: Record, notes: Notes) -> Machine:
     gpus_in_use = 0 if is_idle and not record["GresUsed"] else _gpus_in_use(record, present, gres_type)
     in_use = {"gpu": gpus_in_use or 0, "cpu": cpus_in_use or 0, "memory_gb": gigabytes(record["AllocMem"])}
     if "ALLOCATED" in states:  # it takes no more work, whatever the counts say
-        in_use["cpu"] = cpus
+        in_use |= {"cpu": cpus} if cpus else {"gpu": gpus}
     host = Host(
         name,
         {resource: float(amount) for resource, amount in stated.items() if amount},
@@ -134,16 +135,20 @@ def _gpus_in_use(record: Record, present: Sequence[Gres], gres_type: str | None)
 
 def _type_by_features(node: str, features: Sequence[str], gpus: int, cpus: int, notes: Notes) -> str:
     """Where GRES has no type, a feature often names the GPU. Failing that, only nodes of one build count as alike."""
-    from rubick_opt.performance.hardware import UnknownGpuError, find_gpu
-
-    for feature in sorted(features, key=len, reverse=True):
-        try:
-            if find_gpu(feature).name != "CPU":
-                return feature
-        except UnknownGpuError:
-            continue
+    if feature := max(filter(_names_gpu, sorted(features)), key=len, default=None):
+        return feature
     notes.add("nodes that name no GPU type, taken as alike if their counts of GPUs and CPUs are", node)
     return f"unknown-{gpus}gpu-{cpus}cpu"
+
+
+@lru_cache(4096)
+def _names_gpu(feature: str) -> bool:
+    from rubick_opt.performance.hardware import CPU, UnknownGpuError, find_gpu
+
+    try:
+        return find_gpu(feature) is not CPU
+    except UnknownGpuError:
+        return False
 
 
 def close_unexplained(machines: Mapping[str, Machine], explained_cpus: Mapping[str, float], notes: Notes) -> None:

@@ -1,13 +1,14 @@
 """Where Slurm lets a job start, and whether it would preempt it: partitions, features, reservations and QOS."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 from rubick_opt.integrations.importing.snapshot import Notes, Rule, UnsupportedError
 from rubick_opt.integrations.slurm.nodes import Machine
 from rubick_opt.integrations.slurm.records import Record, Records, by_name
+from rubick_opt.integrations.slurm.requests import JobRequest, asked_type
 from rubick_opt.integrations.slurm.syntax import epoch_seconds, hostlist, nodes_with, tres, whole
 from rubick_opt.problem import limits
 from rubick_opt.reading import placed
@@ -22,7 +23,7 @@ class Policy:
         self._partitions = by_name(records["partition"], "PartitionName", "State")
         self._config = {key: value for each in records["config"] for key, value in each.fields.items()}
         self._qos = by_name(records["qos"], "name")
-        self._rules: dict[tuple[str, str], Rule] = {}
+        self._rules: dict[str, Rule] = {}
         self._knows_partitions = all(machine.partitions is not None for machine in machines.values())
         members = defaultdict(set)
         for name, machine in machines.items():
@@ -31,6 +32,8 @@ class Policy:
             for feature in machine.features:
                 members["constraint", feature].add(name)
             members["GRES type", machine.gres_type or ""].add(name)
+            members["GPU type", machine.host.gpu_type or ""].add(name)
+        self._by_type = [names for (kind, _), names in members.items() if kind == "GPU type"]
         self._members = defaultdict(frozenset, {key: frozenset(names) for key, names in members.items()})
         self.reservations: list[dict[str, Any]] = []
         self._reserve(records, machines, now)
@@ -91,28 +94,36 @@ class Policy:
     def _field(self, partition: str, key: str) -> str:
         return self._partitions[partition][key] if partition in self._partitions else ""
 
-    def rules(self, job: Record, gres_type: str | None, nodes: int) -> tuple[Rule, ...]:
+    def rules(self, job: Record, request: JobRequest, hints: Collection[str]) -> tuple[Rule, ...]:
         if not self._knows_partitions:
             raise UnsupportedError("as the nodes do not name their partitions")
-        if 0 < len(hostlist(job["ReqNodeList"])) < nodes:
+        if 0 < len(hostlist(job["ReqNodeList"])) < request.least_nodes:
             raise UnsupportedError("that name only some of their nodes")
         asked = {
             "partition": ",".join(self.open_partitions(job)) or job["Partition"],
             "constraint": job["Features"],
-            "GRES type": gres_type,
+            "GRES type": asked_type(job),
             "reservation": job["Reservation"],
             "nodelist": job["ReqNodeList"],
             "exclude": job["ExcNodeList"],
         }
-        return tuple([self._rule(kind, text) for kind, text in asked.items() if text])
+        is_single = max(request.least_nodes, request.tasks, request.gpus) == 1 and "model" not in hints
+        choice = "any" if is_single else "one" if "mix_gpu_types" in hints else "one for each type"
+        return tuple([self._rule(kind, text, choice) for kind, text in asked.items() if text])
 
-    def _rule(self, kind: str, text: str) -> Rule:
-        if (kind, text) not in self._rules:
+    def _rule(self, kind: str, text: str, choice: str) -> Rule:
+        is_choice = kind in ("partition", "reservation") and "," in text and choice != "any"
+        key = f"{kind} {text}" + f" ({choice})" * is_choice
+        if key not in self._rules:
             if kind in ("nodelist", "exclude"):
                 nodes = (self._every.intersection if kind == "nodelist" else self._every.difference)(hostlist(text))
             elif kind == "constraint":
                 nodes = nodes_with(text, lambda feature: self._members[kind, feature])
             else:
-                nodes = frozenset().union(*(self._members[kind, name] for name in text.split(",")))
-            self._rules[kind, text] = Rule(f"{kind} {text}", "ok", nodes)
-        return self._rules[kind, text]
+                options = [self._members[kind, name] for name in text.split(",")]
+                if is_choice:  # a gang may not straddle two, and only GPU types keep its plans apart
+                    parts = [self._every] if choice == "one" else list(map(frozenset, self._by_type))
+                    options = [max((option & part for option in options), key=len) for part in parts]
+                nodes = frozenset().union(*options)
+            self._rules[key] = Rule(key, "ok", nodes)
+        return self._rules[key]

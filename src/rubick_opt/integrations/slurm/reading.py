@@ -27,7 +27,7 @@ _JSON = re.compile(rb"^[ \t]*(?=\{\s*\")", re.MULTILINE)
 _NEXT_JSON = re.compile(rb"\s*(?=\{\s*\")")  # Slurm ends its JSON without a new line
 _YAML = re.compile(r"(%YAML|---|- topology:|meta:|nodes:|jobs:)")
 _NOTHING = re.compile(r"No (jobs|reservations|partitions|nodes) in the system|No topology information available")
-_SETTING = re.compile(r"(\w+)\s+= (.*)|Configuration data as of")
+_SETTING = re.compile(r"(\w+)\s+= (.*)")
 _PAIR = re.compile(r"(?<!\S)([A-Za-z][\w/:]*)=(\S*)")
 # Free text may hold anything, so it is cut out before the rest is read.
 _JOB_NAME = re.compile(r"JobName=(.*?)\s+(?:SLUID=\S+\s+)?(?:HetJobIdSet=\S+\s+)?(?=UserId=\S+ GroupId=)", re.DOTALL)
@@ -44,7 +44,10 @@ _NODE_TEXT = re.compile(r"\s(?:Reason|Comment|Extra)=.*", re.DOTALL)
 def read_records(sources: Sequence[Source]) -> Records:
     records: Records = defaultdict(list)
     for name, content in contents(sources):
-        for record in _records(name, content):
+        found = list(_records(name, content))
+        if found and all(record.kind == "unread" for record in found):
+            raise InstanceError(f"{name}: not the output of scontrol, squeue, sinfo, sacct or sacctmgr, nor a topology")
+        for record in found:
             records[record.kind].append(record)
     return records
 
@@ -66,36 +69,48 @@ def _records(name: str, content: bytes) -> Iterator[Record]:
         yield from structured.records_in(parse_data(bytes(raw), name), name)
 
 
-def _text_records(name: str, lines: Sequence[str], first_line: int) -> Iterator[Record]:
+def _blocks(name: str, lines: Sequence[str], first_line: int) -> list[tuple[str, int, list[str]]]:
+    """The kind, the first line's number and the lines of each record, table or configuration."""
     blocks: list[tuple[str, int, list[str]]] = []
-    kind = ""
+    kind, in_submit_line = "", False
     for number, line in enumerate(lines, first_line):
-        is_continued = kind in _KINDS.values() and blocks[-1][2][-1].rstrip().endswith("\\")
-        if not line.strip() or line.lstrip().startswith("#") or _NOTHING.match(line):
-            kind = kind if kind in ("config", "table") else ""
+        if not in_submit_line and (not line.strip() or line.lstrip().startswith("#") or _NOTHING.match(line)):
+            kind = kind if kind in ("config", "table", "job") else ""
+            if kind == "table":  # keeps its rows' line numbers
+                blocks[-1][2].append("")
             continue
-        if (start := _START.match(line)) and not (line[0].isspace() and kind in ("node", "job")):
-            kind = _KINDS[start[1].lower()]
-        elif tables.is_header(line):
-            kind = "table"
-        elif _SETTING.match(line) and kind not in ("config", "job", "node"):
-            kind = "config"
-        elif kind in ("config", "table", "job") or (kind and (line[0].isspace() or is_continued)):
+        new = None if in_submit_line else _kind_begun(line, kind)
+        is_open = kind in ("config", "table", "job") or (kind and blocks[-1][2][-1].rstrip().endswith("\\"))
+        if new is None and (is_open or (kind and line[0].isspace())):
             blocks[-1][2].append(line)
-            continue
+        elif new is None and "=" in line and not line.lstrip().startswith("$"):
+            raise InstanceError(f"{name}: line {number}: not Slurm's output, nor a topology: {line.strip()[:60]!r}")
         else:
-            raise InstanceError(
-                f"{name}: line {number}: not the output of scontrol show, sinfo, sacct or sacctmgr, "
-                f"nor a topology: {line.strip()[:60]!r}"
-            )
-        blocks.append((kind, number, [line]))
-    for kind, number, block in blocks:
+            kind = new or ""
+            blocks.append((new or "unread", number, [line]))
+        # It may be a whole script.
+        in_submit_line = kind == "job" and (in_submit_line or " SubmitLine=" in line) and " WorkDir=" not in line
+    return blocks
+
+
+def _kind_begun(line: str, kind: str) -> str | None:
+    if (start := _START.match(line)) and not (line[0].isspace() and kind in ("node", "job")):
+        return _KINDS[start[1].lower()]
+    if tables.is_header(line):
+        return "table"
+    if line.startswith("Configuration data as of") or (kind not in ("config", "job") and _SETTING.match(line)):
+        return "config"
+    return None
+
+
+def _text_records(name: str, lines: Sequence[str], first_line: int) -> Iterator[Record]:
+    for kind, number, block in _blocks(name, lines, first_line):
         place = f"{name}: line {number}"
         if kind == "table":
             yield from tables.records_in(block, name, number)
         elif kind == "config":
             settings = filter(None, map(_SETTING.match, block))
-            yield Record(kind, place, {each[1]: each[2].strip() for each in settings if each[1]})
+            yield Record(kind, place, {each[1]: each[2].strip() for each in settings})
         else:
             yield _record(kind, place, "\n".join(block))
 

@@ -51,7 +51,7 @@ class JobRequest:
             nodes = max(self.least_nodes, math.ceil(tasks / max(room, 1)))
             if self.gpus:
                 nodes = max(nodes, math.ceil(self.gpus / (self.gpus_per_node or size.gpus)))
-            nodes = min(nodes, self.most_nodes, self.gpus or nodes)
+            nodes = min(nodes, self.most_nodes, max(self.partition_nodes, self.least_nodes), self.gpus or nodes)
             found[nodes] = self._spread(nodes, max(tasks, nodes), size)
         return list(found.values())
 

@@ -18,7 +18,7 @@ _PLAIN = re.compile(r"\w[\w.-]*", re.ASCII)
 def sbatch_arguments(assignment: Assignment) -> list[str]:
     """What goes between `sbatch` and the script. Nodes with unlike needs make a heterogeneous job."""
     noted = origin(assignment, "slurm")
-    options = {"job-name": noted.get("name", assignment.job), **noted.get("options", {})}
+    options = {"job-name": noted.get("name") or assignment.job, **noted.get("options", {})}
     needs: defaultdict[str, Counter[str]] = defaultdict(Counter)
     tasks, types = Counter(assignment.nodes), {}
     for node, group in workers(assignment):
@@ -47,14 +47,16 @@ def unstated_resources(assignment: Assignment) -> list[str]:
     return sorted(names - {"gpu", "cpu", "memory_gb", NODE_SHARE})
 
 
-def pin_command(assignment: Assignment) -> list[str] | None:
-    """For a job that is queued already, and keeps its shape: the command that ties it to its nodes."""
+def pin_commands(assignment: Assignment) -> list[list[str]]:
+    """For a job that is queued already, and keeps its shape: the commands that tie it to its nodes."""
     noted = origin(assignment, "slurm")
     if "id" not in noted or is_generated(assignment):
-        return None
+        return []
     nodes = [_plain(node, "node") for node in dict.fromkeys(assignment.nodes)]
     where = [f"ReqNodeList={','.join(nodes)}", f"NumNodes={len(nodes)}-{len(nodes)}"]
-    return ["scontrol", "update", f"JobId={_plain(noted['id'], 'job id')}", *where]
+    job = _plain(noted["id"], "job id")
+    release = [["scontrol", "release", job]] if assignment.action != "start" else []  # its stop held it
+    return [["scontrol", "update", f"JobId={job}", *where], *release]
 
 
 def stop_command(entry: Assignment | Waiting) -> list[str] | None:

@@ -99,7 +99,9 @@ def whole(text: str) -> int:
     """The first number of `2-4` or `32+`, and 0 for what Slurm leaves open. It may shorten 2048 to 2K."""
     if text in ("", "*", "N/A", "UNLIMITED"):
         return 0
-    return round(_scaled(re.split(r"(?<=.)[-+]", text)[0], ""))
+    if not (match := re.fullmatch(r"(\d+|[\d.]+[KMGTP])(\+|-[\d.,:KMG-]+)?", text)):
+        raise InstanceError(f"expected a whole number, got {text!r}")
+    return round(_scaled(match[1], ""))
 
 
 def gigabytes(text: str) -> float:

@@ -13,20 +13,21 @@ _COLUMNS = {
     *("jobid", "jobidraw", "jobname", "submit", "start", "elapsed", "elapsedraw", "alloctres", "state", "account"),
     *("partition", "nodelist", "hostnames", "gres", "avail", "nodes", "user", "name", "priority", "preempt"),
 }
+_FREE_TEXT = {"jobname", "submitline", "constraints", "workdir", "comment", "admincomment", "systemcomment", "extra"}
 _NODE_COLUMNS = {"cpus": "CPUTot", "memory": "RealMemory", "allocmem": "AllocMem", "gres_used": "GresUsed"}
 # sinfo's short names of the states in which a node takes work. Any other is kept as it is, and closes the node.
 _STATES = {"MIX": "MIXED", "ALLOC": "ALLOCATED", "COMP": "COMPLETING", "PLND": "PLANNED", "RESV": "RESERVED"}
 
 
 def is_header(line: str) -> bool:
-    words = re.findall(r"\w+", line.lower()) if "=" not in line else []
+    words = re.findall(r"\w+", line.lower()) if "=" not in line and not line[:1].isdigit() else []
     return len(_COLUMNS.intersection(words)) >= (2 if words[:1] == ["name"] else 3)
 
 
 def records_in(lines: Sequence[str], name: str, first_line: int) -> Iterator[Record]:
     place = f"{name}: line {first_line}"
     separator = mark[0] if (mark := re.search(r"[|;,\t]", lines[0])) else None
-    header = [cell.strip().lower() for cell in lines[0].split(separator)]
+    header = [cell.strip().strip('"').lower() for cell in lines[0].split(separator)]
     columns = set(header)
     if columns & {"jobid", "jobidraw"} and not columns & {"st", "nodelist(reason)", "time", "time_limit"}:
         kind = "history"
@@ -41,23 +42,25 @@ def records_in(lines: Sequence[str], name: str, first_line: int) -> Iterator[Rec
         return
     if kind == "history":
         yield Record("history table", place, {})  # even an empty one asks for a trace
+    wide = [i for i, column in enumerate(header) if column in _FREE_TEXT or (separator, column) == (",", "alloctres")]
     for number, line in enumerate(lines[1:], first_line + 1):
+        if not re.search(r"\w", line):
+            continue
         place = f"{name}: line {number}"
-        row = _row(header, line.split(separator), separator, place)
-        yield from _nodes(row, place) if kind == "node" else [Record(kind, place, row)]
-
-
-def _row(header: Sequence[str], cells: list[str], separator: str | None, place: str) -> dict[str, str]:
-    extra = len(cells) - len(header)
-    # Slurm quotes nothing, so the separator may stand within a value.
-    wide = [i for i, column in enumerate(header) if column == ("alloctres" if separator == "," else "jobname")]
-    if extra > 0 and wide and separator:
-        cells[wide[0] : wide[0] + extra + 1] = [separator.join(cells[wide[0] : wide[0] + extra + 1])]
-    elif extra:
-        raise InstanceError(f"{place}: {len(cells)} cells under {len(header)} columns; separate them with |")
-    return {
-        column: "" if (text := cell.strip().strip('"')) == "(null)" else text for column, cell in zip(header, cells)
-    }
+        cells = line.split(separator)
+        # Slurm quotes nothing, so the separator may stand within a value. With two such columns, we cannot tell whose.
+        if separator and len(cells) > len(header) and len(wide) == 1:
+            value = slice(wide[0], wide[0] + len(cells) - len(header) + 1)
+            cells[value] = [separator.join(cells[value])]
+        if len(cells) > len(header) and kind == "history":
+            yield Record("unread", place, {})
+        elif len(cells) != len(header):
+            raise InstanceError(
+                f"{place}: {len(cells)} cells under {len(header)} columns; was it cut short, or too narrow?"
+            )
+        else:
+            row = dict(zip(header, (cell.strip().strip('"').removeprefix("(null)") for cell in cells)))
+            yield from _nodes(row, place) if kind == "node" else [Record(kind, place, row)]
 
 
 def _nodes(row: dict[str, str], place: str) -> list[Record]:
