@@ -34,9 +34,12 @@ def gavel(data, seed):
 
 
 def crius(data, seed):
+    """With a fifth of the iterations, as in its authors' simulator."""
     sizes = {"A100": (4, 4), "A40": (2, 8), "A10": (2, 8), "V100": (16, 1)}
     nodes = [Node(name, {"gpu": gpus}, name, count=count) for name, (gpus, count) in sizes.items()]
-    return at_load(window(read_crius(data / "crius/trace_philly.csv", nodes), 100, skip=700 + 100 * seed), 2)
+    trace = window(read_crius(data / "crius/trace_philly.csv", nodes), 100, skip=700 + 100 * seed)
+    jobs = [job.replace(remaining_work=job.remaining_work / 5) for job in trace.instance.jobs]
+    return at_load(Trace(trace.instance.replace(jobs=jobs), trace.submit_seconds, trace.name), 2)
 
 
 WORKLOADS = {"Rubick": rubick, "Gavel-Philly": gavel, "Crius-Philly": crius}
