@@ -50,7 +50,7 @@ def main() -> None:
     print("|---|---|---|---|---|---|")
     for load_factor in (0.3, 0.6, 1.2):
         rows = []
-        for seed in range(arguments.seeds):
+        for seed in range(1000, 1000 + arguments.seeds):
             instance, began = workload(arguments.jobs, load_factor, seed), time.process_time()
             schedule = plan_horizon(instance, SLOTS, SLOT_SECONDS, gap=0.02, time_limit=arguments.time_limit)
             rows.append((schedule.seconds, time.process_time() - began, schedule.gap, len(schedule.finish_seconds)))

@@ -41,15 +41,15 @@ class Master:
                 break
         return best
 
-    def dive(self, clock: Clock) -> None:
+    def dive(self, whole: Clock) -> None:
         """Book the largest gangs first, as small ones can still fill the gaps, and solve again after every few."""
-        model, hurry_seconds = self._model, min(clock.seconds_left() / 4, 60)
+        model, clock, shares = self._model, whole.share(0.85), np.zeros(0)
         while priced := self._solve(clock):
             if len(self._jobs) > 4 * len(priced.duals):
                 self._forget(priced)
+                shares = shares[:0]  # the columns have new numbers
             known = len(self._jobs)
-            if clock.seconds_left() > hurry_seconds:
-                self._price(priced.duals)
+            self._price(priced.duals)
             if not (vertex := self._solve(clock)):
                 break
             shares = vertex.columns * ~self._board.is_booked[self._jobs]
@@ -63,8 +63,21 @@ class Master:
                 self._book(largest[np.argsort(-shares[largest], kind="stable")[:count]], clock)
             elif known == len(self._jobs):
                 return
-        # Time is up, so whatever is known and fits will have to do.
-        self._book(np.argsort(-model.earnings(self._timetables, self._jobs), kind="stable"), clock)
+        self._book(np.argsort(-shares, kind="stable")[: np.count_nonzero(shares > _NOISE)], clock)
+        self._fill(whole)
+
+    def _fill(self, whole: Clock) -> None:
+        """When time runs out: each job's quickest timetable in what is left, those that earn most of a GPU first."""
+        model, no_repacking = self._model, Clock(0)
+        while True:
+            self._restart(self._jobs[:0], self._timetables[:0])
+            for closed, room in zip(self._closed, self._room.reshape(model.slots, -1)):
+                closed |= (model.usage > room + _NOISE).any(axis=1)
+            self._price(np.zeros(model.jobs + len(self._room)))
+            gpu_slots = np.r_[model.gpus, 0][self._timetables].sum(axis=1) + _NOISE
+            self._book(np.argsort(-model.earnings(self._timetables, self._jobs) / gpu_slots), no_repacking)
+            if whole.is_up() or not len(self._jobs):
+                return
 
     def _restart(self, jobs: Ints, timetables: Ints) -> None:
         model = self._model
