@@ -1,5 +1,6 @@
 """The fields with which a job in a file or mapping asks for generated plans, and their expansion into profiles."""
 
+import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -13,8 +14,8 @@ from rubick_opt.generating.mixed_gangs import with_mixed_gangs
 from rubick_opt.generating.parameter_servers import ParameterServers, parameter_server_plans
 from rubick_opt.generating.spans import Overheads, with_spans
 from rubick_opt.problem.consistency import _check_plans, _check_workers
-from rubick_opt.problem.errors import InstanceError
-from rubick_opt.problem.instance import Amount, Name, Plan, Plans, Positive, Workers
+from rubick_opt.problem.errors import InstanceError, did_you_mean
+from rubick_opt.problem.instance import Amount, Job, Name, Plan, Plans, Positive, Workers
 from rubick_opt.problem.records import Record, build, step
 from rubick_opt.reading import placed
 
@@ -43,6 +44,7 @@ def generate(plans: Sequence[Plan], asked: GeneratingJob, topology: Sequence[str
 
 
 _FIELDS = frozenset(GeneratingJob.__struct_fields__)
+_KNOWN = _FIELDS.union(Job.__struct_fields__)
 _SOURCES = ("plans", "profile", "workers")
 
 
@@ -52,11 +54,23 @@ def expand_fields(data: Mapping[str, Any]) -> Mapping[str, Any]:
     if not isinstance(jobs, list | tuple) or not isinstance(given, Mapping):
         return data  # the check of the instance says what is wrong
     profiles = _Profiles(dict(given), build(tuple[Name, ...], data.get("topology", ("rack",)), "topology"))
+    _suggest_spelling(jobs)
     jobs = [
         profiles.rewritten(job, step("jobs", i, job)) if isinstance(job, Mapping) and _FIELDS & job.keys() else job
         for i, job in enumerate(jobs)
     ]
     return {**data, "jobs": jobs, "profiles": profiles.plans}
+
+
+def _suggest_spelling(jobs: Sequence[object]) -> None:
+    """For the first unknown field. The check of an instance could suggest only a Job's own."""
+    for i, job in enumerate(jobs):
+        if isinstance(job, Mapping) and not _KNOWN.issuperset(job):
+            key = next(key for key in job if key not in _KNOWN)
+            if hint := did_you_mean(key, sorted(_KNOWN)):
+                place = step(step("jobs", i, job), str(key))
+                raise InstanceError(f"{place}: unknown field, set to {reprlib.repr(job[key])}{hint}")
+            return
 
 
 @dataclass
