@@ -2,17 +2,19 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from rubick_opt.generating import with_copies, with_mixed_gangs
-from rubick_opt.problem.instance import Job, Node, Plan
+from rubick_opt.problem.instance import Job, Plan
 from rubick_opt.reproduction.experiment import Claim, Contender, Data, Experiment
 from rubick_opt.simulation import Settings, Trace, make_cluster, read_gavel
 
 _JOBS = 200
-_MIXES = (1, 3, 5, 8, 12)
+_MIXES = (3, 10)  # fewer jobs than nodes, and more
 _HOURS = (0.1, 3)  # on a job's fastest plan; longer ones would only multiply the rounds
+_UNFORKED = ("hadar", "gavel")
 _RULES = Settings(round_seconds=360, restart_seconds=10, informed=True)
 _DATA = Data(
     "https://github.com/stanford-futuredata/gavel (MIT). Copy its scheduler/simulation_throughputs.json to gavel/, "
@@ -21,8 +23,9 @@ _DATA = Data(
 )
 
 
-def _read(folder: Path, nodes: Sequence[Node]) -> Trace:
-    return read_gavel(min(folder.glob(_DATA.files[1])), nodes)
+@cache
+def _read(folder: Path, gpus_per_node: int, **gpus: int) -> Trace:
+    return read_gavel(min(folder.glob(_DATA.files[1])), make_cluster(gpus, gpus_per_node))
 
 
 def _sample(trace: Trace, jobs: int, seed: int, most_gpus: int) -> Trace:
@@ -45,11 +48,11 @@ def _offering(trace: Trace, more_plans: Callable[[Sequence[Plan]], Sequence[Plan
 
 
 def _hadar(seed: int, folder: Path) -> Iterator[Contender]:
-    nodes = make_cluster({"V100": 20, "P100": 20, "K80": 20}, gpus_per_node=4)
-    plain, rules = _sample(_read(folder, nodes), _JOBS, seed, most_gpus=8), _RULES.replace(seed=seed)
-    mixed = _offering(plain, with_mixed_gangs)
+    plain = _sample(_read(folder, 4, V100=20, P100=20, K80=20), _JOBS, seed, most_gpus=8)
+    mixed, rules = _offering(plain, with_mixed_gangs), _RULES.replace(seed=seed)
     for policy in ("fifo", "gavel", "gavel-makespan"):
         yield Contender(policy, plain, rules.replace(policy=policy))
+    yield Contender("hadar, without mixing", plain, rules.replace(policy="hadar"))
     for policy in ("hadar", "hadar-jct"):
         yield Contender(policy, mixed, rules.replace(policy=policy))
     for objective in ("jct", "makespan"):
@@ -57,16 +60,14 @@ def _hadar(seed: int, folder: Path) -> Iterator[Contender]:
 
 
 def _hadare(seed: int, folder: Path) -> Iterator[Contender]:
-    whole = _read(folder, make_cluster({"V100": 1, "P100": 2, "K80": 2}, gpus_per_node=1))
-    rules = _RULES.replace(seed=seed)
+    whole, rules = _read(folder, 1, V100=1, P100=2, K80=2), _RULES.replace(seed=seed)
     for jobs in _MIXES:
         plain = _sample(whole, jobs, seed * 100 + jobs, most_gpus=1)
         forked = _offering(plain, partial(with_copies, max_copies=5, aggregation_seconds=10))
-        for policy in ("gavel", "hadar"):
-            yield Contender(policy, plain, rules.replace(policy=policy))
-        yield Contender("hadare", forked, rules.replace(policy="hadare"))
+        for policy, trace in (("gavel", plain), ("hadar", plain), ("hadare", forked)):
+            yield Contender(f"{jobs} jobs: {policy}", trace, rules.replace(policy=policy))
         for objective in ("jct", "makespan"):
-            yield Contender(f"optimiser, {objective}", forked, rules.replace(objective=objective))
+            yield Contender(f"{jobs} jobs: optimiser, {objective}", forked, rules.replace(objective=objective))
 
 
 def _optimiser_against(policy: str) -> list[Claim]:
@@ -74,6 +75,19 @@ def _optimiser_against(policy: str) -> list[Claim]:
         Claim(f"Mean JCT, optimiser against {policy}", "mean_jct_seconds", "optimiser, jct", policy, form="less"),
         Claim(f"Makespan, optimiser against {policy}", "makespan_seconds", "optimiser, makespan", policy, form="less"),
     ]
+
+
+def _hadare_claims(jobs: int) -> list[Claim]:
+    claims = [
+        *[Claim(f"Utilisation, hadare over {each}", "utilisation", "hadare", each, 1.45) for each in _UNFORKED],
+        *[
+            Claim(f"Total duration, hadare against {each}", "makespan_seconds", "hadare", each, 0.5, "less")
+            for each in _UNFORKED
+        ],
+        *_optimiser_against("hadare"),
+    ]
+    mix = f"{jobs} jobs: "
+    return [replace(each, what=mix + each.what, of=mix + each.of, over=mix + each.over) for each in claims]
 
 
 HADAR = Experiment(
@@ -98,24 +112,12 @@ HADAR = Experiment(
 HADARE = Experiment(
     paper="HadarE, by Sultana et al. (arXiv 2503.10918)",
     workload=(
-        f"For each seed, mixes of {', '.join(map(str, _MIXES))} one-GPU jobs of 0.1 to 3 hours from Gavel's Philly "
+        f"Mixes of {' and '.join(map(str, _MIXES))} one-GPU jobs of 0.1 to 3 hours from Gavel's Philly "
         "trace ee9e8c, on five nodes: a V100, two P100s and two K80s. Rounds last 360 s, a start costs 10 s, and all "
         "are told the jobs' sizes. Only hadare and the optimiser may run copies, which pause 10 s a round to "
-        "aggregate. Ranges are over seeds and mixes."
+        "aggregate."
     ),
     contenders=_hadare,
-    claims=[
-        *[
-            claim
-            for baseline in ("hadar", "gavel")
-            for claim in (
-                Claim(f"Utilisation, hadare over {baseline}", "utilisation", "hadare", baseline, 1.45),
-                Claim(
-                    f"Total duration, hadare against {baseline}", "makespan_seconds", "hadare", baseline, 0.5, "less"
-                ),
-            )
-        ],
-        *_optimiser_against("hadare"),
-    ],
+    claims=[claim for jobs in _MIXES for claim in _hadare_claims(jobs)],
     data=_DATA,
 )
