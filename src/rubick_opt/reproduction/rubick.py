@@ -1,7 +1,9 @@
 """Rubick's experiments on its own trace and measured speeds: the headline, and what plans and resources each add."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
@@ -9,10 +11,10 @@ from rubick_opt.performance.timing import TIME_PRIORS
 from rubick_opt.problem.instance import Node, Plan
 from rubick_opt.reproduction.experiment import Claim, Contender, Data, Experiment
 from rubick_opt.simulation.formats.rubick import read_rubick
-from rubick_opt.simulation.results import Settings
+from rubick_opt.simulation.results import Result, Settings
 from rubick_opt.simulation.trace import Trace
 
-_WORKLOAD = "rubick/workloads/workload-base.csv"
+_WORKLOAD, _SLOWER_REQUESTS = "rubick/workloads/workload-base.csv", "rubick/workloads/workload-bp.csv"
 _RESTART_SECONDS = 78.0  # on the cluster that the published figures come from
 _PARAMETERS = {"vit": 86e6, "roberta": 355e6, "bert": 336e6, "t5": 1.24e9, "gpt2": 1.56e9, "llama7": 6.74e9}
 
@@ -45,9 +47,9 @@ MENUS: dict[str, Menu] = {
 }
 
 
-def shuffled(folder: Path, seed: int) -> Trace:
-    """The base trace, with its jobs dealt to its arrival times at random."""
-    trace = read_rubick(folder / _WORKLOAD)
+def shuffled(folder: Path, seed: int, workload: str = _WORKLOAD) -> Trace:
+    """The trace, with its jobs dealt to its arrival times at random."""
+    trace = read_rubick(folder / workload)
     order = np.random.default_rng(seed).permutation(len(trace.submit_seconds)).tolist()
     jobs = [trace.instance.jobs[index] for index in order]
     return Trace(trace.instance.replace(jobs=jobs), trace.submit_seconds, f"{trace.name}, order {seed}")
@@ -104,15 +106,23 @@ def _ablation(seed: int, folder: Path) -> Iterator[Contender]:
     trace, rules = with_hosts(shuffled(folder, seed)), Settings(restart_seconds=_RESTART_SECONDS, seed=seed)
     for menu in MENUS:
         yield Contender(menu, restricted(trace, menu), rules.replace(policy="rubick"))
+    slower = restricted(with_hosts(shuffled(folder, seed, _SLOWER_REQUESTS)), "fixed plans")
+    yield Contender(_SLOWER, slower, rules.replace(policy="rubick"))
 
 
+def _jct_of_llama30(result: Result, wanted: bool) -> float:
+    """The mean over those jobs, or over the others."""
+    return fmean([job.jct_seconds for job in result.jobs if job.jct_seconds and ("llama30" in job.name) == wanted])
+
+
+_SLOWER = "fixed plans of workload-bp"
 _JCT, _MAKESPAN = "mean_jct_seconds", "makespan_seconds"
 _PAPER = "Rubick (Zhang et al., MLSys 2025)"
 _JOBS = f"The 406 jobs of the base trace, in a random order, on 8 nodes of 8 GPUs. A start costs {_RESTART_SECONDS:g} s"
 _DATA = Data(
     "the folders simulator/workloads and simulator/traces of https://github.com/AlibabaPAI/reconfigurable-dl-scheduler "
     "(commit 80e8524), copied into a folder named rubick",
-    [_WORKLOAD, "rubick/traces/*/placements.csv"],
+    [_WORKLOAD, _SLOWER_REQUESTS, "rubick/traces/*/placements.csv"],
 )
 # Table 4 of the paper, in hours.
 _PUBLISHED = {
@@ -135,6 +145,8 @@ EXPERIMENT = Experiment(
     _headline,
     [
         *[_ratio(metric, "Sia", "Rubick", "Sia") for metric in _FIGURES],
+        Claim("Mean JCT of LLaMA-30B: Sia over Rubick", partial(_jct_of_llama30, wanted=True), "Sia", "Rubick"),
+        Claim("Mean JCT of the rest: Sia over Rubick", partial(_jct_of_llama30, wanted=False), "Sia", "Rubick"),
         *[_ratio(_JCT, label, "Rubick") for label in ("FIFO", "Tiresias", "Gavel", "Sia, given every plan")],
         *[_ratio(metric, label, "Optimiser") for label in ("Rubick", "Sia, given every plan") for metric in _FIGURES],
     ],
@@ -145,6 +157,9 @@ ABLATION = Experiment(
     f"{_JOBS}. Nodes have {_NODE['cpu']} CPUs and {_NODE['memory_gb']} GB, and plans' needs of them are assumed. "
     "Every row is Rubick's scheduler, with another menu of plans.",
     _ablation,
-    [_ratio(metric, menu, "both", menu) for metric in _FIGURES for menu in MENUS if menu != "both"],
+    [
+        *[_ratio(metric, menu, "both", menu) for metric in _FIGURES for menu in MENUS if menu != "both"],
+        *[_ratio(metric, _SLOWER, "both", "fixed plans") for metric in _FIGURES],
+    ],
     _DATA,
 )
