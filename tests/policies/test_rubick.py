@@ -56,6 +56,13 @@ def test_a_guaranteed_job_yields_down_to_min_res_and_no_further():
     assert plans_under_rubick(promised, steep) == {"promised": "2", "steep": "6"}
 
 
+def test_guaranteed_jobs_move_to_make_room_for_another():
+    jobs = [job("a", 2, ["n0"]), job("b", 2, ["n1"]), job("spare", 2, ["n1"]), job("whole", 4)]
+    jobs = [each | {"guaranteed": each["name"] != "spare"} for each in jobs]
+    decision = solve({"nodes": [node("n0", 4), node("n1", 4)], "jobs": jobs}, policy="rubick")
+    assert (decision.unmet_guarantees, [each.job for each in decision.waiting]) == ((), ["spare"])
+
+
 def test_cpus_go_to_the_steeper_cpu_curve():
     def offloading(name, gain, **fields):
         plans = [

@@ -28,6 +28,7 @@ class Placer:
         self._offers, self._problem, self._packing = offers, problem, keep_running(problem)
         self._jobs, self._names = offers.instance.jobs, [node.name for node in offers.instance.nodes]
         self._index = {job.name: i for i, job in enumerate(self._jobs)}
+        self._protected = {i for i, job in enumerate(self._jobs) if job.protection != "any"}
         self._node = {name: i for i, name in enumerate(self._names)}
         self._plan: list[int] = offers.plan[problem.offer].tolist()  # per option
         self._layout: list[int] = problem.layout.tolist()
@@ -172,8 +173,8 @@ class Placer:
 
     def _clearing(self, victims: Sequence[int]) -> Clearing:
         # Prices rise steeply, so that several early victims go before one late one.
-        hosts, jobs = self._packing.hosts, self._jobs
-        exposed = [index for index in victims if hosts[index] and jobs[index].protection == "any"]
+        hosts, protected = self._packing.hosts, self._protected
+        exposed = [index for index in victims if hosts[index] and index not in protected]
         return Clearing(self._packing, {index: rank**3.0 for rank, index in enumerate(exposed, 1)})
 
     def _take(self, index: int, plans: Sequence[Plan], clearing: Clearing) -> bool:

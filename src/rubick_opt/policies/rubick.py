@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from operator import ge, gt
 
 import numpy as np
@@ -14,7 +14,7 @@ from rubick_opt.problem.instance import Job
 
 USEFUL_SHARE = 0.97
 _ANY_SPEED = 1e-300
-_ATTEMPTS = 4  # choices of victims for one move
+_ATTEMPTS = 4  # choices of victims for one move, and plans to repack for
 
 
 def rubick(turn: Turn, useful_share: float = USEFUL_SHARE) -> None:
@@ -51,8 +51,10 @@ class _Exchange:
         """The oldest first. Any job yields to these, whatever its slopes, down to its own minRes."""
         nobody = np.zeros_like(self._settled)
         for index in sorted(among, key=lambda index: -self._jobs[index].age_seconds):
-            if _speed(self._turn, self._jobs[index]) < self._curves[index].promise:
-                any(self._take(index, point, (math.inf, math.inf), nobody) for point in self._curves[index].least)
+            curve = self._curves[index]
+            least = curve.least if _speed(self._turn, self._jobs[index]) < curve.promise else []
+            if not any(self._take(index, point, (math.inf, math.inf), nobody) for point in least):
+                any(self._repack(index, point) for point in least[:_ATTEMPTS])
 
     def rescue_the_starved(self) -> None:
         """A best-effort job that has queued for `max_wait_seconds` is promised that it runs, after the guarantees."""
@@ -105,15 +107,38 @@ class _Exchange:
             shrunk = self._shrink([other for other in reversed(victims) if not placer.plan_of(self._jobs[other])])
             refusing = {other: loss for other, (_, loss) in shrunk.items() if all(map(ge, loss, bids))}
             if not refusing:
-                for other, to in (index, point), *[(other, to) for other, (to, _) in shrunk.items()]:
-                    self._settled[other] = False
-                    self._note(other, to)
+                self._record({index: point} | {other: to for other, (to, _) in shrunk.items()})
                 return True
             placer.undo(mark)
             may_shrink[list(refusing)] = False
             if per_gpu < math.inf:  # it would lose as much to the next bid of this size, which a guarantee still tries
                 self._refusals[list(refusing)] = [(*loss, point.size[GPU]) for loss in refusing.values()]
         return False
+
+    def _repack(self, index: int, point: Point) -> bool:
+        """Where shrinking leaves no room, move jobs that hold promises too, if all of them find other nodes."""
+        placer, mark = self._placer, self._placer.mark()
+        others = [other for other, held in enumerate(self._points) if held.plan and other != index]
+        others.sort(key=lambda other: (bool(self._curves[other].promise), self._points[other].size))
+        if not (point.plan and placer.place(self._jobs[index], point.plan, evicting=[self._jobs[i] for i in others])):
+            return False
+        moved = {index: point}
+        for position, other in reversed(list(enumerate(others))):
+            job, curve = self._jobs[other], self._curves[other]
+            if not placer.plan_of(job):
+                lesser = [self._jobs[each] for each in others[:position]]
+                landings = (p for p in curve.least if p.plan and placer.place(job, p.plan, evicting=lesser))
+                moved[other] = next(landings, WAITING) if curve.promise else WAITING
+                if curve.promise and not moved[other].plan:
+                    placer.undo(mark)
+                    return False
+        self._record(moved)
+        return True
+
+    def _record(self, moved: Mapping[int, Point]) -> None:
+        for index, point in moved.items():
+            self._settled[index] = False  # it restarts anyway
+            self._note(index, point)
 
     def _shrink(self, evicted: Sequence[int]) -> dict[int, tuple[Point, tuple[float, float]]]:
         """Fit the evicted into what is left, the promised first. Returns where each lands, and its losses by that."""
