@@ -6,7 +6,7 @@ nodes:
   - {name: l40s, count: 2, gpu_type: NVIDIA-L40S, rack: r3, resources: {gpu: 4, cpu: 64, memory_gb: 512}}
 
 jobs:
-  - {name: distil, model: llama-2-70b, global_batch: 128, remaining_work: 40000, restart_seconds: 260}
+  - {name: distil, model: llama-2-70b, global_batch: 128, remaining_work: 40000, restart_seconds: 260, priority: 1}
   - {name: experts, model: qwen3-30b-a3b, global_batch: 128, remaining_work: 100000, restart_seconds: 200}
   - name: chat-tune
     model: llama-2-7b

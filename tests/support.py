@@ -68,17 +68,22 @@ _last_worths = [None, None]
 
 
 def _jct_worths(instance, horizon):
-    def supply(types):
-        return sum(n["resources"].get("gpu", 0) for n in instance["nodes"] if not types or n.get("gpu_type") in types)
+    cluster_gpus = sum(n["resources"].get("gpu", 0) for n in instance["nodes"])
 
     def fits(plan):
-        types = plan["workers"][0].get("gpu_type") if len(plan["workers"]) == 1 else None
-        return gpus_of(plan) <= supply([types] if isinstance(types, str) else types)
+        first, levels, domains = plan["workers"][0], ["node", *instance.get("topology", ["rack"]), "cluster"], Counter()
+        types, size = first.get("gpu_type"), first["resources"].get("gpu", 0)
+        for n in instance["nodes"]:
+            place = {"node": n["name"], "rack": n.get("rack"), **n.get("topology", {})}
+            if not types or n.get("gpu_type") in ([types] if isinstance(types, str) else types):
+                domain = tuple(map(place.get, levels[levels.index(plan.get("span", "cluster")) :]))
+                domains[domain] += (n["resources"].get("gpu", 0) + 1e-9) // size if size else math.inf
+        return first.get("count", 1) <= max(domains.values(), default=0) and gpus_of(plan) <= cluster_gpus
 
     facts = []
     for each in instance["jobs"]:
         plans = list(filter(fits, plans_of(instance, each))) or plans_of(instance, each)
-        guess = 2.5 * each.get("done_work", 0) + horizon / 240 * max(option["throughput"] for option in plans)
+        guess = 2.5 * each.get("done_work", 0) + horizon / 240 * max(p["throughput"] for p in plans_of(instance, each))
         work, weight = each.get("remaining_work", guess), each.get("weight", 1)
         ways = [(gpus_of(p), each.get("restart_seconds", 0) + work / p["throughput"]) for p in plans]
         size = min(gpus * seconds for gpus, seconds in ways) / max(weight, 1e-30)
@@ -87,7 +92,7 @@ def _jct_worths(instance, horizon):
     power = 0.13 + 0.5 * sum("remaining_work" in each for each in instance["jobs"]) / len(facts) / count
     for name, work, weight, ways, size, present in facts:
         behind = sum(other[5] * ((other[4] > size) + (other[4] == size) / 2) for other in facts) - present / 2
-        price = 0.3 * (behind + 1.8 * sum(other[5] for other in facts) * max(1 - 2.5 / count, 0)) / max(supply(None), 1)
+        price = 0.3 * (behind + 1.8 * sum(other[5] for other in facts) * max(1 - 2.5 / count, 0)) / max(cluster_gpus, 1)
         cost = min((weight + price * gpus) * (seconds + patience) for gpus, seconds in ways)
         seconds = cost / (weight + price * min(gpus for gpus, _ in ways)) if weight else patience
         worths[name] = cost * (patience / seconds) ** power * bool(weight), work

@@ -114,8 +114,7 @@ def test_guesses_that_a_scheduler_learnt_make_no_job_predictable(learning):
 
     def observer(turn):
         wake = aiturbo(turn)
-        seen[turn.now_seconds] = {name for name, (*_, is_own) in turn.state["estimates"].items() if is_own}
-        assert predicted_work(turn).keys() == seen[turn.now_seconds]
+        seen[turn.now_seconds] = set(predicted_work(turn))
         return wake
 
     trace = Trace(load({"nodes": [node("n")], "jobs": jobs}), [0, 200, 200, 200])

@@ -232,8 +232,8 @@ def test_sizes_are_learnt_for_each_profile():
             scheduler.submit({"name": f"{profile}{i}", "profile": profile, "done_work": work})
             scheduler.finish(f"{profile}{i}")
     scheduler.submit(*({"name": profile, "profile": profile} for profile in profiles))
-    assert seen(scheduler, "short").estimated_work < 300
-    assert seen(scheduler, "long").estimated_work > 10 * seen(scheduler, "short").estimated_work
+    assert seen(scheduler, "short").typical_work < 300
+    assert seen(scheduler, "long").typical_work > 10 * seen(scheduler, "short").typical_work
 
 
 def test_a_state_file_is_versioned_and_never_runs_code(tmp_path):

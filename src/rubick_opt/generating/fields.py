@@ -13,7 +13,7 @@ from rubick_opt.generating.estimated_work import Convergence, with_estimate
 from rubick_opt.generating.mixed_gangs import with_mixed_gangs
 from rubick_opt.generating.parameter_servers import ParameterServers, parameter_server_plans
 from rubick_opt.generating.spans import Overheads, with_spans
-from rubick_opt.problem.consistency import _check_plans, _check_workers
+from rubick_opt.problem.consistency import check_plans, check_workers
 from rubick_opt.problem.errors import InstanceError, did_you_mean
 from rubick_opt.problem.instance import Amount, Job, Name, Plan, Plans, Positive, Workers
 from rubick_opt.problem.records import Record, build, step
@@ -118,12 +118,12 @@ class _Profiles:
         if "workers" in source:
             workers = build(Workers, source["workers"], step(path, "workers"))  # type: ignore[type-abstract]
             try:
-                _check_workers(workers)
+                check_workers(workers)
             except InstanceError as error:
                 raise InstanceError(f"{path}{error}") from None
             return [Plan("default", 1.0, workers)]
         profile = source.get("profile")
         place = step("profiles", profile) if profile else step(path, "plans")
         plans = build(Plans, self.plans[profile] if profile else source["plans"], place)  # type: ignore[type-abstract]
-        _check_plans(place, plans, ("node", *self.topology, "cluster"))
+        check_plans(place, plans, ("node", *self.topology, "cluster"))
         return plans

@@ -11,11 +11,11 @@ from rubick_opt.objectives.ageing import find_overdue
 from rubick_opt.objectives.completion import fairness, jct
 from rubick_opt.objectives.cost import cost
 from rubick_opt.objectives.deadlines import reward_deadlines
-from rubick_opt.objectives.makespan import makespan
+from rubick_opt.objectives.makespan import LONG_GUESS, makespan
 from rubick_opt.objectives.offers import Flags, Floats, Offers, list_offers
 from rubick_opt.objectives.patience import decline
 from rubick_opt.objectives.throughput import throughput
-from rubick_opt.objectives.timing import Timing, timing_of
+from rubick_opt.objectives.timing import FIRST_GUESS, Timing, timing_of
 from rubick_opt.plugins import find_function, name_of
 from rubick_opt.problem.instance import Instance
 
@@ -41,7 +41,7 @@ def _by_throughput(instance: Instance) -> Appraisal:
 
 def _over_time(value_of: Callable[[Offers, Timing], Floats], instance: Instance) -> Appraisal:
     offers = list_offers(instance, by_price=value_of is cost)
-    timing = timing_of(offers)
+    timing = timing_of(offers, LONG_GUESS if value_of is makespan else FIRST_GUESS)
     values, declined = reward_deadlines(offers, timing, value_of(offers, timing)), decline(offers, timing)
     values[declined] = 0
     return Appraisal(

@@ -11,6 +11,7 @@ _CROWDING = 0.3
 _NEWCOMERS = 1.8  # jobs yet to come, for each one present beyond a handful
 _HANDFUL = 2.5
 _SHORT_FIRST, _WHEN_FEW = 0.13, 0.5  # among few jobs of known size, the order matters more than full GPUs
+_LATE, _BRIEF = 2.0, 0.25  # for fairness, the powers of a job's slowdown and of its shortness
 _RESTARTS_SPARED = 3.0  # a move is paid for at once, and the gain often ends well before the horizon
 
 
@@ -29,9 +30,6 @@ def fairness(offers: Offers, timing: Timing) -> Floats:
     unfairness = (offers.per_job("age_seconds") + offers.least(timing.fresh_seconds) + 1) / fair_seconds
     urgency = np.minimum(unfairness, 10) ** _LATE * (offers.instance.horizon_seconds / fair_seconds) ** _BRIEF
     return _progress_values(offers, timing, weight * urgency)
-
-
-_LATE, _BRIEF = 2.0, 0.25
 
 
 def _progress_values(offers: Offers, timing: Timing, weight: Floats) -> Floats:

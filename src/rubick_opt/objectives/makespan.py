@@ -6,9 +6,11 @@ from rubick_opt.objectives.offers import Floats, Offers
 from rubick_opt.objectives.throughput import reward_staying
 from rubick_opt.objectives.timing import Timing
 
+LONG_GUESS = 48.0  # horizons; any new job of unknown size may be the one that ends last
 _ROUNDS = 30
 _SHARPNESS = 30  # how nearly a job keeps to its cheapest plan while prices settle
 _RESTARTS_SPARED = 3.0
+_MILD, _STEEP, _POWER = 0.2, 1.0, 8  # haste by tightness: nearly flat, so that jobs with slack do not trade places
 
 
 def makespan(offers: Offers, timing: Timing) -> Floats:
@@ -28,9 +30,6 @@ def makespan(offers: Offers, timing: Timing) -> Floats:
     cost = offers.least(bill + offers.spread(haste) * seconds) * (offers.per_job("weight") > 0)
     values = offers.spread(cost) / (timing.finish_seconds + 1)
     return reward_staying(offers, values, _RESTARTS_SPARED * timing.sunk_seconds)
-
-
-_MILD, _STEEP, _POWER = 0.2, 1.0, 8
 
 
 def _balance(offers: Offers, seconds: Floats) -> tuple[Floats, float]:

@@ -1,7 +1,7 @@
 """Every way that a job could run, as flat arrays for an objective to value."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -51,7 +51,7 @@ class Offers:
 
     @cached_property
     def fits(self) -> Flags:
-        """Whether the cluster has as many GPUs of its types as it needs. If none of a job's does, all count."""
+        """Whether the empty cluster has the GPUs for its first group of workers. If none of a job's has, all count."""
         return self._plan_fits[self.plan] | ~self.spread(self.can_fit)
 
     @cached_property
@@ -61,7 +61,7 @@ class Offers:
 
     @cached_property
     def cluster_gpus(self) -> float:
-        return sum(self._type_gpus.values())
+        return sum([gpus * nodes for (_, gpus, _), nodes in self._node_kinds.items()])
 
     @cached_property
     def fastest(self) -> Floats:
@@ -102,13 +102,26 @@ class Offers:
 
     @cached_property
     def _plan_fits(self) -> Flags:
-        def supply(types: Sequence[str] | None) -> float:
-            names = [types] if isinstance(types, str) else types
-            return self.cluster_gpus if names is None else sum([self._type_gpus[each] for each in names])
+        firsts = [plan.workers[0] for plan in self.plans]
+        wanted = [
+            (first.gpu_type, plan.span, first.resources.get("gpu", 0.0)) for first, plan in zip(firsts, self.plans)
+        ]
+        room = {each: self._most_workers(*each) for each in set(wanted)}
+        fits = np.array([first.count for first in firsts]) <= np.array(list(map(room.__getitem__, wanted)))
+        return fits & (self._plan_gpus <= self.cluster_gpus)
 
-        wanted = [plan.workers[0].gpu_type if len(plan.workers) == 1 else None for plan in self.plans]
-        room = {each: supply(each) for each in set(wanted)}
-        return self._plan_gpus <= np.array(list(map(room.__getitem__, wanted)))
+    def _most_workers(self, types: Sequence[str] | None, span: str, size: float) -> float:
+        """That one domain of this level holds on these types, going by GPUs alone."""
+        levels, names = ("cluster", *self.instance.topology[::-1]), [types] if isinstance(types, str) else types
+        domains = defaultdict[object, float](float)
+        for (gpu_type, gpus, path), nodes in self._node_kinds.items():
+            if names is None or gpu_type in names:
+                workers = (gpus + 1e-9) // size if size else math.inf
+                if span == "node":
+                    domains[gpus] = workers
+                else:
+                    domains[path[: levels.index(span)]] += workers * nodes
+        return max(domains.values(), default=0.0)
 
     @cached_property
     def _all_fit(self) -> bool:
@@ -123,11 +136,9 @@ class Offers:
         return np.array([plan.gpus for plan in self.plans])
 
     @cached_property
-    def _type_gpus(self) -> defaultdict[str | None, float]:
-        gpus = defaultdict[str | None, float](float)
-        for node in self.instance.nodes:
-            gpus[node.gpu_type] += node.resources.get("gpu", 0.0)
-        return gpus
+    def _node_kinds(self) -> Counter[tuple[str | None, float, tuple[str, ...]]]:
+        instance = self.instance
+        return Counter([(n.gpu_type, n.resources.get("gpu", 0.0), instance.path_of(n)) for n in instance.nodes])
 
 
 def ranges(starts: Ints, lengths: Ints) -> Ints:

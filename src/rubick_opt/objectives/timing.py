@@ -8,7 +8,7 @@ from rubick_opt.objectives.offers import Flags, Floats, Offers
 
 # Job sizes are heavy-tailed, so a job of unknown size that has run for a while will on average run far longer.
 _LEFT_PER_DONE = 2.5
-_FIRST_GUESS = 1 / 240  # of the horizon, at its fastest
+FIRST_GUESS = 1 / 240
 
 
 @dataclass(frozen=True)
@@ -21,15 +21,20 @@ class Timing:
     finish_seconds: Floats  # per offer: to finish, counting what is left of its start
 
 
-def timing_of(offers: Offers) -> Timing:
+def timing_of(offers: Offers, first_guess: float = FIRST_GUESS) -> Timing:
+    """A new job of unknown size is taken to need `first_guess` horizons at its fastest plan."""
     work = offers.per_job("remaining_work")
     told_share = float((~np.isnan(work)).mean())
     if told_share < 1:
         work = np.where(np.isnan(work), offers.per_job("estimated_work"), work)
     is_sized = ~np.isnan(work)
     if not is_sized.all():
-        first_guess = _FIRST_GUESS * offers.instance.horizon_seconds * offers.fastest
-        work = np.where(is_sized, work, _LEFT_PER_DONE * offers.per_job("done_work") + first_guess)
+        new_work = first_guess * offers.instance.horizon_seconds * offers.best(offers.throughput)
+        typical = offers.per_job("typical_work")
+        guess = np.where(
+            np.isnan(typical), _LEFT_PER_DONE * offers.per_job("done_work"), np.maximum(typical - new_work, 0)
+        )
+        work = np.where(is_sized, work, guess + new_work)
     restart = offers.per_job("restart_seconds")
     sunk = np.maximum(restart - offers.per_running("ready_in_seconds"), 0)
     fresh = offers.spread(work) / offers.throughput

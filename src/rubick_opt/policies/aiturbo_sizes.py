@@ -1,6 +1,5 @@
 """AITurbo's view of a job: whether it is predictable, and the sizes that are one step apart."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -58,25 +57,6 @@ class Sizes:
 
 
 def predicted_work(turn: Turn) -> dict[str, float]:
-    """The work that each predictable job has left: its `remaining_work`, or an `estimated_work` of its own.
-
-    A Scheduler that learns also puts its guesses there. It has none before the first round, and then has one for every
-    job. Otherwise, an estimate shows that it is the job's own by falling exactly as work is done, which a guess does
-    not. It stays so until the job outlasts it.
-    """
-    jobs, known = turn.instance.jobs, turn.state.get("estimates")
-    no_guesses = known is None or any([job.remaining_work is None and job.estimated_work is None for job in jobs])
-    work, estimates = {}, {}
-    for job in jobs:
-        if job.remaining_work is not None:
-            work[job.name] = job.remaining_work
-        elif job.estimated_work:
-            done_work, estimate, was_own = (known or {}).get(job.name, (job.done_work, 0.0, False))
-            progress = job.done_work - done_work
-            counts_down = progress > 0 and math.isclose(estimate - job.estimated_work, progress, rel_tol=1e-6)
-            is_own = no_guesses or counts_down or (was_own and progress < estimate)
-            estimates[job.name] = job.done_work, job.estimated_work, is_own
-            if is_own:
-                work[job.name] = job.estimated_work
-    turn.state["estimates"] = estimates
-    return work
+    """The work that each predictable job has left: its `remaining_work`, or its `estimated_work`."""
+    left = {j.name: j.estimated_work if j.remaining_work is None else j.remaining_work for j in turn.instance.jobs}
+    return {name: work for name, work in left.items() if work is not None}

@@ -22,7 +22,7 @@ def check_consistency(instance: Instance) -> None:
     _check_unique("jobs", instance.jobs)
     spans = dict.fromkeys(("node", *instance.topology, "cluster"))
     for name, plans in instance.profiles.items():
-        _check_plans(step("profiles", name), plans, spans)
+        check_plans(step("profiles", name), plans, spans)
     tenants = {tenant.name for tenant in instance.tenants}
     pairs = 0
     for i, job in enumerate(instance.jobs):
@@ -133,9 +133,9 @@ def _check_job(job: Job, instance: Instance, tenants: Collection[str], spans: Co
         if job.profile not in instance.profiles:
             raise _dangling(".profile", job.profile, "profiles", instance.profiles)
     elif job.plans is not None:
-        _check_plans(".plans", job.plans, spans)
+        check_plans(".plans", job.plans, spans)
     elif job.workers is not None:
-        _check_workers(job.workers)
+        check_workers(job.workers)
     if job.tenant is not None and job.tenant not in tenants:
         raise _dangling(".tenant", job.tenant, "tenants", tenants)
     plans = instance.plans_of(job)
@@ -148,18 +148,18 @@ def _check_job(job: Job, instance: Instance, tenants: Collection[str], spans: Co
     return len(plans)
 
 
-def _check_plans(path: str, plans: Sequence[Plan], spans: Collection[str]) -> None:
+def check_plans(path: str, plans: Sequence[Plan], spans: Collection[str]) -> None:
     _check_unique(path, plans)
     for i, plan in enumerate(plans):
         try:
-            _check_workers(plan.workers)
+            check_workers(plan.workers)
             if plan.span not in spans:
                 raise _dangling(".span", plan.span, f"the levels {', '.join(spans)}", spans)
         except InstanceError as error:
             raise InstanceError(f"{step(path, i, plan)}{error}") from None
 
 
-def _check_workers(groups: Sequence[WorkerGroup]) -> None:
+def check_workers(groups: Sequence[WorkerGroup]) -> None:
     for group in groups:
         gpus = group.resources.get("gpu", 0.0)
         if gpus > 1 and gpus % 1:

@@ -63,7 +63,7 @@ def _with_estimates(instance: Instance, state: State) -> tuple[Job, ...]:
     done_seconds = np.array([job.done_work for job in jobs]) / speed
     guesses = seconds_left(state.sizes, [job.profile for job in jobs], done_seconds) * speed
     return tuple([
-        replace(job, estimated_work=guess) if job.remaining_work is None and job.estimated_work is None else job
+        replace(job, typical_work=guess) if job.remaining_work is None and job.estimated_work is None else job
         for job, guess in zip(jobs, guesses.tolist())
     ])  # fmt: skip
 
