@@ -136,7 +136,10 @@ def test_a_launcher_never_gets_another_plan_than_the_one_chosen():
 
 def test_from_slurm_to_every_export(tmp_path):
     result = run("import", "slurm", "-", SAMPLES / "slurm-nodes.txt", stdin=(SAMPLES / "slurm-jobs.txt").read_text())
-    assert result.stderr == "imported 6 nodes (1 closed) with 40 GPUs, 2 running and 3 waiting jobs (1 held)\n"
+    assert result.stderr.splitlines() == [
+        "imported 6 nodes (1 cordoned, 0 tainted) with 40 GPUs, 2 running and 3 waiting jobs (1 held)",
+        "note: held, with Slurm's reason Dependency: 4109:evaluate",
+    ]
     decision = decided(result.stdout)
     detect = run("export", "sbatch", "--job", "4108:detect", stdin=decision)
     assert detect.stdout.split() == [

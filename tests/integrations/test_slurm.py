@@ -354,6 +354,7 @@ def test_what_is_left_out_is_listed():
         (["PARTITION AVAIL TIMELIMIT NODES STATE NODELIST\ngpu up infinite 1 idle n"], "scontrol -d show node"),
         (["NodeName=n[1-4] CPUs=8 Gres=gpu:4"], "line 1: this node has no CPUTot"),
         ([node("n"), "\n" + node("m", RealMemory="lots")], "input 2: line 2: expected a number, got 'lots'"),
+        ([node("n", CPUTot="1.024")], "expected a whole number"),
         ([node("n"), node("n", used=1)], "input 1: line 1 and input 2: line 1 disagree about the node 'n'"),
         ([node("n"), job(1, SubmitTime="Ystday")], "SLURM_TIME_FORMAT"),
         ([node("n"), "SwitchName=s Nodes=n[1-999999999999]"], "more than the limit"),

@@ -114,8 +114,8 @@ def _finish(imported: "Imported", out: Path | None, list_all: bool) -> None:
     _write(msgspec.json.format(msgspec.json.encode(instance)) + b"\n", out)
     gpus = sum(node.resources.get("gpu", 0) for node in instance.nodes)
     running, held = sum(job.running is not None for job in instance.jobs), sum(job.held for job in instance.jobs)
-    closed = sum(node.cordoned for node in instance.nodes)
-    nodes = f"{len(instance.nodes):,} nodes ({closed:,} closed) with {gpus:,.0f} GPUs"
+    cordoned, tainted = sum(node.cordoned for node in instance.nodes), sum(bool(node.taints) for node in instance.nodes)
+    nodes = f"{len(instance.nodes):,} nodes ({cordoned:,} cordoned, {tainted:,} tainted) with {gpus:,.0f} GPUs"
     jobs = f"{running:,} running and {len(instance.jobs) - running:,} waiting jobs ({held:,} held)"
     _report(f"{nodes}, {jobs}", imported.notes, list_all)
 

@@ -16,7 +16,7 @@ class Start(NamedTuple):
 
 
 def as_decision(decision: Decision | Mapping[str, Any]) -> Decision:
-    if isinstance(decision, Mapping) and "assignments" not in decision:
+    if not isinstance(decision, Decision) and not (isinstance(decision, Mapping) and "assignments" in decision):
         raise InstanceError("expected a decision, as `rubick-opt solve --json` prints it")
     try:
         checked = msgspec.convert(decision, Decision)

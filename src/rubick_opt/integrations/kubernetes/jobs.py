@@ -112,10 +112,14 @@ class Jobs:
             entry.rules += self._beside(name, entry, bound)
         group = self._objects["PodGroup"].get(name.replace("/podgroup/", "/"))
         total = marks(pods[0]).get(f"{KUEUE}pod-group-total-count", "0")
-        is_short = len(self._companions[name]) < max(
-            int(total) if total.isdecimal() else 0, group.spec.min_member if group else 0
-        )
-        entry.fields["held"] = is_short or any(pod.spec.scheduling_gates for pod in pods)
+        members_needed = max(int(total) if total.isdecimal() else 0, group.spec.min_member if group else 0)
+        for is_so, cause in (
+            (len(self._companions[name]) < members_needed, "until their pod group is complete"),
+            (any(pod.spec.scheduling_gates for pod in pods), "by scheduling gates"),
+        ):
+            if is_so:
+                entry.fields["held"] = True
+                self._notes.add(f"held {cause}", entry.name)
         if not self._constraints.knows_volumes(pods):
             self._notes.add(
                 "jobs that get advice but no binding, as their volumes are unbound or unknown (get pvc,pv too)", name

@@ -16,12 +16,7 @@ from rubick_opt.integrations.slurm.policy import Policy
 from rubick_opt.integrations.slurm.records import Record
 from rubick_opt.integrations.slurm.requests import NODE_SHARE, NODE_SHARES, JobRequest
 from rubick_opt.integrations.slurm.submissions import submission
-from rubick_opt.integrations.slurm.syntax import (
-    duration_seconds,
-    epoch_seconds,
-    index_ranges,
-    whole,
-)
+from rubick_opt.integrations.slurm.syntax import duration_seconds, epoch_seconds, index_ranges, whole
 from rubick_opt.integrations.slurm.topology import Topology
 from rubick_opt.reading import placed
 
@@ -29,6 +24,7 @@ _HOLDING = {"RUNNING", "CONFIGURING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNA
 _WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD"}
 # A job that waits for anything but room is held: a dependency, a limit of its account or QOS, its begin time.
 _FOR_ROOM = re.compile(r"None|Priority|Resources|SchedDefer|ReqNodeNotAvail.*|Nodes.required.for.job.*|")
+_ARRAY_TASKS = 100_000  # written out, of all arrays together
 _HINTS = re.compile(r"rubick[-_]opt\b:?((?:[\s,;]+[\w-]+=[^\s,;]*)*)", re.IGNORECASE)
 
 
@@ -41,7 +37,6 @@ class Queue:
         self.explained_cpus: defaultdict[str, float] = defaultdict(float)  # of jobs whose GPUs we know
         self._held: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
         self._mixed_types = {each.gres_type for each in machines.values() if each.is_mixed}
-        self._gpus = int(sum(each.host.resources.get("gpu", 0) for each in machines.values()))
 
     def read(self, jobs: Mapping[str, Record]) -> None:
         jobs = {key: self._policy.with_defaults(job) for key, job in jobs.items()}
@@ -55,6 +50,9 @@ class Queue:
                 host.in_use[NODE_SHARE] = 0.0
         self._stated = frozenset(stated)
         self._running_tasks = Counter(job["ArrayJobId"] for job in live if job["JobState"] in _HOLDING)
+        gpus = int(sum(host.resources.get("gpu", 0) for host in hosts))
+        arrays = sum(bool(job["ArrayTaskId"].strip("0123456789")) for job in live)
+        self._most_tasks = max(1, min(gpus, _ARRAY_TASKS // max(arrays, 1)))
         ranks = sorted({whole(job["Priority"]) for job in live if job["JobState"] in _WAITING})
         self._weights = {priority: round(1 + rank / len(ranks), 6) for rank, priority in enumerate(ranks)}
         for job in jobs.values():
@@ -90,17 +88,19 @@ class Queue:
             cause = "jobs that state no memory, and so get whole nodes unless `scontrol show partition` has a default"
             self._notes.add(cause, entry.name)
         if not is_free:
-            entry.fields["metadata"]["slurm"]["reason"] = job["Reason"]
+            self._notes.add(f"held, with Slurm's reason {job['Reason'] or 'None'}", entry.name)
         indices = re.sub(r",?[^,]*\.\.\..*|%.*", "", job["ArrayTaskId"])  # scontrol cuts a long list short
         if not job["ArrayJobId"] or not indices or not is_free:
             self.entries.append(entry)
             return
         ranges, throttle = index_ranges(indices), whole(job["ArrayTaskThrottle"])
-        room = max(0, throttle - self._running_tasks[job["ArrayJobId"]]) if throttle else self._gpus
-        tasks = list(islice(chain(*ranges), min(room, self._gpus)))
+        room = max(0, throttle - self._running_tasks[job["ArrayJobId"]]) if throttle else self._most_tasks
+        tasks = list(islice(chain(*ranges), min(room, self._most_tasks)))
         self._running_tasks[job["ArrayJobId"]] += len(tasks)
         if len(tasks) < sum(map(len, ranges)) or "..." in job["ArrayTaskId"]:
-            self._notes.skip("tasks of arrays", "beyond those that could run at once", entry.name)
+            self._notes.skip(
+                "tasks of arrays", "beyond their throttle, the number of GPUs, or 100,000 in all", entry.name
+            )
         for task in tasks:
             origin = entry.fields["metadata"]["slurm"]
             own = origin | {"id": f"{job['ArrayJobId']}_{task}", "options": origin["options"] | {"array": str(task)}}

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -63,7 +64,8 @@ def index_ranges(text: str) -> list[range]:
     return [range(int(each[1]), int(each[2] or each[1]) + 1, int(each[3] or 1)) for each in found if each]
 
 
-def gres_list(text: str) -> list[Gres]:
+@lru_cache(4096)
+def gres_list(text: str) -> Sequence[Gres]:
     """Of a node, `gpu:a100:8(S:0-1),nic:2`, or of a job: `gres:gpu:2`, `gres/gpu:a100=2` or `gres/gpu`."""
     if text.count("(") != text.count(")"):
         raise InstanceError(f"the parentheses of the GRES {text!r} do not match; was it cut short?")
@@ -79,7 +81,7 @@ def gres_list(text: str) -> list[Gres]:
             count = count and limits.LARGEST_NUMBER
         gres = Gres(name, parts[0] if parts else None, count, detail)
         found[name, gres.type, detail] = gres  # of a job's repeated options, the last counts
-    return list(found.values())
+    return tuple(found.values())
 
 
 def tres(text: str) -> dict[str, str]:
@@ -95,6 +97,7 @@ def tres_gpus(text: str) -> tuple[int, list[str]] | None:
     return (sum(typed.values()), list(typed)) if typed else None
 
 
+@lru_cache(4096)
 def whole(text: str) -> int:
     """The first number of `2-4` or `32+`, and 0 for what Slurm leaves open. It may shorten 2048 to 2K."""
     if text in ("", "*", "N/A", "UNLIMITED"):
@@ -104,6 +107,7 @@ def whole(text: str) -> int:
     return round(_scaled(match[1], ""))
 
 
+@lru_cache(4096)
 def gigabytes(text: str) -> float:
     """Slurm counts in MiB unless it says otherwise."""
     return _scaled(text.rstrip("+"), "M") / 2**30 if text not in ("", "N/A") else 0.0
@@ -115,6 +119,7 @@ def _scaled(text: str, unit: str) -> float:
     return float(match[1]) * 1024 ** (_UNITS.index(match[2] or unit) + 1 if match[2] or unit else 0)
 
 
+@lru_cache(4096)
 def duration_seconds(text: str) -> float | None:
     """`[DD-][HH:]MM:SS`, or None for no limit."""
     if text.lower() in _NO_LIMIT:
