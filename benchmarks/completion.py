@@ -14,7 +14,7 @@ from rubick_opt import Node
 from rubick_opt.simulation import Settings, Trace, at_load, read_crius, read_gavel, read_rubick, sweep, window
 
 UNINFORMED = ("fifo", "tiresias", "sia", "gavel", "rubick", "crius", "aiturbo", "dally")
-INFORMED = ("gavel-makespan", "gavel-ftf", "hadar")
+INFORMED = ("gavel-makespan", "gavel-ftf", "hadar", "hadar-jct", "aiturbo")
 VIRTUAL_CLUSTERS = ("ed69ec", "6214e9", "6c71a0", "e13805", "b436b2", "0e4a51", "11cb48", "103959", "7f04ca", "ee9e8c")
 
 
