@@ -8,14 +8,39 @@ DATA holds the folders rubick, gavel and crius; docs/traces.md says where they c
 import argparse
 import random
 from pathlib import Path
-from statistics import mean
+from statistics import mean, quantiles
 
 from rubick_opt import Node
-from rubick_opt.simulation import Settings, Trace, at_load, read_crius, read_gavel, read_rubick, sweep, window
+from rubick_opt.parallel import Failed
+from rubick_opt.simulation import (
+    Settings,
+    Trace,
+    offered_load,
+    read_crius,
+    read_gavel,
+    read_rubick,
+    scale_arrivals,
+    sweep,
+    window,
+)
 
 UNINFORMED = ("fifo", "tiresias", "sia", "gavel", "rubick", "crius", "aiturbo", "dally")
 INFORMED = ("gavel-makespan", "gavel-ftf", "hadar", "hadar-jct", "aiturbo")
 VIRTUAL_CLUSTERS = ("ed69ec", "6214e9", "6c71a0", "e13805", "b436b2", "0e4a51", "11cb48", "103959", "7f04ca", "ee9e8c")
+
+
+def contended(trace):
+    """A few giants make up most of a trace's load, so arrivals are sped up until the other 95% alone offer 1.2."""
+
+    def gpu_seconds(job):
+        return min(plan.gpus * job.remaining_work / plan.throughput for plan in trace.instance.plans_of(job))
+
+    jobs, times = trace.instance.jobs, trace.submit_seconds
+    cut = quantiles(map(gpu_seconds, jobs), n=20)[-1]
+    rest = trace.instance.replace(
+        jobs=[job.replace(remaining_work=0) if gpu_seconds(job) > cut else job for job in jobs]
+    )
+    return scale_arrivals(trace, offered_load(Trace(rest, times)) / 1.2)
 
 
 def rubick(data, seed):
@@ -30,7 +55,7 @@ def rubick(data, seed):
 def gavel(data, seed):
     nodes = [Node(name, {"gpu": 8}, name, count=2) for name in ("V100", "P100", "K80")]
     trace = read_gavel(data / f"gavel/traces/philly_{VIRTUAL_CLUSTERS[seed % len(VIRTUAL_CLUSTERS)]}.csv", nodes)
-    return at_load(window(trace, 150, skip=300), 1.5)
+    return contended(window(trace, 150, skip=300))
 
 
 def crius(data, seed):
@@ -39,7 +64,7 @@ def crius(data, seed):
     nodes = [Node(name, {"gpu": gpus}, name, count=count) for name, (gpus, count) in sizes.items()]
     trace = window(read_crius(data / "crius/trace_philly.csv", nodes), 100, skip=700 + 100 * seed)
     jobs = [job.replace(remaining_work=job.remaining_work / 5) for job in trace.instance.jobs]
-    return at_load(Trace(trace.instance.replace(jobs=jobs), trace.submit_seconds, trace.name), 2)
+    return contended(Trace(trace.instance.replace(jobs=jobs), trace.submit_seconds, trace.name))
 
 
 WORKLOADS = {"Rubick": rubick, "Gavel-Philly": gavel, "Crius-Philly": crius}
@@ -53,7 +78,9 @@ def contenders():
 
 
 def cell(results):
-    if any(not hasattr(each, "summary") or each.summary.unfinished for each in results):
+    if failed := [each for each in results if isinstance(each, Failed)]:
+        raise SystemExit(failed[0].message)
+    if any(each.summary.unfinished for each in results):
         return "unfinished"
     return f"{mean(each.summary.mean_jct_seconds for each in results) / 3600:.2f}"
 

@@ -154,7 +154,8 @@ class Job(Record, frozen=True):
     node_selector: Mapping[Name, Text | Annotated[Many[Text], Meta(min_length=1)]] = {}
     tolerations: Many[Name] = ()
     deadline_seconds: Amount | None = None  # after its submission
-    estimated_work: Amount | None = None  # a guess that stands in for remaining_work
+    estimated_work: Amount | None = None  # a forecast of its own remaining_work
+    typical_work: Amount | None = None  # what jobs like it have had left, for want of either
     run_seconds: Amount = 0.0  # for which it has held resources, in all
     gpu_seconds: Amount = 0.0
     restarts: Annotated[int, _count(0, 10**9)] = 0  # starts after the first
@@ -228,6 +229,16 @@ class Instance(Record, frozen=True):
         """The instance as plain data, as an instance file holds it."""
         plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
         return {"version": self.version} | plain
+
+    def _repr_html_(self) -> str:
+        from rubick_opt.problem.display import instance_html
+
+        return instance_html(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        from rubick_opt.markup import shortened
+
+        printer.text(shortened(repr(self), 2000))  # a notebook stores this beside the HTML
 
 
 _DEFAULT_PLAN = Plan("default", 1.0, [WorkerGroup({})])
