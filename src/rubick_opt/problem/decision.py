@@ -102,6 +102,16 @@ class Decision(msgspec.Struct, frozen=True):
             written |= own
         return plain
 
+    def _repr_html_(self) -> str:
+        from rubick_opt.problem.display import decision_html
+
+        return decision_html(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        from rubick_opt.markup import shortened
+
+        printer.text(shortened(repr(self), 2000))  # a notebook stores this beside the HTML
+
 
 def relative_gap(objective: float, bound: float) -> float:
     return 0.0 if bound == objective else abs(bound - objective) / max(abs(bound), abs(objective))

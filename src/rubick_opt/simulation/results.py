@@ -1,6 +1,6 @@
 """What a simulation is told, and what it finds."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -87,3 +87,13 @@ class Result(Struct, frozen=True):
     jobs: tuple[JobResult, ...]
     stints: tuple[Stint, ...]
     version: Literal[1] = 1  # of this format
+
+    def _repr_html_(self) -> str:
+        from rubick_opt.simulation.display import result_html
+
+        return result_html(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        from rubick_opt.markup import shortened
+
+        printer.text(shortened(repr(self), 2000))  # a notebook stores this beside the HTML

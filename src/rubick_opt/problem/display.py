@@ -1,0 +1,92 @@
+"""Instances and decisions as a notebook shows them. The size does not grow with the cluster."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from rubick_opt.markup import card, counted, excerpt, listed
+from rubick_opt.problem.decision import Assignment, Decision, Waiting
+from rubick_opt.problem.instance import Instance, Job, Node
+
+ACTIONS = ("preempt", "reconfigure", "move", "start", "keep", "wait")  # the most disturbing first
+
+
+def instance_html(instance: Instance) -> str:
+    nodes, jobs, by_type = instance.nodes, instance.jobs, defaultdict(list)
+    for node in nodes:
+        by_type[node.gpu_type].append(node)
+    running = sum(job.running is not None for job in jobs)
+    size = f"{counted(len(nodes), 'node')} with {counted(_total(nodes, 'gpu'), 'GPU')}"
+    return card(
+        "Instance",
+        [f"{size}. {counted(len(jobs), 'job')}: {running:,} running, {len(jobs) - running:,} waiting."],
+        excerpt(
+            ("GPU type", "Nodes", "Racks", "GPUs", "Used by others", "Cordoned nodes"),
+            (_type_row(instance, *each) for each in by_type.items()),
+            len(by_type),
+        ),
+        excerpt(
+            ("Job", "Tenant", "Priority", "Plans", "GPUs", "Runs as", "On"),
+            (_job_row(instance, job) for job in jobs),
+            len(jobs),
+        ),
+    )
+
+
+def decision_html(decision: Decision) -> str:
+    runs = sorted(decision.assignments, key=lambda entry: ACTIONS.index(entry.action))
+    waits = sorted(decision.waiting, key=lambda entry: ACTIONS.index(entry.action))
+    return card(
+        "Decision",
+        _headlines(decision),
+        excerpt(("Job", "Action", "Plan", "GPUs", "Throughput", "Nodes"), map(_assignment_row, runs), len(runs)),
+        excerpt(("Job", "Action", "Reason"), ((each.job, each.action, each.reason) for each in waits), len(waits)),
+    )
+
+
+def count_actions(decision: Decision) -> Counter[str]:
+    entries: list[Assignment | Waiting] = [*decision.assignments, *decision.waiting]
+    return Counter(entry.action for entry in entries)
+
+
+def _headlines(decision: Decision) -> list[str]:
+    actions = count_actions(decision)
+    proof = "no bound" if decision.gap is None else f"bound {decision.bound:.6g}, gap {decision.gap:.2%}"
+    objective = f"{decision.objective_name or ''} objective {decision.objective:.6g}".lstrip()
+    notices = {
+        "Unmet guarantees": decision.unmet_guarantees,
+        "Overridden": [f"{each.rule} of {each.job}" if each.job else each.rule for each in decision.overridden],
+        "Nodes reserved for": [each.job or each.name for each in decision.reservations],
+    }
+    return [
+        (", ".join(f"{actions[action]:,} {action}" for action in ACTIONS if actions[action]) or "No jobs")
+        + f". {decision.status.capitalize()}: {objective}, {proof}, in {decision.seconds:.3f} s.",
+        *(f"{title}: {listed(names)}." for title, names in notices.items() if names),
+    ]
+
+
+def _type_row(instance: Instance, gpu_type: str | None, nodes: Sequence[Node]) -> list[str]:
+    gpus = _total(nodes, "gpu")
+    used = gpus - sum(node.available.get("gpu", 0) for node in nodes)
+    racks = len({instance.path_of(node) for node in nodes if node.rack})
+    counts = len(nodes), racks, gpus, used, sum(node.cordoned for node in nodes)
+    return [gpu_type or "none", *(f"{count:,.0f}" if count else "" for count in counts)]
+
+
+def _job_row(instance: Instance, job: Job) -> list[str]:
+    sizes = [plan.gpus for plan in instance.plans_of(job)]
+    gpus = " to ".join(dict.fromkeys(f"{size:,g}" for size in (min(sizes), max(sizes))))
+    place = (job.running.plan, _nodes(job.running.nodes)) if job.running else ("", "")
+    return [job.name, job.tenant or "", str(job.priority or ""), f"{len(sizes):,}", gpus, *place]
+
+
+def _assignment_row(entry: Assignment) -> list[str]:
+    gpus = sum(group.count * group.resources.get("gpu", 0) for group in entry.workers)
+    return [entry.job, entry.action, entry.plan, f"{gpus:,g}", f"{entry.throughput:.4g}", _nodes(entry.nodes)]
+
+
+def _nodes(nodes: Sequence[str]) -> str:
+    return listed([name if workers == 1 else f"{name} (x{workers})" for name, workers in Counter(nodes).items()])
+
+
+def _total(nodes: Sequence[Node], resource: str) -> float:
+    return sum(node.resources.get(resource, 0) for node in nodes)
