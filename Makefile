@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-integration test-profiler lint benchmark schemas
+.PHONY: demo test test-integration test-profiler notebooks lint benchmark schemas
 
 demo: .venv/.core
 	$(BIN)/rubick-opt solve instances/busy-cluster.yaml
@@ -16,6 +16,9 @@ test-integration: .venv/.test .venv/.dask
 
 test-profiler: .venv/.test .venv/.profile
 	$(BIN)/python -m pytest -q tests/performance/test_profiler.py
+
+notebooks: .venv/.notebooks
+	$(BIN)/python notebooks/execute.py
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
