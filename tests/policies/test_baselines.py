@@ -7,7 +7,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from rubick_opt import InstanceError, load, solve
+from rubick_opt import InstanceError, Scheduler, load, solve
+from rubick_opt.policies import sia
 from rubick_opt.policies.gavel_shares import Market, finish_time_fair_shares, makespan_shares, max_min_shares
 from rubick_opt.simulation import Trace, simulate
 
@@ -150,3 +151,30 @@ def test_sia_solves_its_program(seed):
     chosen = {each.job: each.plan for each in solve({"nodes": nodes, "jobs": jobs}, policy="sia").assignments}
     best = min(map(cost, product(("A", "B", None), repeat=len(jobs))))
     assert cost([chosen.get(each["name"]) for each in jobs]) == pytest.approx(best, abs=1e-3)
+
+
+@pytest.mark.parametrize("effort", [sia._EFFORT, 0])
+def test_sia_settles_while_the_jobs_stay_the_same(effort, monkeypatch):
+    """Old jobs restart almost for free, and those of one model tie, so only the search itself could move them."""
+    monkeypatch.setattr(sia, "_EFFORT", effort)
+    rng, kinds = random.Random(9), "ABCD"
+
+    def model():
+        speeds, scaling = {kind: rng.uniform(1, 2.5) for kind in kinds}, rng.uniform(0.6, 0.95)
+        sizes = rng.choice([(1, 2, 4, 8), (2, 4, 8), (4, 8)])
+        return [
+            each | {"name": f"{each['name']}{gpus}"}
+            for gpus in sizes
+            for each in typed("", {kind: speeds[kind] * gpus**scaling for kind in kinds}, gpus)["plans"]
+        ]
+
+    models, nodes = [model() for _ in range(6)], [node(kind, 16, kind) for kind in kinds]
+    fields = {"age_seconds": 10**6, "restart_seconds": 40, "remaining_work": 10**5}
+    jobs = [{"name": f"j{i}", "plans": rng.choice(models), **fields} for i in range(26)]
+    now = [0]
+    scheduler = Scheduler({"nodes": nodes, "jobs": jobs}, policy="sia", clock=lambda: now[0], review_seconds=60)
+    for now[0] in range(0, 900, 60):
+        changes = 0
+        while steps := scheduler.decide():
+            changes += len([scheduler.confirm(step.id) for step in steps])
+        assert now[0] < 600 or not changes

@@ -16,7 +16,7 @@ ROUND_SECONDS = 60.0
 POWER = -0.5  # the paper's p
 IDLE_PENALTY = 1.1  # its lambda
 _GAP = 1e-4
-_POLLS = 50  # of the search, so that its effort is bounded by a count and not by the clock
+_EFFORT = 500_000  # polls of the search times its columns, so that a count bounds it and not the clock
 _INERTIA = 1e-3  # keeps a job in place among equals, where restarts are free
 
 Menu = dict[tuple[int, float], list[Plan]]  # by pool and GPUs, the fastest plan first
@@ -27,6 +27,7 @@ class _Configuration(NamedTuple):
     pool: int
     plans: list[Plan]  # the first gives its worth, and the others are for when that finds no nodes
     worth: float
+    is_held: bool
 
 
 def sia(turn: Turn) -> float | None:
@@ -74,15 +75,16 @@ def _configurations(job: Job, menu: Menu, held: Plan | None, home: int | None, l
     for (pool, gpus), plans in menu.items():
         next_size = min([size for other, size in menu if other == pool and size > largest], default=math.inf)
         if gpus <= max(2 * largest, next_size):
-            allowed.append((pool, plans, factor))
+            allowed.append((pool, plans, factor, False))
     if held and home is not None:
-        allowed.append((home, [held, *menu.get((home, held.gpus), ())], 1 + _INERTIA))
+        allowed.append((home, [held, *menu.get((home, held.gpus), ())], 1 + _INERTIA, True))
     if not allowed:
         return []
-    unit = min([plans[0].throughput for _, plans, _ in allowed]) / max(1.0, min([p[0].gpus for _, p, _ in allowed]))
+    best = [plans[0] for _, plans, _, _ in allowed]
+    unit = min([plan.throughput for plan in best]) / max(1.0, min([plan.gpus for plan in best]))
     return [
-        _Configuration(job, pool, [*plans, *([held] if held else [])], IDLE_PENALTY - goodput**POWER)
-        for pool, plans, factor in allowed
+        _Configuration(job, pool, [*plans, *([held] if held else [])], IDLE_PENALTY - goodput**POWER, is_held)
+        for pool, plans, factor, is_held in allowed
         if (goodput := factor * plans[0].throughput / unit) > IDLE_PENALTY ** (1 / POWER)
     ]
 
@@ -102,9 +104,13 @@ def _choose(configurations: list[_Configuration], supply: list[float]) -> list[_
     # The relaxation splits at most one job per pool, so what it leaves whole is a good start.
     vertex = program.solve_lp()
     taken = np.floor(vertex.columns + 1e-9) if vertex else np.zeros(len(table))
+    # So is the present allocation. A search that was cut short must not restart jobs for a worse one.
+    held = np.array([each.is_held for each in configurations], dtype=float)
+    if (np.bincount(pool_rows, held * table[:, 2], len(supply)) <= supply).all():
+        taken = max(held, taken, key=lambda choice: choice @ table[:, 3])
     gap = _GAP * (vertex.objective if vertex else 1.0)
     if not vertex or vertex.objective - taken @ table[:, 3] > gap:
-        found = program.solve_mip(Clock(math.inf), gap=gap, polls=_POLLS, start=taken).columns
+        found = program.solve_mip(Clock(math.inf), gap=gap, polls=max(50, _EFFORT / len(table)), start=taken).columns
         taken = taken if found is None else found
     return [configurations[column] for column in np.flatnonzero(taken).tolist()]
 
