@@ -65,8 +65,10 @@ def test_every_wrapping_gives_the_same_instance():
         [yaml.safe_dump(listed(rest)) + yaml.safe_dump(listed(nodes))],
         ["# all\n---\n" + yaml.safe_dump_all(items).replace("\n", "\r\n") + "---\n"],
     ):
-        for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        for encoding in ("utf-8", "utf-8-sig"):
             assert import_kubernetes(*(text.encode(encoding) for text in texts), now=NOW) == expected
+        with pytest.raises(InstanceError, match="not UTF-8"):
+            import_kubernetes(texts[0].encode("utf-16"))
 
 
 def test_the_later_account_of_an_object_counts():

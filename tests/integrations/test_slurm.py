@@ -73,7 +73,9 @@ def test_the_samples_in_any_order_and_any_wrapping():
     one_line = "\n".join(" ".join(record.split()) for record in "".join(texts[:2]).split("\n\n")) + texts[2]
     for sources in (texts[::-1], [joined], [joined.replace("\n", "\r\n")], [one_line], [*texts, texts[0]]):
         assert imported(*sources) == result
-    assert import_slurm(joined.encode("utf-16"), now=NOW) == result
+    assert import_slurm(joined.encode("utf-8-sig"), now=NOW) == result
+    with pytest.raises(InstanceError, match="UTF-8"):
+        import_slurm(joined.encode("utf-16"))
     assert outcome(joined) == {
         "4101": ["h01"], "4102": ["a01"], "4107": ["h02", "h03"], "4108": ["a01", "a02"], "4109": "wait"
     }  # fmt: skip
@@ -324,6 +326,13 @@ def test_json_of_later_releases_agrees_with_the_text():
     listed = {"nodes": [nodes | {"state": ["MIXED", "DRAIN"], "partitions": ["gpu"]}]}
     for cluster in (json.dumps(listed, indent=2), json.dumps({"sinfo": [sinfo]}), table):
         assert imported(cluster + json.dumps(jobs)).instance == expected
+
+
+def test_a_partition_without_nodes_and_a_name_that_is_not_utf_8_harm_nobody():
+    table = b"PARTITION|GRES|STATE|CPUS(A/I/O/T)|NODELIST\nnew|(null)|n/a|0/0/0/0|\ngpu|gpu:4|idle|0/8/0/8|n\n"
+    jobs = b'{"jobs": [{"job_id": 1, "name": "\xe9", "job_state": "PENDING", "partition": "gpu", "billable": NaN,'
+    (entry,) = solve(import_slurm(table, jobs + b'"tres_per_node": "gpu:1"}]}').instance).assignments
+    assert (entry.job, entry.nodes) == ("1:\N{REPLACEMENT CHARACTER}", ("n",))
 
 
 def test_free_text_is_no_field():

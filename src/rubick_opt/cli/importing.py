@@ -79,7 +79,7 @@ def kubernetes(
 ) -> None:
     """Read `kubectl get nodes,pods -A -o json`, and any of Kueue's objects."""
     from rubick_opt.integrations.kubernetes import import_kubernetes
-    from rubick_opt.integrations.kubernetes.reading import COMMAND
+    from rubick_opt.integrations.kubernetes.documents import COMMAND
 
     with reporting_bad_input(), _without_collecting():
         sources = _sources(files, out, COMMAND)

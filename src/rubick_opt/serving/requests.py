@@ -1,7 +1,6 @@
 """From a line of input to an operation and its checked arguments."""
 
 import reprlib
-from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, BinaryIO
 
@@ -110,7 +109,7 @@ def parse_line(line: bytes) -> dict[str, Any]:
     if len(line) > LINE_BYTES:
         raise InstanceError(f"the line is longer than the limit of {LINE_BYTES:,} bytes")
     try:
-        level = [data := msgspec.json.decode(line.removeprefix(BOM_UTF8))]
+        level = [data := msgspec.json.decode(line.decode("utf-8-sig"))]
     except ValueError as error:
         raise InstanceError(f"expected a JSON object in UTF-8 on each line: {error}") from None
     except RecursionError:

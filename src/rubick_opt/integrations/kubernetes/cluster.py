@@ -7,10 +7,11 @@ from rubick_opt.integrations.importing import RESTART_SECONDS
 from rubick_opt.integrations.importing.assembling import assemble
 from rubick_opt.integrations.importing.inputs import Source
 from rubick_opt.integrations.importing.snapshot import Imported, Notes
+from rubick_opt.integrations.kubernetes.documents import COMMAND
 from rubick_opt.integrations.kubernetes.jobs import Jobs
 from rubick_opt.integrations.kubernetes.kueue import KUEUE
 from rubick_opt.integrations.kubernetes.nodes import read_hosts, read_levels
-from rubick_opt.integrations.kubernetes.reading import COMMAND, read_objects
+from rubick_opt.integrations.kubernetes.reading import read_objects
 from rubick_opt.integrations.kubernetes.selectors import Index
 from rubick_opt.problem.errors import InstanceError
 

@@ -1,12 +1,11 @@
 """Tell Slurm's outputs apart, and turn each into records with the keys that scontrol prints."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-import msgspec
-
-from rubick_opt.integrations.importing.inputs import Source, contents, json_at
+from rubick_opt.integrations.importing.inputs import Source, contents
 from rubick_opt.integrations.slurm import structured, tables
 from rubick_opt.integrations.slurm.records import Record, Records
 from rubick_opt.problem.errors import InstanceError
@@ -23,8 +22,8 @@ _KINDS = {
     "blocksizes": "ignored",
 }
 _START = re.compile(rf"\s*({'|'.join(_KINDS)})\s*=", re.IGNORECASE)
-_JSON = re.compile(rb"^[ \t]*(?=\{\s*\")", re.MULTILINE)
-_NEXT_JSON = re.compile(rb"\s*(?=\{\s*\")")  # Slurm ends its JSON without a new line
+_JSON = re.compile(r"^[ \t]*(?=\{\s*\")", re.MULTILINE)
+_NEXT_JSON = re.compile(r"\s*(?=\{\s*\")")  # Slurm ends its JSON without a new line
 _YAML = re.compile(r"(%YAML|---|- topology:|meta:|nodes:|jobs:)")
 _NOTHING = re.compile(r"No (jobs|reservations|partitions|nodes) in the system|No topology information available")
 _SETTING = re.compile(r"(\w+)\s+= (.*)")
@@ -44,29 +43,32 @@ _NODE_TEXT = re.compile(r"\s(?:Reason|Comment|Extra)=.*", re.DOTALL)
 def read_records(sources: Sequence[Source]) -> Records:
     records: Records = defaultdict(list)
     for name, content in contents(sources):
-        found = list(_records(name, content))
+        found = list(_records(name, content.decode(errors="replace")))  # a job's name may hold any bytes
         if found and all(record.kind == "unread" for record in found):
-            raise InstanceError(f"{name}: not the output of scontrol, squeue, sinfo, sacct or sacctmgr, nor a topology")
+            raise InstanceError(f"{name}: not the output of scontrol, squeue, sinfo or sacct in UTF-8, nor a topology")
         for record in found:
             records[record.kind].append(record)
     return records
 
 
-def _records(name: str, content: bytes) -> Iterator[Record]:
+def _records(name: str, content: str) -> Iterator[Record]:
+    """Outputs in text and in JSON may follow each other."""
     start = 0
     while start < len(content):
         brace = _NEXT_JSON.match(content, start) or _JSON.search(content, start)
-        end = brace.end() if brace else len(content)
-        text, first_line = content[start:end].decode(errors="replace"), content.count(b"\n", 0, start) + 1
+        text = content[start : brace.end() if brace else None]
         if _YAML.match(re.sub(r"\A(\s*#.*)*\s*", "", text)):
-            yield from structured.records_in(parse_data(content[start:end], name), name)
+            yield from structured.records_in(parse_data(text.encode(), name), name)
         else:
-            yield from _text_records(name, re.split(r"\r\n?|\n", text), first_line)
+            yield from _text_records(name, re.split(r"\r\n?|\n", text), content.count("\n", 0, start) + 1)
         if not brace:
             return
         with placed(name):
-            raw, start = json_at(content, end, msgspec.Raw)
-        yield from structured.records_in(parse_data(bytes(raw), name), name)
+            try:
+                data, start = json.JSONDecoder().raw_decode(content, brace.end())
+            except json.JSONDecodeError as error:
+                raise InstanceError(f"line {error.lineno}: not valid JSON: {error.msg}; was it cut short?") from None
+        yield from structured.records_in(data, name)
 
 
 def _blocks(name: str, lines: Sequence[str], first_line: int) -> list[tuple[str, int, list[str]]]:
@@ -84,7 +86,9 @@ def _blocks(name: str, lines: Sequence[str], first_line: int) -> list[tuple[str,
         if new is None and (is_open or (kind and line[0].isspace())):
             blocks[-1][2].append(line)
         elif new is None and "=" in line and not line.lstrip().startswith("$"):
-            raise InstanceError(f"{name}: line {number}: not Slurm's output, nor a topology: {line.strip()[:60]!r}")
+            raise InstanceError(
+                f"{name}: line {number}: not Slurm's output in UTF-8, nor a topology: {line.strip()[:60]!r}"
+            )
         else:
             kind = new or ""
             blocks.append((new or "unread", number, [line]))

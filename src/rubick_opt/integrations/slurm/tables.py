@@ -1,11 +1,13 @@
 """Slurm's tables: those of sacct, sacctmgr and sinfo."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 
 from rubick_opt.integrations.slurm.records import Record
-from rubick_opt.integrations.slurm.syntax import hostlist
+from rubick_opt.integrations.slurm.syntax import hostlist, whole
 from rubick_opt.problem.errors import InstanceError
+from rubick_opt.reading import placed
 
 SACCT = "sacct -a -X --parsable2 -S now-30days -o JobID,Account,Submit,Start,End,ElapsedRaw,AllocTRES,State"
 
@@ -70,11 +72,9 @@ def _nodes(row: dict[str, str], place: str) -> list[Record]:
     if "partition" in row:
         fields["Partitions"] = row["partition"].rstrip("*")
     fields["ActiveFeatures"] = row.get("active_features") or row.get("avail_features", "")
-    try:
+    with placed(place):
         names = hostlist(row["nodelist"])
-    except InstanceError as error:
-        raise InstanceError(f"{place}: {error}") from None
-    if counts := row.get("cpus(a/i/o/t)"):
-        allocated, *_, total = (str(-(-int(count) // len(names))) for count in re.findall(r"\d+", counts))
-        fields = {"CPUTot": total} | fields | {"CPUAlloc": allocated}
+        if names and (counts := row.get("cpus(a/i/o/t)", "").split("/"))[0]:  # summed over the row's nodes
+            allocated, total = (str(math.ceil(whole(count) / len(names))) for count in (counts[0], counts[-1]))
+            fields = {"CPUTot": total} | fields | {"CPUAlloc": allocated}
     return [Record("summary", place, fields | {"NodeName": name}) for name in names]
