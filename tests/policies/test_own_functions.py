@@ -22,3 +22,19 @@ def test_the_job_that_has_run_less_takes_over(mine, role, name):
     decision = solve(load({"nodes": [node("n")], "jobs": jobs}), **{role: f"{mine}:{name}"})
     assert actions(decision) == {"old": "preempt", "new": "start"}
     assert (decision.bound is None) == (role == "policy")
+
+
+@pytest.mark.parametrize("role", ["policy", "objective"])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("def mine(given):\n    return {}['x']\n", r"mine\.py, line 2: KeyError: 'x'"),
+        ("\nimport no_such_module\n", r"mine\.py, line 2: ModuleNotFoundError"),
+        ("def mine(:\n", r"mine\.py: SyntaxError: .*line 1"),
+        ("def mine():\n    pass\n", r"mine\.py: TypeError: mine\(\) takes 0"),
+    ],
+)
+def test_an_error_in_the_file_is_named_with_its_line(tmp_path, role, text, message):
+    (tmp_path / "mine.py").write_text(text)
+    with pytest.raises(ValueError, match=f"^{role}: .*{message}"):
+        solve({"nodes": [node("n")], "jobs": [job("a", 1)]}, **{role: f"{tmp_path / 'mine.py'}:mine"})
