@@ -103,3 +103,19 @@ def test_a_job_that_names_a_model_mixes_types_and_is_kept_in_the_next_round():
 def test_errors_name_the_place(fields, message):
     with pytest.raises(InstanceError, match=message):
         load({"nodes": [], "jobs": [{"name": "j", "plans": gangs(a=1)} | fields]})
+
+
+def test_a_mixed_gang_is_never_offered_within_one_node_nor_copied():
+    fields = {"mix_gpu_types": True, "max_copies": 2, "communication": {"node": 0, "cluster": 1}}
+    instance = load({"nodes": nodes(V=2, K=2), "jobs": [{"name": "j", "plans": gangs(2, V=3, K=1), **fields}]})
+    assert {plan.name: plan.throughput for plan in instance.plans_of(instance.jobs[0])} == {
+        **{"V@node": 6, "V": 3, "K@node": 2, "K": 1, "mixed:K": 1},
+        **{"copies:2*V@node": 12, "copies:1*V@node+1*K@node": 8, "copies:2*K@node": 4},
+    }
+
+
+def test_strategies_do_not_mix_at_any_level():
+    plans = [each.replace(name=f"{strategy}:{each.name}") for strategy, each in zip(("dp", "pp"), gangs(V=3, K=1))]
+    job = {"name": "j", "plans": plans, "mix_gpu_types": True, "communication": {"rack": 0, "cluster": 1}}
+    instance = load({"nodes": nodes(V=2, K=2), "jobs": [job]})
+    assert [plan.name for plan in instance.plans_of(instance.jobs[0])] == ["dp:V@rack", "dp:V", "pp:K@rack", "pp:K"]

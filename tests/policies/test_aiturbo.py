@@ -2,7 +2,7 @@ import pytest
 
 from rubick_opt import InstanceError, load, solve
 from rubick_opt.policies.aiturbo import aiturbo, borda_scores
-from rubick_opt.policies.aiturbo_sizes import Sizes, predicted_work, service_rate, size_of
+from rubick_opt.policies.aiturbo_sizes import Sizes, service_rate, size_of
 from rubick_opt.reproduction.aiturbo import workload
 from rubick_opt.simulation import Trace, simulate
 
@@ -114,7 +114,7 @@ def test_guesses_that_a_scheduler_learnt_make_no_job_predictable(learning):
 
     def observer(turn):
         wake = aiturbo(turn)
-        seen[turn.now_seconds] = set(predicted_work(turn))
+        seen[turn.now_seconds] = {each.name for each in turn.instance.jobs if each.work_left is not None}
         return wake
 
     trace = Trace(load({"nodes": [node("n")], "jobs": jobs}), [0, 200, 200, 200])

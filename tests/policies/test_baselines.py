@@ -153,10 +153,10 @@ def test_sia_solves_its_program(seed):
     assert cost([chosen.get(each["name"]) for each in jobs]) == pytest.approx(best, abs=1e-3)
 
 
-@pytest.mark.parametrize("effort", [sia._EFFORT, 0])
+@pytest.mark.parametrize("effort", [sia.EFFORT, 0])
 def test_sia_settles_while_the_jobs_stay_the_same(effort, monkeypatch):
     """Old jobs restart almost for free, and those of one model tie, so only the search itself could move them."""
-    monkeypatch.setattr(sia, "_EFFORT", effort)
+    monkeypatch.setattr(sia, "EFFORT", effort)
     rng, kinds = random.Random(9), "ABCD"
 
     def model():

@@ -34,10 +34,10 @@ class GeneratingJob(Record, frozen=True):
 
 def generate(plans: Sequence[Plan], asked: GeneratingJob, topology: Sequence[str]) -> Sequence[Plan]:
     """Each step sees the plans of those before it. A plan's name depends on nothing but the job's own fields."""
-    if asked.mix_gpu_types:
-        plans = with_mixed_gangs(plans)
     if asked.communication is not None:
         plans = with_spans(plans, asked.communication, topology)
+    if asked.mix_gpu_types:
+        plans = with_mixed_gangs(plans)
     if asked.max_copies > 1:
         plans = with_copies(plans, asked.max_copies, asked.aggregation_seconds, asked.aggregate_every_seconds)
     return plans

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 
 from msgspec.structs import replace
 
+from rubick_opt.generating.names import MIXED, strategy_of
 from rubick_opt.problem.instance import Plan, WorkerGroup
 
 
@@ -23,30 +24,25 @@ def with_mixed_gangs(plans: Sequence[Plan]) -> list[Plan]:
         covered: set[str] = set()
         ranked = sorted(alike, key=lambda plan: (-plan.throughput, plan.name))
         for rank, slowest in enumerate(ranked):
-            own = _gpu_types(slowest)
+            own = slowest.gpu_types
             if not own <= covered and not covered <= own:
                 workers = tuple(map(_widened, zip(*[plan.workers for plan in ranked[: rank + 1]])))
-                name = f"mixed:{slowest.name}"
+                name = MIXED + slowest.name
                 result.setdefault(name, replace(slowest, name=name, workers=workers))
             covered |= own
     return list(result.values())
 
 
-def _gpu_types(plan: Plan) -> set[str]:
-    return {name for group in plan.workers if group.resources.get("gpu") for name in group.gpu_types}
-
-
 def _can_mix(plan: Plan) -> bool:
     """Its GPU workers may lie on several nodes, and all name the same types."""
-    groups, types = [group for group in plan.workers if group.resources.get("gpu")], _gpu_types(plan)
+    groups, types = [group for group in plan.workers if group.resources.get("gpu")], plan.gpu_types
     is_spread = plan.span != "node" and sum(group.count for group in groups) > 1
     return is_spread and bool(types) and all(set(group.gpu_types) == types for group in groups)
 
 
 def _gang(plan: Plan) -> Hashable:
-    strategy, _, ending = plan.name.rpartition(":")
     groups = [(group.count, group.resources.get("gpu") or group.gpu_types) for group in plan.workers]
-    return strategy if ending in _gpu_types(plan) else "", plan.span, plan.distinct_nodes, *groups
+    return strategy_of(plan), plan.span, plan.distinct_nodes, *groups
 
 
 def _widened(groups: Sequence[WorkerGroup]) -> WorkerGroup:

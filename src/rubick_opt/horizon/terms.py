@@ -38,7 +38,6 @@ class Terms:
     instance: Instance  # in which nothing runs
     slot_seconds: float
     first_slot: Sequence[int]  # per job
-    work: Sequence[float]
     utility: Floats  # job by the slot in which it finishes
 
     @property
@@ -47,14 +46,14 @@ class Terms:
 
     def progress(self, job: int, throughput: float) -> float:
         """The share of its work that the job does in a slot. Every slot is charged a restart, as any may need one."""
-        done = throughput * (self.slot_seconds - self.instance.jobs[job].restart_seconds)
-        return done / max(self.work[job], done)
+        each = self.instance.jobs[job]
+        done = throughput * (self.slot_seconds - each.restart_seconds)
+        return done / max(each.work_left or 0.0, done)
 
 
 def effective_throughput(job: Job, jct_seconds: float) -> float:
     """Hadar's utility: the job's weight, times all its work over its completion time."""
-    work_left = job.estimated_work if job.remaining_work is None else job.remaining_work
-    return job.weight * (job.done_work + (work_left or 0.0)) / jct_seconds
+    return job.weight * (job.done_work + (job.work_left or 0.0)) / jct_seconds
 
 
 def terms_of(
@@ -73,11 +72,10 @@ def terms_of(
         )
     _refuse_unmodelled(instance)
     first_slot = [min(math.ceil(at / slot_seconds - ROUNDING), slots) for at in arrivals]
-    work, table = [], np.zeros((len(jobs), slots))
+    table = np.zeros((len(jobs), slots))
     for i, (job, at, first) in enumerate(zip(jobs, arrivals, first_slot)):
-        if (left := job.estimated_work if job.remaining_work is None else job.remaining_work) is None:
+        if job.work_left is None:
             raise InstanceError(f"{step('jobs', i, job)}.remaining_work: a horizon needs this field or estimated_work")
-        work.append(left)
         if job.restart_seconds >= slot_seconds:
             raise InstanceError(
                 f"{step('jobs', i, job)}.restart_seconds: {job.restart_seconds:g} leaves nothing of a slot; "
@@ -88,7 +86,7 @@ def terms_of(
         if not (np.isfinite(row).all() and (row >= 0).all() and (np.diff(row) <= 0).all()):
             raise ValueError(f"utility: job {job.name!r}: expected numbers of 0 or more that never rise with time")
     waiting = instance.replace(jobs=[replace(job, running=None) for job in jobs])
-    return Terms(waiting, slot_seconds, first_slot, work, table)
+    return Terms(waiting, slot_seconds, first_slot, table)
 
 
 def _refuse_unmodelled(instance: Instance) -> None:

@@ -4,10 +4,10 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rubick_opt.policies.aiturbo_sizes import Size, Sizes, predicted_work, service_rate, size_of
+from rubick_opt.policies.aiturbo_sizes import Size, Sizes, service_rate, size_of
+from rubick_opt.policies.inputs import seconds_run
 from rubick_opt.policies.placer import Placer
 from rubick_opt.policies.requests import as_requested
-from rubick_opt.policies.service import seconds_run
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job, Plan
 
@@ -23,11 +23,10 @@ class _Entry:
     wanted: Size
     run_seconds: float
     service: float  # attained, in core-seconds
-    work: float | None  # left, if it is predictable
 
     def best_change(self) -> tuple[float, Size] | None:
-        """Its utility, and the size. An unpredictable job has none."""
-        work, steps = self.work, self.sizes.steps_from(self.size)
+        """Its utility, and the size. An unpredictable job, whose work is unknown, has none."""
+        work, steps = self.job.work_left, self.sizes.steps_from(self.size)
         if work is None:
             return None
         return max([(self.sizes.utility(work, self.size, each), each) for each in steps], default=(0.0, self.size))
@@ -37,7 +36,7 @@ class _Entry:
 
     def finish_seconds(self, plan: Plan) -> float:
         stays = self.job.running is not None and self.job.running.plan == plan.name
-        return self.restart_seconds * (not stays) + (self.work or 0.0) / plan.throughput
+        return self.restart_seconds * (not stays) + (self.job.work_left or 0.0) / plan.throughput
 
     @property
     def restart_seconds(self) -> float:
@@ -61,7 +60,7 @@ def aiturbo(
     _admit(placer, queue)
     if now >= turn.state.get("resizes_at", now) - 1e-6:  # rounding noise
         _resize(placer, queue, changes, mark)
-        _offer_spare(placer, [entry for entry in queue if entry.work is not None])
+        _offer_spare(placer, [entry for entry in queue if entry.job.work_left is not None])
         turn.state["resizes_at"] = now + round_seconds
     turn.state["jobs"] = {
         name: (entry.service, entry.run_seconds, size_of(plan) if (plan := placer.plan_of(entry.job)) else entry.wanted)
@@ -81,7 +80,7 @@ def borda_scores(by_service: Sequence[str], utilities: Mapping[str, float], grow
 
 def _entries(turn: Turn) -> dict[str, _Entry]:
     """The jobs that have a plan that could start, or that run."""
-    placer, known, work, entries = turn.placer, turn.state.get("jobs", {}), predicted_work(turn), {}
+    placer, known, entries = turn.placer, turn.state.get("jobs", {}), {}
     menus: dict[tuple[int, ...], Sizes] = {}
     for job in turn.instance.jobs:
         held, plans = placer.plan_of(job), placer.plans(job)
@@ -97,7 +96,7 @@ def _entries(turn: Turn) -> dict[str, _Entry]:
             size = size_of(asked[0])
         run_seconds = seconds_run(turn, job, "aiturbo")
         service += sizes.rate[size] * max(0.0, run_seconds - counted_seconds)
-        entries[job.name] = _Entry(job, sizes, size, size, run_seconds, service, work.get(job.name))
+        entries[job.name] = _Entry(job, sizes, size, size, run_seconds, service)
     return entries
 
 

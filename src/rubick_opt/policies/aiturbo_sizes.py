@@ -1,10 +1,9 @@
-"""AITurbo's view of a job: whether it is predictable, and the sizes that are one step apart."""
+"""AITurbo's view of a job: its sizes, and which are one step apart."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Plan
 
 GPU_IN_CORES = 10.0
@@ -54,9 +53,3 @@ class Sizes:
     def utility(self, work: float, size: Size, changed: Size) -> float:
         """The fall in the service that this much work takes."""
         return work * (self.rate[size] / self.speed[size] - self.rate[changed] / self.speed[changed])
-
-
-def predicted_work(turn: Turn) -> dict[str, float]:
-    """The work that each predictable job has left: its `remaining_work`, or its `estimated_work`."""
-    left = {j.name: j.estimated_work if j.remaining_work is None else j.remaining_work for j in turn.instance.jobs}
-    return {name: work for name, work in left.items() if work is not None}

@@ -6,11 +6,10 @@ from heapq import heappop, heappush
 from itertools import count
 
 from rubick_opt.policies.crius_board import Allocation, Allows, Board, Changes, Step, overlap
-from rubick_opt.policies.requests import requested_gpus, work_left
+from rubick_opt.policies.inputs import missing, work_left
+from rubick_opt.policies.requests import requested_gpus
 from rubick_opt.policies.turn import Turn
-from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Job, Plan
-from rubick_opt.problem.records import step
 
 ROUND_SECONDS = 300.0
 _MOST_UPGRADES = 10
@@ -24,11 +23,9 @@ def crius(turn: Turn, depth: int | None = None) -> float | None:
 
 def crius_deadline(turn: Turn, depth: int | None = None) -> float | None:
     """A job gets only Cells on which it ends a round before its deadline. One that has none left never starts."""
-    for position, job in enumerate(turn.instance.jobs):
+    for job in turn.instance.jobs:
         if job.deadline_seconds is None:
-            raise InstanceError(
-                f"{step('jobs', position, job)}.deadline_seconds: policy crius-deadline needs this field"
-            )
+            raise missing(turn, job, "deadline_seconds", "crius-deadline")
     work = {job.name: work_left(turn, job, "crius-deadline") for job in turn.instance.jobs}
 
     def is_in_time(job: Job, plan: Plan, delay_seconds: float) -> bool:

@@ -6,8 +6,8 @@ from statistics import fmean, pstdev
 
 from rubick_opt.generating.spans import computing_throughput
 from rubick_opt.policies.dally_network import Network
+from rubick_opt.policies.inputs import seconds_run
 from rubick_opt.policies.requests import as_requested
-from rubick_opt.policies.service import seconds_run
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job, Plan
 
@@ -72,12 +72,8 @@ def _end_leases(turn: Turn, lease_seconds: float) -> tuple[dict[str, float], dic
 
     A lease counts from the end of the restart, so that even a job that is slow to start makes progress.
     """
-    now, known_ends, known_waits = (
-        turn.now_seconds,
-        turn.state.get("lease_ends", {}),
-        turn.state.get("waiting_since", {}),
-    )
-    lease_ends, waiting_since = {}, {}
+    known_ends, known_waits = turn.state.get("lease_ends", {}), turn.state.get("waiting_since", {})
+    now, lease_ends, waiting_since = turn.now_seconds, {}, {}
     for job in turn.instance.jobs:
         if job.running and turn.placer.plan_of(job):
             ends = known_ends.get(job.name, now - job.running.elapsed_seconds + job.restart_seconds + lease_seconds)

@@ -7,8 +7,9 @@ import numpy as np
 
 from rubick_opt.objectives.offers import Floats
 from rubick_opt.policies.gavel_shares import Market, finish_time_fair_shares, makespan_shares, max_min_shares
+from rubick_opt.policies.inputs import work_left
 from rubick_opt.policies.pools import Pools, fill, place_largest_first
-from rubick_opt.policies.requests import as_requested, work_left
+from rubick_opt.policies.requests import as_requested
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from rubick_opt.generating.copies import ROUND_SECONDS, copies_in
 from rubick_opt.policies.hadar_prices import Bid, Market
+from rubick_opt.policies.inputs import work_left
 from rubick_opt.policies.pools import Wish, fill, place_largest_first
-from rubick_opt.policies.requests import as_requested, work_left
+from rubick_opt.policies.requests import as_requested
 from rubick_opt.policies.turn import Turn
 
 

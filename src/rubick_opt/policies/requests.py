@@ -1,9 +1,7 @@
-"""What a job asked for, for the policies that never resize one, and what a policy must be told of it."""
+"""What a job asked for, for the policies that never resize one."""
 
 from rubick_opt.policies.turn import Turn
-from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Job, Plan
-from rubick_opt.problem.records import step
 
 _BEARABLE_SPEED = 0.75  # of the fastest plan on the same GPUs
 
@@ -31,7 +29,7 @@ def consolidated(plans: list[Plan]) -> list[Plan]:
     return [
         plan
         for plan in plans
-        if plan.throughput >= _BEARABLE_SPEED * fastest.setdefault(_gpu_types(plan), plan.throughput)
+        if plan.throughput >= _BEARABLE_SPEED * fastest.setdefault(plan.gpu_types, plan.throughput)
     ]
 
 
@@ -43,18 +41,3 @@ def whole_gpus(plan: Plan) -> int:
 def ready_in_seconds(turn: Turn, job: Job) -> float:
     """Until the job makes progress where it is placed now."""
     return job.running.ready_in_seconds if job.running and turn.placer.is_kept(job) else job.restart_seconds
-
-
-def work_left(turn: Turn, job: Job, policy: str) -> float:
-    """Raises InstanceError, which names the field, if it is neither known nor estimated."""
-    work = job.estimated_work if job.remaining_work is None else job.remaining_work
-    if work is None:
-        raise InstanceError(
-            f"{step('jobs', turn.instance.jobs.index(job), job)}.remaining_work: policy {policy} needs this field "
-            f"or estimated_work; a simulation gives it when it is informed"
-        )
-    return work
-
-
-def _gpu_types(plan: Plan) -> frozenset[str]:
-    return frozenset([name for group in plan.workers for name in group.gpu_types])

@@ -16,7 +16,7 @@ ROUND_SECONDS = 60.0
 POWER = -0.5  # the paper's p
 IDLE_PENALTY = 1.1  # its lambda
 _GAP = 1e-4
-_EFFORT = 500_000  # polls of the search times its columns, so that a count bounds it and not the clock
+EFFORT = 500_000  # polls of the search times its columns, so that a count bounds it and not the clock
 _INERTIA = 1e-3  # keeps a job in place among equals, where restarts are free
 
 Menu = dict[tuple[int, float], list[Plan]]  # by pool and GPUs, the fastest plan first
@@ -110,7 +110,7 @@ def _choose(configurations: list[_Configuration], supply: list[float]) -> list[_
         taken = max(held, taken, key=lambda choice: choice @ table[:, 3])
     gap = _GAP * (vertex.objective if vertex else 1.0)
     if not vertex or vertex.objective - taken @ table[:, 3] > gap:
-        found = program.solve_mip(Clock(math.inf), gap=gap, polls=max(50, _EFFORT / len(table)), start=taken).columns
+        found = program.solve_mip(Clock(math.inf), gap=gap, polls=max(50, EFFORT / len(table)), start=taken).columns
         taken = taken if found is None else found
     return [configurations[column] for column in np.flatnonzero(taken).tolist()]
 

@@ -3,11 +3,10 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 
+from rubick_opt.policies.inputs import missing
 from rubick_opt.policies.requests import as_requested, consolidated, ready_in_seconds
 from rubick_opt.policies.turn import Turn
-from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Job, Plan
-from rubick_opt.problem.records import step
 
 THRESHOLDS_GPU_SECONDS = (3250.0, 7200.0)  # those of the authors' simulator
 
@@ -15,10 +14,9 @@ THRESHOLDS_GPU_SECONDS = (3250.0, 7200.0)  # those of the authors' simulator
 def tiresias(turn: Turn, thresholds_gpu_seconds: Sequence[float] = THRESHOLDS_GPU_SECONDS) -> float | None:
     """A job joins the back of a queue on arrival or demotion, and those that run move ahead of those that wait."""
     placer, known = turn.placer, turn.state.get("places", {})
-    for position, job in enumerate(turn.instance.jobs):
+    for job in turn.instance.jobs:
         if job.done_work and not (job.gpu_seconds or job.run_seconds):
-            place = f"{step('jobs', position, job)}.gpu_seconds"
-            raise InstanceError(f"{place}: policy tiresias needs this field of a job that has done_work")
+            raise missing(turn, job, "gpu_seconds", "tiresias", "of a job that has done_work")
 
     def queue_of(job: Job) -> int:
         return max(known.get(job.name, (0,))[0], bisect_right(thresholds_gpu_seconds, _service(job) + 1e-6))

@@ -109,6 +109,11 @@ class Plan(Record, frozen=True):
         return gpus
 
     @property
+    def gpu_types(self) -> frozenset[str]:
+        """The types that its workers with GPUs name."""
+        return frozenset([name for group in self.workers if group.resources.get("gpu") for name in group.gpu_types])
+
+    @property
     def worker_count(self) -> int:
         return self.workers[0].count if len(self.workers) == 1 else sum([group.count for group in self.workers])
 
@@ -159,6 +164,11 @@ class Job(Record, frozen=True):
     run_seconds: Amount = 0.0  # for which it has held resources, in all
     gpu_seconds: Amount = 0.0
     restarts: Annotated[int, _count(0, 10**9)] = 0  # starts after the first
+
+    @property
+    def work_left(self) -> float | None:
+        """Its `remaining_work`, or else its `estimated_work`."""
+        return self.estimated_work if self.remaining_work is None else self.remaining_work
 
     @property
     def protection(self) -> Literal["none", "resize", "any"]:

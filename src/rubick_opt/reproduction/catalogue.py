@@ -14,7 +14,6 @@ EXPERIMENTS: dict[str, str] = {
     "aiturbo": "aiturbo:EXPERIMENT",
     "crius": "crius:EXPERIMENT",
     "dally": "dally:EXPERIMENT",
-    # "name": "module:EXPERIMENT",
 }
 
 

@@ -33,7 +33,7 @@ def findings_of(experiment: Experiment, contenders: Sequence[Contender], results
         rows.setdefault(contender.label, []).append(result)
     columns, notes = dict(_COLUMNS), []
     if any(result.settings.policy for result in results):
-        notes.append("† Our reimplementation from the paper's description, not its authors' code.")
+        notes.append("† Our reimplementation, not its authors' code.")
     if any(result.summary.unfinished for result in results):
         columns["Unfinished"] = "unfinished", ",.1f"
         notes.append("JCT and makespan cover only the jobs that finished.")

@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
+from rubick_opt.generating.copies import copies_in
+from rubick_opt.generating.names import stem_of, strategy_of
 from rubick_opt.generating.spans import computing_throughput
 from rubick_opt.problem.instance import Plan
 
@@ -25,13 +27,13 @@ def pace_of(plan: Plan, plans: Sequence[Plan], gpu_types: Collection[str | None]
         fitting = [each for each in variants if each.span in spans and _accepts(each, gpu_type)]
         return min(
             fitting,
-            key=lambda each: (len(_types(each)) or math.inf, spans.index(each.span), each.name != plan.name),
+            key=lambda each: (len(each.gpu_types) or math.inf, spans.index(each.span), each.name != plan.name),
             default=plan,
         )
 
     slowest = min(map(describing, gpu_types or [None]), key=lambda each: (each.throughput, each.name))
     tighter = [each for each in plans if each.gpus == plan.gpus and _gpu_workers(each) < _gpu_workers(plan)]
-    alike = [slowest, *(each for each in (*variants, *tighter) if _types(each) == _types(slowest))]
+    alike = [slowest, *(each for each in (*variants, *tighter) if each.gpu_types == slowest.gpu_types)]
     unspread = _unaggregated(plan, plans) or max(map(computing_throughput, alike))
     return Pace(slowest.throughput, max(0.0, 1 - slowest.throughput / unspread))
 
@@ -39,8 +41,8 @@ def pace_of(plan: Plan, plans: Sequence[Plan], gpu_types: Collection[str | None]
 def _variants(plan: Plan, plans: Sequence[Plan]) -> list[Plan]:
     """The same way of training, at other spans or on other GPU types."""
     alike = [each for each in plans if _shape(each) == _shape(plan) and _needs_no_more(each, plan)]
-    rivals = Counter([(each.span, _types(each)) for each in alike])
-    if max(rivals.values()) == 1 and not any([_names_its_type(each) for each in alike]):
+    rivals = Counter([(each.span, each.gpu_types) for each in alike])
+    if max(rivals.values()) == 1 and not any(map(strategy_of, alike)):
         return alike
     # They are several ways of training on the same workers, which only their names tell apart.
     return [each for each in alike if _strategy(each) == _strategy(plan)]
@@ -58,10 +60,6 @@ def _needs_no_more(variant: Plan, plan: Plan) -> bool:
     )
 
 
-def _types(plan: Plan) -> frozenset[str]:
-    return frozenset([name for group in plan.workers if group.resources.get("gpu") for name in group.gpu_types])
-
-
 def _accepts(plan: Plan, gpu_type: str | None) -> bool:
     return all(gpu_type in group.gpu_types for group in plan.workers if group.resources.get("gpu") and group.gpu_types)
 
@@ -70,21 +68,11 @@ def _gpu_workers(plan: Plan) -> int:
     return sum([group.count for group in plan.workers if group.resources.get("gpu")])
 
 
-def _stem(plan: Plan) -> str:
-    return plan.name.removeprefix("mixed:").removesuffix(f"@{plan.span}")
-
-
-def _names_its_type(plan: Plan) -> bool:
-    """As a model's plans do: STRATEGY:GPU_TYPE."""
-    strategy, _, ending = _stem(plan).rpartition(":")
-    return bool(strategy) and ending in _types(plan)
-
-
 def _strategy(plan: Plan) -> str:
-    return _stem(plan).rpartition(":")[0].removesuffix("-racks") if _names_its_type(plan) else _stem(plan)
+    return strategy_of(plan).removesuffix("-racks") or stem_of(plan)
 
 
 def _unaggregated(plan: Plan, plans: Sequence[Plan]) -> float:
     """The speed of a plan's copies if they never paused to average their parameters, or 0 if it has none."""
-    copies = plan.metadata.get("copies") if isinstance(plan.metadata, Mapping) else None
-    return sum([copies.get(each.name, 0) * each.throughput for each in plans]) if isinstance(copies, Mapping) else 0.0
+    copies = copies_in(plan)
+    return sum([copies.get(each.name, 0) * each.throughput for each in plans])

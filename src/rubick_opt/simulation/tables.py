@@ -78,7 +78,8 @@ def caption(results: Sequence[Result]) -> str:
     others = len({result.trace for result in results}) - 1
     trace = f"{first.trace}{f', and {others} other traces' * bool(others)}"
     means = f" Means over {len(seeds)} seeds, with counts of jobs summed." * (len(seeds) > 1)
-    return f"{trace}: {first.summary.jobs:,} jobs on {first.cluster_gpus:,.0f} GPUs. Times are in seconds.{means}"
+    jobs, gpus = first.summary.jobs, round(first.cluster_gpus)
+    return f"{trace}: {jobs:,} job{'s' * (jobs != 1)} on {gpus:,} GPU{'s' * (gpus != 1)}. Times are in seconds.{means}"
 
 
 def unfinished_notices(results: Sequence[Result], most_names: int) -> list[str]:

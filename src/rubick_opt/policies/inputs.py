@@ -1,0 +1,26 @@
+"""What some policies must be told of a job. Each raises InstanceError, which names the field, if they are not."""
+
+from rubick_opt.policies.turn import Turn
+from rubick_opt.problem.errors import InstanceError
+from rubick_opt.problem.instance import Job
+from rubick_opt.problem.records import step
+
+
+def missing(turn: Turn, job: Job, field: str, policy: str, remark: str = "") -> InstanceError:
+    place = step(step("jobs", turn.instance.jobs.index(job), job), field)
+    return InstanceError(f"{place}: policy {policy} needs this field {remark}".rstrip())
+
+
+def work_left(turn: Turn, job: Job, policy: str) -> float:
+    if job.work_left is None:
+        raise missing(
+            turn, job, "remaining_work", policy, "or estimated_work; a simulation gives it when it is informed"
+        )
+    return job.work_left
+
+
+def seconds_run(turn: Turn, job: Job, policy: str) -> float:
+    seconds = max(job.run_seconds, job.running.elapsed_seconds if job.running else 0.0)
+    if job.done_work and not seconds:
+        raise missing(turn, job, "run_seconds", policy, "of a job that has done_work")
+    return seconds
