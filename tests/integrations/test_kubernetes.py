@@ -96,6 +96,12 @@ def test_a_closed_node_keeps_what_runs(fields, is_open):
     assert found == {"old": ["n"], "new": ["n"] if is_open else "wait"}
 
 
+def test_a_node_that_never_reported_is_closed():
+    silent = node("n")
+    del silent["status"]["conditions"]
+    assert outcome(silent, pod("p", 1)) == {"p": "wait"}
+
+
 def test_what_other_pods_use():
     sidecar = {"restartPolicy": "Always", "resources": {"limits": {"cpu": "1"}}}
     setup = {"resources": {"requests": {"cpu": "10", "memory": "1Gi"}}}
@@ -127,6 +133,7 @@ def test_a_lost_gpu_stops_no_job():
 )
 def test_a_gang_starts_whole_and_on_one_type(mark):
     pods, nodes = [pod(f"w-{rank}", 8, **mark) for rank in (10, 2)], [node("h1"), node("a1", "A100")]
+    nodes.append(thing("PodGroup", "g", minMember=2))
     assert outcome(*nodes, *pods) == {"g": "wait"}
     (entry,) = solve(imported(*nodes, node("h2"), *pods).instance).assignments
     assert [(each["metadata"]["name"], each["target"]["name"]) for each in bindings(entry)] == [
@@ -168,6 +175,47 @@ def test_only_what_is_marked_is_preempted(marks, is_preempted):
     high = pod("high", 8, priority=100, nodeSelector={"kubernetes.io/hostname": "n"})
     found = outcome(node("n"), node("other"), low, high)
     assert found == ({"low": "preempt", "high": ["n"]} if is_preempted else {"low": ["n"], "high": "wait"})
+
+
+def test_a_job_stays_unless_all_its_pods_are_marked_and_can_move():
+    mark, claim = {"rubick-opt/preemptible": "true"}, {"name": "v", "persistentVolumeClaim": {"claimName": "c"}}
+    marked, high = pod("w0", 4, nodeName="n", labels=GANG | mark), pod("high", 8, priority=9)
+    for other, expected in (
+        ({"labels": GANG | mark}, "preempt"),
+        ({"labels": GANG}, ["n", "n"]),
+        ({"labels": GANG | mark, "volumes": [claim]}, ["n", "n"]),
+    ):
+        assert outcome(node("n"), marked, pod("w1", 4, nodeName="n", **other), high)["g"] == expected
+
+
+def test_a_gang_that_may_be_partial_gets_no_binding():
+    first = pod("w0", 1, annotations={"scheduling.k8s.io/group-name": "g"})
+    with pytest.raises(InstanceError, match="get podgroups"):
+        bindings(solve(imported(node("n"), first).instance).assignments[0])
+
+
+def test_a_pod_gets_only_its_vendors_gpus():
+    amd = node("amd", None, 0, allocatable={"amd.com/gpu": "8"})
+    flagged = node("n", gpus=1, labels={"nvidia.com/gpu": "true"})
+    pods = pod("large", 8), pod("small", 1, nodeSelector={"nvidia.com/gpu": "true"})
+    assert outcome(amd, flagged, *pods) == {"large": "wait", "small": ["n"]}
+
+
+def test_a_sidecar_holds_its_host_port():
+    sidecar = {"restartPolicy": "Always", "ports": [{"hostPort": 80}]}
+    old, new = (
+        pod("old", 0, nodeName="n", initContainers=[sidecar]),
+        pod("new", 1, container={"ports": sidecar["ports"]}),
+    )
+    assert outcome(node("n"), old, new) == {"new": "wait"}
+
+
+def test_a_pod_avoids_a_bound_member_of_its_own_gang():
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"role": "head"}}}
+    head = pod("head", 0, nodeName="n", labels=GANG | {"role": "head"})
+    worker = pod("worker", 1, labels=GANG, affinity={"podAntiAffinity": {REQUIRED: [term]}})
+    assert outcome(node("n"), head, worker) == {"g": "wait"}
+    assert outcome(node("n"), node("other"), head, worker) == {"g": ["other"]}
 
 
 def test_resources_besides_gpus():
@@ -253,6 +301,9 @@ def test_kueue_workloads():
     )
     found = outcome(*cluster, workload("small", 2), workload("large", 4), workload("off", 1, active=False))
     assert found == {"old": ["h1"], "small": ["h2", "h2"], "large": "wait", "off": "wait"}
+    podless = workload("podless", 1) | {"status": admitted["status"]}
+    ended = workload("ended", 1) | {"status": {"conditions": [{"type": "Finished", "status": "True"}]}}
+    assert noted(imported(*cluster, podless, ended), "not imported: workloads") == ["default/podless", "default/ended"]
 
 
 def test_a_running_job_that_names_its_model_can_stay_or_grow():

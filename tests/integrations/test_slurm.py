@@ -147,6 +147,8 @@ def test_running_jobs_stay_although_they_seem_not_to_fit():
         ({"ReqNodeList": "n1", "TimeLimit": "01:30:00"}, "wait"),
         *(({"Reason": each}, "wait") for each in ("JobHeldUser", "BeginTime", "AssocGrpGRES", "Licenses", "NewKind")),
         ({"Priority": 0}, "wait"),
+        ({"EligibleTime": "2026-03-01T12:01:00"}, "wait"),
+        ({"EligibleTime": "2026-03-01T11:59:00", "ReqNodeList": "n2"}, ["n2"]),
         ({"Dependency": "afterok:7(unfulfilled)"}, "wait"),
     ],
 )
@@ -173,7 +175,8 @@ def test_a_gang_stays_within_one_of_its_partitions():
 
 
 def test_a_gang_mixes_types_only_if_asked():
-    for gres, features in ((("gpu:a100:4", "gpu:v100:4"), (None, None)), (("gpu:4", "gpu:4"), ("ib,a100", "v100,ib"))):
+    untyped = [(("gpu:4", "gpu:4"), features) for features in (("ib,a100", "v100,ib"), ("ib,volta", "ib,pascal"))]
+    for gres, features in [(("gpu:a100:4", "gpu:v100:4"), (None, None)), *untyped]:
         nodes = [node(f"n{index}", gres[index], ActiveFeatures=features[index]) for index in (0, 1)]
         assert outcome(*nodes, job(1, NumNodes=2)) == {"1": "wait"}
         assert outcome(*nodes, job(1, NumNodes=2, tail={"Comment": "rubick-opt mix_gpu_types=yes"})) == {
@@ -236,6 +239,29 @@ def test_only_what_is_marked_is_preempted(mode, more, comment, is_preempted):
     running = job(1, "gpu:4", on="n", Partition="low", QOS="low", tail={"Comment": comment})
     found = outcome(node("n", used=4, Partitions="gpu,low"), partitions + more, running, job(2))
     assert found == ({"1": "preempt", "2": ["n"]} if is_preempted else {"1": ["n"], "2": "wait"})
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_preempted"),
+    [
+        ({"Requeue": 1, "BatchFlag": 1, "PreemptEligibleTime": "2026-03-01T11:55:00"}, True),
+        ({"PreemptEligibleTime": "2026-03-01T12:05:00"}, False),
+        ({"Requeue": 0}, False),
+        ({"BatchFlag": 0}, False),
+    ],
+)
+def test_a_job_that_is_exempt_or_cannot_be_requeued_stays(fields, is_preempted):
+    hint = {"Comment": "rubick-opt preemptible=true"}
+    running = job(1, "gpu:4", on="n", Partition="low", StartTime="2026-03-01T11:50:00", tail=hint, **fields)
+    found = outcome(node("n", used=4, Partitions="gpu,low"), "PartitionName=gpu PriorityTier=5\n", running, job(2))
+    assert found["1"] == ("preempt" if is_preempted else ["n"])
+
+
+@pytest.mark.parametrize("ending", ["", "/", "/."])
+def test_a_hint_opens_no_file(tmp_path, ending):
+    (tmp_path / "private.json").write_text("{}")
+    hint = f"rubick-opt global_batch=8 model={tmp_path}/private.json{ending}"
+    assert noted(imported(node("n"), job(1, tail={"Comment": hint})), "not a path") == ["1:j"]
 
 
 def test_a_named_model_gets_plans_and_a_bad_hint_harms_nobody(tmp_path):

@@ -36,6 +36,9 @@ def assemble(
     for entry in entries:
         hints = _hints(entry, notes)
         is_preemptible = entry.preemptible if hints.preemptible is None else hints.preemptible
+        if is_preemptible and entry.why_it_stays:
+            notes.add(f"kept where they are: preemptible jobs {entry.why_it_stays}", entry.name)
+            is_preemptible = False
         is_movable = is_preemptible or not entry.seats
         profile = planner.profile(entry, hints, is_movable)
         job = {"name": entry.name, "profile": profile, "restart_seconds": hints.restart_seconds or restart_seconds}

@@ -56,7 +56,7 @@ class Generator:
 
         model = str(hints.model)
         # Anyone on the cluster can write a hint, so it must not make us open a file.
-        if model.lower().endswith(".json") or os.path.isfile(self._folder / model / "config.json"):
+        if (path := self._folder / model).suffix.lower() == ".json" or os.path.isfile(path / "config.json"):
             raise InstanceError("model: expected a name, not a path; describe it under models in a catalogue")
         groups = request.layouts(frozenset().union(*(pool.sizes for pool in pools.values())))[0]
         gpus, worker = int(sum(count * amounts["gpu"] for count, amounts in groups)), groups[0][1]

@@ -83,6 +83,7 @@ class Entry:
     seats: Sequence[tuple[str, Amounts]] = ()  # a node for each worker, and what it holds there
     elapsed_seconds: float = 0.0
     preemptible: bool = False
+    why_it_stays: str = ""  # even if it is preemptible; it follows the word "jobs"
 
 
 class Notes:
@@ -119,6 +120,16 @@ class Imported:
 
     instance: Instance
     notes: Mapping[str, tuple[str, ...]]
+
+
+def ancestry(name: str, parents: Mapping[str, str], most: int, things: str) -> list[str]:
+    """It, its parent, and so on up."""
+    found = [name]
+    while found[-1] in parents:
+        found.append(parents[found[-1]])
+        if len(found) > most:
+            raise InstanceError(f"the {things} above {name!r} form a loop, or number over {most}")
+    return found
 
 
 def natural(name: str) -> list[Any]:

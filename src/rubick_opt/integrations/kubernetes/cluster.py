@@ -8,11 +8,14 @@ from rubick_opt.integrations.importing.assembling import assemble
 from rubick_opt.integrations.importing.inputs import Source
 from rubick_opt.integrations.importing.snapshot import Imported, Notes
 from rubick_opt.integrations.kubernetes.documents import COMMAND
-from rubick_opt.integrations.kubernetes.jobs import Jobs
+from rubick_opt.integrations.kubernetes.entries import Reader
 from rubick_opt.integrations.kubernetes.kueue import KUEUE
 from rubick_opt.integrations.kubernetes.nodes import read_hosts, read_levels
+from rubick_opt.integrations.kubernetes.pods import pod_entries
+from rubick_opt.integrations.kubernetes.quotas import read_tenants
 from rubick_opt.integrations.kubernetes.reading import read_objects
 from rubick_opt.integrations.kubernetes.selectors import Index
+from rubick_opt.integrations.kubernetes.workloads import workload_entries
 from rubick_opt.problem.errors import InstanceError
 
 
@@ -37,13 +40,13 @@ def import_kubernetes(
     index = Index({name: node.metadata.labels or {} for name, node in objects["Node"].items()})
     levels = read_levels(objects["Topology"], index, notes)
     hosts = read_hosts(objects["Node"], levels, notes)
-    jobs = Jobs(objects, hosts, index, levels, time.time() if now is None else now, notes)
-    jobs.read()
+    reader = Reader(objects, hosts, index, levels, time.time() if now is None else now, notes)
+    entries = pod_entries(reader) + workload_entries(reader)
     for key, job in objects["Job"].items():
         if job.spec.suspend and not (objects["Workload"] and f"{KUEUE}queue-name" in (job.metadata.labels or {})):
             notes.skip("jobs", "that are suspended (Kueue's come with its workloads)", key)
-    ports = {name: 1.0 for name in sorted(jobs.resources) if name.startswith("port/")}
+    ports = {name: 1.0 for name in sorted(reader.resources) if name.startswith("port/")}
     for host in hosts.values():
-        host.resources = {name: amount for name, amount in host.resources.items() if name in jobs.resources} | ports
-    fields = {"topology": list(levels.values()) or ["rack"], "tenants": jobs.queues.tenants()}
-    return assemble(hosts, jobs.entries, fields, notes, restart_seconds, catalogue)
+        host.resources = {name: amount for name, amount in host.resources.items() if name in reader.resources} | ports
+    fields = {"topology": list(levels.values()) or ["rack"], "tenants": read_tenants(objects, hosts, index, notes)}
+    return assemble(hosts, entries, fields, notes, restart_seconds, catalogue)

@@ -6,7 +6,7 @@ from typing import Any
 from rubick_opt.integrations.importing.snapshot import Rule, UnsupportedError
 from rubick_opt.integrations.kubernetes.gangs import marks, required
 from rubick_opt.integrations.kubernetes.kueue import KUEUE
-from rubick_opt.integrations.kubernetes.nodes import HOSTNAME, blocking_taints
+from rubick_opt.integrations.kubernetes.nodes import HOSTNAME, blocking_taints, gpus_on
 from rubick_opt.integrations.kubernetes.objects import Pod, Taint, Toleration
 from rubick_opt.integrations.kubernetes.reading import Objects
 from rubick_opt.integrations.kubernetes.resources import GPUS, gpu_resources
@@ -22,7 +22,7 @@ class Constraints:
         self._taints = sorted({taint for node in nodes.values() for taint in blocking_taints(node)}, key=taint_name)
         self._tolerated: dict[tuple[Toleration, ...], frozenset[Taint]] = {}
         self._vendors = {
-            gpu: Rule(gpu, "ok", frozenset(name for name, node in nodes.items() if gpu in node.status.allocatable))
+            gpu: Rule(f"has {gpu}", "ok", frozenset(name for name, node in nodes.items() if gpu in gpus_on(node)))
             for gpu in GPUS
         }
 

@@ -10,13 +10,13 @@ from rubick_opt.integrations.kubernetes.objects import Pod
 from rubick_opt.integrations.kubernetes.selectors import REQUIRED
 
 HINT = "rubick-opt/"
+WITH_POD_GROUP = ("scheduling.k8s.io/group-name", "pod-group-name")  # Volcano and KAI always make a PodGroup
 
 _GROUP_KEYS = {
     f"{KUEUE}pod-group-name": "podgroup",
     "scheduling.x-k8s.io/pod-group": "podgroup",
     "pod-group.scheduling.sigs.k8s.io": "podgroup",
-    "scheduling.k8s.io/group-name": "podgroup",  # Volcano
-    "pod-group-name": "podgroup",  # KAI
+    **dict.fromkeys(WITH_POD_GROUP, "podgroup"),
     "jobset.sigs.k8s.io/jobset-name": "jobset",
     "leaderworkerset.sigs.k8s.io/group-key": "group",
     "training.kubeflow.org/job-name": "training",

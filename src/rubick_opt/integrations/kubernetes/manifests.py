@@ -17,9 +17,7 @@ def why_no_bindings(assignment: Assignment) -> str | None:
         return "its plan needs other pods than it has"
     if assignment.action != "start":
         return "its pods are bound already, and must be made anew"
-    if noted.get("unchecked_volumes"):
-        return "its volumes may be tied to other nodes"
-    return None
+    return f"it is a job {noted['unchecked']}" if "unchecked" in noted else None
 
 
 def bindings(assignment: Assignment) -> list[dict[str, Any]]:

@@ -1,7 +1,8 @@
 """Rules between pods: affinity, anti-affinity and spread."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 from rubick_opt.integrations.importing.snapshot import Rule, UnsupportedError
 from rubick_opt.integrations.kubernetes.gangs import has_ended, required
@@ -10,12 +11,14 @@ from rubick_opt.integrations.kubernetes.objects import Pod
 from rubick_opt.integrations.kubernetes.reading import Objects
 from rubick_opt.integrations.kubernetes.selectors import Index
 
+_NAMESPACE = "/namespace"  # as a label, which no real one can be
+
 
 class Neighbours:
     def __init__(self, objects: Objects, index: Index) -> None:
         self._objects, self._index = objects, index
 
-    def keeps_apart(self, pods: Sequence[Pod], gang: set[str]) -> bool:
+    def keeps_apart(self, pods: Sequence[Pod], gang: Collection[str]) -> bool:
         """Whether the pods need a node each. That is the one rule between pods that an instance can state."""
         is_apart = False
         for pod in pods:
@@ -25,18 +28,19 @@ class Neighbours:
             ):
                 raise UnsupportedError("that require pod affinity or a spread")
             for term in required(pod, "podAntiAffinity") or ():
-                avoided = self._pods.matching(term.get("labelSelector") or {})
-                if not term.get("namespaces") and term.get("namespaceSelector") is None:
-                    avoided &= self._pods.having("/namespace", pod.metadata.namespace).nodes
-                if term.get("topologyKey") != HOSTNAME or not avoided <= gang:
+                if term.get("topologyKey") != HOSTNAME or not _avoided(self._pods, pod, term).issubset(gang):
                     raise UnsupportedError("that must avoid other jobs' pods, or more than a node")
                 is_apart = True
         return is_apart
 
     def avoiding(self, pods: Sequence[Pod]) -> list[Rule]:
-        """The nodes that other pods close to these by their own anti-affinity."""
-        keys = {f"{pod.metadata.namespace}/{pod.metadata.name}" for pod in pods}
-        closed = frozenset[str]().union(*(self._repelled.get(key, ()) for key in keys))
+        """The nodes that bound pods close to these, by the anti-affinity of either."""
+        closed: set[str] = set()
+        for pod in pods:
+            closed.update(self._repelled.get(f"{pod.metadata.namespace}/{pod.metadata.name}", ()))
+            for term in required(pod, "podAntiAffinity") or ():  # by host, or `keeps_apart` would have refused it
+                closed.update(self._live[key].spec.node_name for key in _avoided(self._pods, pod, term))
+        closed &= self._index.every
         return [Rule(f"away from {','.join(sorted(closed))}", "ok", self._index.every - closed)] if closed else []
 
     @cached_property
@@ -45,15 +49,12 @@ class Neighbours:
 
     @cached_property
     def _pods(self) -> Index:
-        return Index(
-            {key: {**(p.metadata.labels or {}), "/namespace": p.metadata.namespace} for key, p in self._live.items()}
-        )
+        return _indexed(self._live)
 
     @cached_property
     def _repelled(self) -> dict[str, set[str]]:
         """For each waiting pod, the nodes near running pods that refuse its company."""
-        waiting = {key: pod for key, pod in self._live.items() if not pod.spec.node_name}
-        index = Index({key: pod.metadata.labels or {} for key, pod in waiting.items()})
+        waiting = _indexed({key: pod for key, pod in self._live.items() if not pod.spec.node_name})
         found: dict[str, set[str]] = {}
         for pod in self._live.values():
             if not (node := self._objects["Node"].get(pod.spec.node_name)):
@@ -61,8 +62,23 @@ class Neighbours:
             for term in required(pod, "podAntiAffinity") or ():
                 label = term.get("topologyKey", "")
                 near = self._index.having(label, (node.metadata.labels or {}).get(label, "")).nodes
-                namespaces = term.get("namespaces") or [pod.metadata.namespace]
-                for key in index.matching(term["labelSelector"]) if term.get("labelSelector") is not None else ():
-                    if term.get("namespaceSelector") is not None or waiting[key].metadata.namespace in namespaces:
-                        found.setdefault(key, set()).update(near)
+                for key in _avoided(waiting, pod, term):
+                    found.setdefault(key, set()).update(near)
         return found
+
+
+def _indexed(pods: Mapping[str, Pod]) -> Index:
+    return Index(
+        {key: {**(pod.metadata.labels or {}), _NAMESPACE: pod.metadata.namespace} for key, pod in pods.items()}
+    )
+
+
+def _avoided(pods: Index, pod: Pod, term: Mapping[str, Any]) -> frozenset[str]:
+    """Those that a term of this pod's anti-affinity selects. A namespaceSelector is taken to select all namespaces."""
+    if term.get("labelSelector") is None:
+        return frozenset()
+    found = pods.matching(term["labelSelector"])
+    if term.get("namespaceSelector") is not None:
+        return found
+    namespaces = term.get("namespaces") or [pod.metadata.namespace]
+    return frozenset[str]().union(*(found & pods.having(_NAMESPACE, each).nodes for each in namespaces))

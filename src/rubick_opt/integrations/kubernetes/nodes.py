@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from rubick_opt.integrations.importing.snapshot import Host, Notes, natural
 from rubick_opt.integrations.kubernetes.objects import Node, Other, Taint
-from rubick_opt.integrations.kubernetes.resources import GPUS, amounts_of
+from rubick_opt.integrations.kubernetes.resources import GPUS, amounts_of, quantity
 from rubick_opt.integrations.kubernetes.selectors import Index, taint_name
 from rubick_opt.reading import placed
 
@@ -47,6 +47,11 @@ def blocking_taints(node: Node) -> list[Taint]:
     return [taint for taint in node.spec.taints or () if taint.effect != "PreferNoSchedule"]
 
 
+def gpus_on(node: Node) -> list[str]:
+    """Which vendors' GPUs it has. A device plugin that was removed leaves a count of 0 behind."""
+    return [name for name in GPUS if quantity(node.status.allocatable.get(name, 0))]
+
+
 def read_hosts(nodes: Mapping[str, Node], levels: Mapping[str, str], notes: Notes) -> dict[str, Host]:
     hosts = {}
     for name in sorted(nodes, key=natural):
@@ -56,7 +61,7 @@ def read_hosts(nodes: Mapping[str, Node], levels: Mapping[str, str], notes: Note
             resources = amounts_of(node.status.allocatable)
         if any(resource.startswith(GPU_PARTS) for resource in resources):
             notes.skip("MIG slices and shared GPUs", "on the nodes", name)
-        is_ready = all(each.status == "True" for each in node.status.conditions if each.type == "Ready")
+        is_ready = any(each.type == "Ready" and each.status == "True" for each in node.status.conditions)
         hosts[name] = Host(
             name,
             resources,
@@ -74,7 +79,7 @@ def _gpu_type(node: Node, labels: Mapping[str, str], notes: Notes) -> str:
         notes.add(
             "nodes with no label for their GPU type, such as nvidia.com/gpu.product, taken as alike", node.metadata.name
         )
-        gpu_type = "unknown-" + next(name for name in GPUS if name in node.status.allocatable).partition(".")[0]
+        gpu_type = "unknown-" + gpus_on(node)[0].partition(".")[0]
     # With time slicing, the node counts each GPU several times.
     is_sliced = labels.get("nvidia.com/gpu.replicas", "1") not in ("0", "1")
     if is_sliced or "cloud.google.com/gke-gpu-sharing-strategy" in labels:

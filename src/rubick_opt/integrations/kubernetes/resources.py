@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 from rubick_opt.integrations.importing.snapshot import Amounts
-from rubick_opt.integrations.kubernetes.objects import PodSpec, Quantities, Resources
+from rubick_opt.integrations.kubernetes.objects import Container, PodSpec, Quantities, Resources
 from rubick_opt.problem.errors import InstanceError
 
 GPUS = ("nvidia.com/gpu", "amd.com/gpu")
@@ -63,20 +63,24 @@ def pod_needs(spec: PodSpec) -> Amounts:
     peaks = []
     for container in spec.init_containers:
         if container.restart_policy == "Always":
-            add(total, _requested(container.resources))
+            _add_lasting(total, container)
         else:
             peaks.append(add(_requested(container.resources), total))
     for container in spec.containers:
-        add(total, _requested(container.resources))
-        for port in container.ports or ():
-            if port.host_port:  # a node has one of each
-                total[f"port/{port.host_port}"] = 1.0
+        _add_lasting(total, container)
     for peak in peaks:
         total |= {name: amount for name, amount in peak.items() if amount > total.get(name, 0)}
     if spec.resources:
         total |= amounts_of(spec.resources.requests)
     total["pods"] = 1.0
     return add(total, amounts_of(spec.overhead)) if spec.overhead else total
+
+
+def _add_lasting(total: Amounts, container: Container) -> None:
+    add(total, _requested(container.resources))
+    for port in container.ports or ():
+        if port.host_port:  # a node has one of each
+            total[f"port/{port.host_port}"] = 1.0
 
 
 def gpu_resources(specs: Iterable[PodSpec]) -> list[str]:

@@ -40,20 +40,15 @@ class Index:
         return frozenset.intersection(*sorted(found, key=len)) if found else self.every
 
     def _meeting(self, expression: Mapping[str, Any]) -> frozenset[str]:
-        operator, values, present = (
-            expression["operator"],
-            expression.get("values") or (),
-            self.values(expression["key"]),
-        )
+        operator, values = expression["operator"], expression.get("values") or ()
+        present = self.values(expression["key"])
         if operator in ("In", "NotIn"):
             chosen: Iterable[str] = values
         elif operator in ("Exists", "DoesNotExist"):
             chosen = present
         elif operator in ("Gt", "Lt"):
-            sign, numbers = (
-                1 if operator == "Gt" else -1,
-                (each for each in present if each.removeprefix("-").isdecimal()),
-            )
+            sign = 1 if operator == "Gt" else -1
+            numbers = (each for each in present if each.removeprefix("-").isdecimal())
             chosen = [each for each in numbers if sign * (int(each) - int(expression["values"][0])) > 0]
         else:
             raise UnsupportedError(f"that select with the operator {operator}")

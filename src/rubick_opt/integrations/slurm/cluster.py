@@ -77,13 +77,13 @@ def cluster_in(
     for name, domains in topology.domains.items():
         machines[name].host.domains = domains
     policy = Policy(records, machines, now, notes)
-    queue = Queue(machines, policy, topology, now, notes)
-    queue.read(by_name(records["job"], "JobId", "JobState"))
+    queue = Queue(by_name(records["job"], "JobId", "JobState").values(), machines, policy, topology, now, notes)
+    entries = queue.read()
     close_unexplained(machines, queue.explained_cpus, notes)
     fields = {
         "topology": topology.levels,
         "reservations": policy.reservations,
-        "tenants": [{"name": name} for name in sorted({entry.fields["tenant"] for entry in queue.entries} - {None})],
+        "tenants": [{"name": name} for name in sorted({entry.fields["tenant"] for entry in entries} - {None})],
     }
     hosts = {name: machine.host for name, machine in machines.items()}
-    return assemble(hosts, queue.entries, fields, notes, restart_seconds, catalogue)
+    return assemble(hosts, entries, fields, notes, restart_seconds, catalogue)

@@ -1,22 +1,22 @@
 """Slurm's queue."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, islice
 from typing import Any
 
 from rubick_opt.integrations.importing.hints import hint_name
-from rubick_opt.integrations.importing.snapshot import Entry, Notes, Rule, UnsupportedError
+from rubick_opt.integrations.importing.snapshot import Entry, Host, Notes, Rule, UnsupportedError
 from rubick_opt.integrations.slurm import requests
 from rubick_opt.integrations.slurm.allocations import seats_of
+from rubick_opt.integrations.slurm.arrays import Arrays
 from rubick_opt.integrations.slurm.nodes import Machine
 from rubick_opt.integrations.slurm.policy import Policy
 from rubick_opt.integrations.slurm.records import Record
 from rubick_opt.integrations.slurm.requests import NODE_SHARE, NODE_SHARES, JobRequest
 from rubick_opt.integrations.slurm.submissions import submission
-from rubick_opt.integrations.slurm.syntax import duration_seconds, epoch_seconds, index_ranges, whole
+from rubick_opt.integrations.slurm.syntax import duration_seconds, epoch_seconds, whole
 from rubick_opt.integrations.slurm.topology import Topology
 from rubick_opt.reading import placed
 
@@ -24,38 +24,37 @@ _HOLDING = {"RUNNING", "CONFIGURING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNA
 _WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD"}
 # A job that waits for anything but room is held: a dependency, a limit of its account or QOS, its begin time.
 _FOR_ROOM = re.compile(r"None|Priority|Resources|SchedDefer|ReqNodeNotAvail.*|Nodes.required.for.job.*|")
-_ARRAY_TASKS = 100_000  # written out, of all arrays together
 _HINTS = re.compile(r"rubick[-_]opt\b:?((?:[\s,;]+[\w-]+=[^\s,;]*)*)", re.IGNORECASE)
 
 
 class Queue:
     """Reads the jobs, and adds those that it leaves out to what is in use on their nodes."""
 
-    def __init__(self, machines: Mapping[str, Machine], policy: Policy, topology: Topology, now: float, notes: Notes):
+    def __init__(
+        self,
+        jobs: Iterable[Record],
+        machines: Mapping[str, Machine],
+        policy: Policy,
+        topology: Topology,
+        now: float,
+        notes: Notes,
+    ) -> None:
         self._machines, self._policy, self._topology, self._now, self._notes = machines, policy, topology, now, notes
-        self.entries: list[Entry] = []
-        self.explained_cpus: defaultdict[str, float] = defaultdict(float)  # of jobs whose GPUs we know
-        self._held: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
-        self._mixed_types = {each.gres_type for each in machines.values() if each.is_mixed}
-
-    def read(self, jobs: Mapping[str, Record]) -> None:
-        jobs = {key: self._policy.with_defaults(job) for key, job in jobs.items()}
-        live = [job for job in jobs.values() if job["JobState"] in _HOLDING | _WAITING]
-        hosts = [machine.host for machine in self._machines.values()]
-        stated = {name for host in hosts for name in host.resources}
-        if any(requests.wants_whole_nodes(job, stated) for job in live):
-            stated.add(NODE_SHARE)
-            for host in hosts:
-                host.resources[NODE_SHARE] = NODE_SHARES
-                host.in_use[NODE_SHARE] = 0.0
-        self._stated = frozenset(stated)
-        self._running_tasks = Counter(job["ArrayJobId"] for job in live if job["JobState"] in _HOLDING)
-        gpus = int(sum(host.resources.get("gpu", 0) for host in hosts))
-        arrays = sum(bool(job["ArrayTaskId"].strip("0123456789")) for job in live)
-        self._most_tasks = max(1, min(gpus, _ARRAY_TASKS // max(arrays, 1)))
-        ranks = sorted({whole(job["Priority"]) for job in live if job["JobState"] in _WAITING})
+        self._jobs = list(map(policy.with_defaults, jobs))
+        running = [job for job in self._jobs if job["JobState"] in _HOLDING]
+        waiting = [job for job in self._jobs if job["JobState"] in _WAITING]
+        hosts = [machine.host for machine in machines.values()]
+        self._stated = _scheduled_resources(hosts, running + waiting)
+        self._arrays = Arrays(running, waiting, sum(host.size.gpus for host in hosts), notes)
+        ranks = sorted({whole(job["Priority"]) for job in waiting})
         self._weights = {priority: round(1 + rank / len(ranks), 6) for rank, priority in enumerate(ranks)}
-        for job in jobs.values():
+        self._mixed_types = {each.gres_type for each in machines.values() if each.is_mixed}
+        self._held: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+        self.explained_cpus: defaultdict[str, float] = defaultdict(float)  # of jobs whose GPUs we know
+
+    def read(self) -> list[Entry]:
+        entries = []
+        for job in self._jobs:
             job.require("JobState")
             name, state = _name(job), job["JobState"]
             with placed(job.place), self._notes.skipping("running jobs" if state in _HOLDING else "jobs", name):
@@ -64,12 +63,14 @@ class Queue:
                 if state not in _HOLDING | _WAITING:
                     raise UnsupportedError("that have ended")
                 job.require("Partition", "NumNodes")
-                (self._run if state in _HOLDING else self._wait)(job, self._request(job))
+                request = self._request(job)
+                entries += [self._running(job, request)] if state in _HOLDING else self._waiting(job, request)
         for machine in self._machines.values():
             host, held = machine.host, self._held[machine.host.name]
-            if NODE_SHARE in stated and host.in_use["cpu"] > held["cpu"] + 1e-6:
+            if NODE_SHARE in self._stated and host.in_use["cpu"] > held["cpu"] + 1e-6:
                 held[NODE_SHARE] += 1  # work that the queue does not show
             host.in_use |= {name: max(amount, host.in_use.get(name, 0)) for name, amount in held.items()}
+        return entries
 
     def _request(self, job: Record) -> JobRequest:
         return replace(
@@ -79,39 +80,35 @@ class Queue:
             partition_nodes=self._policy.most_nodes(job),
         )
 
-    def _wait(self, job: Record, request: JobRequest) -> None:
-        entry = self._entry(job, request, self._rules(job, request))
-        is_free = job["JobState"] == "PENDING" and job["Priority"] != "0" and not job["Dependency"]
-        is_free = is_free and _FOR_ROOM.fullmatch(job["Reason"]) is not None and bool(self._policy.open_partitions(job))
-        entry.fields |= {"held": not is_free, "weight": self._weights[whole(job["Priority"])]}
+    def _waiting(self, job: Record, request: JobRequest) -> list[Entry]:
+        entry, cause = self._entry(job, request, self._rules(job, request)), self._why_held(job)
+        entry.fields |= {"held": bool(cause), "weight": self._weights[whole(job["Priority"])]}
         if requests.wants_whole_nodes(job, self._stated) and requests.exclusivity(job) == "NO":
-            cause = "jobs that state no memory, and so get whole nodes unless `scontrol show partition` has a default"
-            self._notes.add(cause, entry.name)
-        if not is_free:
-            self._notes.add(f"held, with Slurm's reason {job['Reason'] or 'None'}", entry.name)
-        indices = re.sub(r",?[^,]*\.\.\..*|%.*", "", job["ArrayTaskId"])  # scontrol cuts a long list short
-        if not job["ArrayJobId"] or not indices or not is_free:
-            self.entries.append(entry)
-            return
-        ranges, throttle = index_ranges(indices), whole(job["ArrayTaskThrottle"])
-        room = max(0, throttle - self._running_tasks[job["ArrayJobId"]]) if throttle else self._most_tasks
-        tasks = list(islice(chain(*ranges), min(room, self._most_tasks)))
-        self._running_tasks[job["ArrayJobId"]] += len(tasks)
-        if len(tasks) < sum(map(len, ranges)) or "..." in job["ArrayTaskId"]:
-            self._notes.skip(
-                "tasks of arrays", "beyond their throttle, the number of GPUs, or 100,000 in all", entry.name
-            )
-        for task in tasks:
-            origin = entry.fields["metadata"]["slurm"]
-            own = origin | {"id": f"{job['ArrayJobId']}_{task}", "options": origin["options"] | {"array": str(task)}}
-            fields = entry.fields | {"metadata": {"slurm": own}}
-            self.entries.append(replace(entry, name=f"{own['id']}:{job['JobName']}", fields=fields))
+            note = "jobs that state no memory, and so get whole nodes unless `scontrol show partition` has a default"
+            self._notes.add(note, entry.name)
+        if not cause:
+            return self._arrays.tasks(job, entry)
+        self._notes.add(f"held, {cause}", entry.name)
+        return [entry]
+
+    def _why_held(self, job: Record) -> str:
+        """The reason may lag behind the job's other fields, until Slurm next looks at it."""
+        submitted, eligible = (epoch_seconds(job[key]) or 0 for key in ("SubmitTime", "EligibleTime"))
+        causes = {
+            f"with Slurm's reason {job['Reason']}": not _FOR_ROOM.fullmatch(job["Reason"]),
+            f"in the state {job['JobState']}": job["JobState"] != "PENDING",
+            "with priority 0": job["Priority"] == "0",
+            "with a dependency": job["Dependency"],
+            "until their begin time": eligible > max(submitted, self._now),
+            "as their partition is closed": not self._policy.open_partitions(job),
+        }
+        return next((cause for cause, is_so in causes.items() if is_so), "")
 
     def _rules(self, job: Record, request: JobRequest) -> tuple[Rule, ...]:
         requests.check_supported(job, request)
         return self._policy.rules(job, request, _hints(job))
 
-    def _run(self, job: Record, request: JobRequest) -> None:
+    def _running(self, job: Record, request: JobRequest) -> Entry:
         seats, knows_gpus = seats_of(job, request, self._machines)
         for node, amounts in seats:
             self.explained_cpus[node] += amounts.get("cpu", 0) * knows_gpus
@@ -124,12 +121,16 @@ class Queue:
         entry = self._entry(job, request, ())
         try:
             entry.rules = self._rules(job, request)
-        except UnsupportedError:  # we cannot tell where else it may run
-            entry.hints = {"preemptible": "false"}
+        except UnsupportedError as error:  # we cannot tell where else it may run
+            entry.why_it_stays = str(error)
+        if "0" in (job["Requeue"], job["BatchFlag"]):  # a stop would end it for good
+            entry.why_it_stays = "that Slurm cannot requeue"
         entry.seats, entry.fields["weight"] = seats, 2.0
         started = epoch_seconds(job["StartTime"]) or self._now
         entry.elapsed_seconds = duration_seconds(job["RunTime"]) or max(0.0, self._now - started)
-        self.entries.append(entry)
+        if exempt_until := epoch_seconds(job["PreemptEligibleTime"]):  # by PreemptExemptTime
+            entry.fields["min_run_seconds"] = max(0.0, exempt_until - started)
+        return entry
 
     def _entry(self, job: Record, request: JobRequest, rules: tuple[Rule, ...]) -> Entry:
         # Slurm refuses a type beside a script's own option that has none, so the export names it only where needed.
@@ -145,6 +146,16 @@ class Queue:
             "metadata": {"slurm": origin},
         }
         return Entry(_name(job), request, fields, _hints(job), rules, preemptible=self._policy.is_preemptible(job))
+
+
+def _scheduled_resources(hosts: Sequence[Host], jobs: Sequence[Record]) -> frozenset[str]:
+    """The nodes get a share to hand out only if some job wants a node to itself."""
+    stated = frozenset(name for host in hosts for name in host.resources)
+    if not any(requests.wants_whole_nodes(job, stated) for job in jobs):
+        return stated
+    for host in hosts:
+        host.resources[NODE_SHARE] = NODE_SHARES
+    return stated | {NODE_SHARE}
 
 
 def _hints(job: Record) -> dict[str, str]:

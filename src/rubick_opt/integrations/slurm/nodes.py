@@ -137,8 +137,8 @@ def _type_by_features(node: str, features: Sequence[str], gpus: int, cpus: int, 
     """Where GRES has no type, a feature often names the GPU. Failing that, only nodes of one build count as alike."""
     if feature := max(filter(_names_gpu, sorted(features)), key=len, default=None):
         return feature
-    notes.add("nodes that name no GPU type, taken as alike if their counts of GPUs and CPUs are", node)
-    return f"unknown-{gpus}gpu-{cpus}cpu"
+    notes.add("nodes that name no GPU type that we know, taken as alike if their GPUs, CPUs and features are", node)
+    return "-".join([f"unknown-{gpus}gpu-{cpus}cpu", *sorted(features)])
 
 
 @lru_cache(4096)

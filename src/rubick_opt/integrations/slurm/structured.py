@@ -31,7 +31,8 @@ _JOB = {
     "TresPerNode": "tres_per_node", "TresPerSocket": "tres_per_socket", "TresPerTask": "tres_per_task",
     "CpusPerTres": "cpus_per_tres", "MemPerTres": "memory_per_tres", "ArrayJobId": "array_job_id",
     "ArrayTaskThrottle": "array_max_tasks", "HetJobId": "het_job_id", "Licenses": "licenses",
-    "Contiguous": "contiguous",
+    "Contiguous": "contiguous", "EligibleTime": "eligible_time", "PreemptEligibleTime": "preemptable_time",
+    "Requeue": "requeue", "BatchFlag": "batch_flag",
 }  # fmt: skip
 _PARTITION = {
     "PartitionName": "name", "State": "partition/state", "PriorityTier": "priority/tier",

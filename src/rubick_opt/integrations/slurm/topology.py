@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
-from rubick_opt.integrations.importing.snapshot import Notes
+from rubick_opt.integrations.importing.snapshot import Notes, ancestry
 from rubick_opt.integrations.slurm.records import Records, by_name
 from rubick_opt.integrations.slurm.syntax import hostlist
 from rubick_opt.problem import limits
@@ -37,16 +37,9 @@ def read_topology(records: Records, nodes: Collection[str], notes: Notes) -> Top
                 leaves.setdefault(node, name)
     if not switches:
         return Topology(["rack"], {})
-
-    def path(switch: str) -> list[str]:
-        found = [switch]
-        while found[-1] in parents:
-            found.append(parents[found[-1]])
-            if len(found) > limits.TOPOLOGY_LEVELS:
-                raise InstanceError(f"{switches[switch].place}: the switches above {switch!r} form a loop")
-        return found
-
-    paths = {node: path(leaves[node]) for node in nodes if node in leaves}
+    paths = {
+        node: ancestry(leaves[node], parents, limits.TOPOLOGY_LEVELS, "switches") for node in nodes if node in leaves
+    }
     if loose := [node for node in nodes if node not in leaves]:
         notes.add("nodes that the topology does not name, each taken as a rack of its own", *loose)
     depth = max(map(len, paths.values()), default=1)
