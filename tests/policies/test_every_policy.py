@@ -1,15 +1,17 @@
 """What must hold for every policy in the catalogue. `solve` and `simulate` verify each decision themselves."""
 
 import random
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
 
 from rubick_opt import InstanceError, solve
 from rubick_opt.policies.catalogue import POLICIES
+from rubick_opt.policies.dally import dally
 from rubick_opt.simulation import Trace, generate_trace, simulate
 
-from support import actions, fits_together, instances, job, node, placement_of
+from support import actions, fits_together, instances, job, node, placement_of, plan
 
 pytestmark = pytest.mark.parametrize("policy", POLICIES)
 
@@ -18,6 +20,10 @@ INPUTS = {"remaining_work": 900, "deadline_seconds": 10**7}
 
 def nobody(turn):
     """Leaves the running jobs where they are."""
+
+
+def anything(turn):
+    turn.placer.admit([(each, turn.placer.plans(each)) for each in turn.instance.jobs])
 
 
 @settings(max_examples=settings.default.max_examples // 3)
@@ -62,3 +68,21 @@ def test_every_job_of_a_busy_trace_finishes(policy):
     ]
     result = simulate(Trace(trace.instance.replace(jobs=jobs), trace.submit_seconds), policy=policy, informed=True)
     assert result.summary.unfinished == 0
+
+
+@settings(max_examples=settings.default.max_examples // 3)
+@given(instance=instances(most_nodes=4, most_jobs=3))
+def test_a_job_that_fits_the_idle_cluster_starts(policy, instance):
+    if policy == "dally":  # it may first wait for a closer placement
+        policy = partial(dally, timers_leases=(0, 0))
+    for each in instance["jobs"]:
+        fresh = INPUTS | {key: value for key, value in each.items() if key not in ("running", "done_work")}
+        alone = instance | {"jobs": [fresh], "reservations": []}
+        assert actions(solve(alone, policy=policy)) == actions(solve(alone, policy=anything))
+
+
+def test_no_job_waits_for_a_plan_whose_groups_fit_only_one_at_a_time(policy):
+    groups = [{"count": 2, "resources": {"gpu": 1, "cpu": 2.5}}, {"resources": {"cpu": 6}}]
+    plans = [{"name": "never", "throughput": 9, "workers": groups}, plan("wide", 4)]
+    instance = {"nodes": [node("a", cpu=8), node("b", 0, cpu=4)], "jobs": [{"name": "j", "plans": plans, **INPUTS}]}
+    assert [each.plan for each in solve(instance, policy=policy).assignments] == ["wide"]

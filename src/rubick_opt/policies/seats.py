@@ -1,0 +1,142 @@
+"""A placement whose changes can be taken back, in the solver's terms: jobs and nodes are numbers."""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property, partial
+
+from rubick_opt.objectives.offers import Offers
+from rubick_opt.problem.instance import Plan
+from rubick_opt.solver.clearing import Clearing
+from rubick_opt.solver.devices import new_packing
+from rubick_opt.solver.homes import Hosts
+from rubick_opt.solver.incumbent import keep_running
+from rubick_opt.solver.layouts import IDLE
+from rubick_opt.solver.packing import Packing, Seat
+from rubick_opt.solver.problem import Problem
+from rubick_opt.solver.repair import squeeze_in
+
+
+class Seats:
+    def __init__(self, offers: Offers, problem: Problem) -> None:
+        self._offers, self._problem, self.packing = offers, problem, keep_running(problem)
+        self._protection = [job.protection for job in offers.instance.jobs]
+        self._plan: list[int] = offers.plan[problem.offer].tolist()  # per option
+        self._layout: list[int] = problem.layout.tolist()
+        self._menus: dict[int, dict[str, list[int]]] = {}
+        self._fits_empty: dict[int, bool] = {}  # by layout
+        self.journal: list[tuple[int, Seat]] = []  # each job that lost a seat, or waited and got one, and what it had
+
+    def plans(self, job: int) -> list[Plan]:
+        return [self._offers.plans[self._plan[options[0]]] for options in self._menu(job).values()]
+
+    def plan_of(self, job: int) -> Plan | None:
+        return self._offers.plans[self._plan[self.packing.option[job]]] if self.packing.hosts[job] else None
+
+    def is_kept(self, job: int) -> bool:
+        return self.packing.option[job] == self.packing.stay[job]
+
+    def may_move(self, job: int) -> bool:
+        return not self.is_kept(job) or (self._protection[job] != "none" and self.packing.spare >= 1)
+
+    def release(self, job: int) -> None:
+        """Whatever protects it. Seating a job starts with this, so that `undo` covers that too."""
+        self.journal.append((job, self.packing.release(job)))
+
+    def undo(self, mark: int) -> None:
+        earliest = dict(reversed(self.journal[mark:]))
+        del self.journal[mark:]
+        for job in earliest:
+            self.packing.release(job)
+        for job, seat in earliest.items():
+            if seat[1] != IDLE:
+                self.packing.seat(job, *seat)
+
+    def clearing(self, victims: Iterable[int]) -> Clearing:
+        # Prices rise steeply, so that several early victims go before one late one.
+        hosts, protection = self.packing.hosts, self._protection
+        exposed = [job for job in victims if hosts[job] and protection[job] == "any"]
+        return Clearing(self.packing, {job: rank**3.0 for rank, job in enumerate(exposed, 1)})
+
+    def take(self, job: int, plans: Sequence[Plan], clearing: Clearing) -> bool:
+        """Give the job one of these plans, at the cost of those in the clearing, which it leaves."""
+        held, mark = self.plan_of(job), len(self.journal)
+        clearing.prices.pop(job, None)
+        if held and any([plan.name == held.name for plan in plans]):
+            return True
+        if not self.may_move(job):
+            return False
+        self.release(job)
+        if self.go_home(job, plans) or (not clearing.prices and self.best_fit(job, plans)):
+            return True
+        tries = [(option, math.inf) for option in self._options(job, plans)]
+        evicted = squeeze_in(clearing, job, tries) if clearing.prices else None
+        if evicted is None:
+            self.undo(mark)
+            return False
+        self.journal += evicted
+        return True
+
+    def go_home(self, job: int, plans: Sequence[Plan]) -> bool:
+        """Seat a waiting job as it ran when the round began, if that was with one of these plans."""
+        stay = self.packing.stay[job]
+        return (
+            stay >= 0
+            and any([plan.name == self._offers.plans[self._plan[stay]].name for plan in plans])
+            and self.packing.seat(job, stay, self._layout[stay], self._problem.home[job] or ())
+        )
+
+    def best_fit(self, job: int, plans: Sequence[Plan]) -> bool:
+        """Seat a waiting job in what is free. Finding that there is no room is far quicker than with a Clearing."""
+        packing = self.packing
+        for option in self._options(job, plans):
+            layout = self._layout[option]
+            hosts = packing.find(layout) if packing.over_limit(job, layout) is None else None
+            if hosts and packing.seat(job, option, layout, hosts):
+                return True
+        return False
+
+    def first_fit(self, job: int, plan: Plan, nodes: Sequence[int]) -> bool:
+        """Seat each worker of a waiting job on the first of these nodes that has room."""
+        for option in self._options(job, [plan]):
+            hosts = self._first_hosts(self._layout[option], nodes)
+            if hosts and self.packing.seat(job, option, self._layout[option], hosts):
+                return True
+        return False
+
+    def _first_hosts(self, layout: int, nodes: Sequence[int]) -> Hosts | None:
+        domain = self._problem.cluster.domain[self._problem.layouts.all[layout].level].tolist()
+        domains: dict[int, list[int]] = {}
+        for node in nodes:
+            domains.setdefault(domain[node], []).append(node)
+        found = (self.packing.gather(layout, partial(self._first_of, members)) for members in domains.values())
+        return next(filter(None, found), None)
+
+    def _first_of(self, nodes: Sequence[int], shape: int, avoid: Collection[int]) -> int | None:
+        packing = self.packing
+        types = packing.open_types[self._problem.layouts.shapes.pool[shape]]
+        return next((n for n in nodes if packing.type[n] in types and n not in avoid and packing.takes(n, shape)), None)
+
+    def _options(self, job: int, plans: Sequence[Plan]) -> list[int]:
+        menu = self._menu(job)
+        return [option for plan in plans for option in menu.get(plan.name, ())]
+
+    def _menu(self, job: int) -> dict[str, list[int]]:
+        """The options that start each plan."""
+        problem, first = self._problem, self.packing.idle[job]
+        if first not in self._menus:
+            menu = self._menus[first] = {}
+            for option in range(first + 1, problem.start[problem.cohort[job] + 1]):
+                if option != self.packing.stay[job] and self._could_start(self._layout[option]):
+                    menu.setdefault(self._offers.plans[self._plan[option]].name, []).append(option)
+        return self._menus[first]
+
+    def _could_start(self, layout: int) -> bool:
+        """The options were checked one group at a time. A job must not wait for groups that never fit together."""
+        if layout not in self._fits_empty:
+            is_plain = len(self._problem.layouts.all[layout].groups) == 1
+            self._fits_empty[layout] = is_plain or self._empty.find(layout) is not None
+        return self._fits_empty[layout]
+
+    @cached_property
+    def _empty(self) -> Packing:
+        return new_packing(self._problem, self.packing.demand)
