@@ -9,7 +9,7 @@ import numpy as np
 from rubick_opt.generating import ParameterServers, WorkerKind, parameter_server_plans
 from rubick_opt.loading import load
 from rubick_opt.problem.instance import Plan
-from rubick_opt.reproduction.experiment import Claim, Contender, Experiment
+from rubick_opt.reproduction.experiment import Claim, Contender, Experiment, as_submitted
 from rubick_opt.simulation.arrivals import at_load
 from rubick_opt.simulation.results import Settings
 from rubick_opt.simulation.trace import Trace
@@ -61,20 +61,10 @@ def _history(steps: int, rng: np.random.Generator) -> dict[str, Any]:
     return {"done_work": 0, "convergence": {"target_loss": 0.2, "losses": np.c_[shares * steps, losses].tolist()}}
 
 
-def _as_submitted(trace: Trace) -> Trace:
-    """Each job has only the plan that it asked for."""
-    instance = trace.instance
-    jobs = [
-        job.replace(profile=None, plans=[plan for plan in instance.plans_of(job) if plan.name == job.requested_plan])
-        for job in instance.jobs
-    ]
-    return Trace(instance.replace(jobs=jobs), trace.submit_seconds, f"{trace.name}, as submitted")
-
-
 def _contenders(seed: int, _: Path) -> Iterator[Contender]:
     trace, rules = workload(seed), Settings(learning=False, seed=seed)
     yield Contender("Tiresias", trace, rules.replace(policy="tiresias"))
-    yield Contender("Tiresias, as submitted", _as_submitted(trace), rules.replace(policy="tiresias"))
+    yield Contender("Tiresias, as submitted", as_submitted(trace), rules.replace(policy="tiresias"))
     yield Contender("AITurbo", trace, rules.replace(policy="aiturbo"))
     yield Contender("Optimiser, jct", trace, rules)
     yield Contender("Optimiser, makespan", trace, rules.replace(objective="makespan"))

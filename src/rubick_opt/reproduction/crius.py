@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rubick_opt.problem.instance import Node
-from rubick_opt.reproduction.experiment import Claim, Contender, Data, Experiment
+from rubick_opt.reproduction.experiment import Claim, Contender, Data, Experiment, as_submitted
 from rubick_opt.simulation import Settings, Trace, read_crius
 
 _NODES = [Node(gpu_type, {"gpu": 2}, gpu_type, count=16) for gpu_type in ("A40", "A10")]
@@ -31,20 +31,12 @@ def workload(seed: int, folder: Path, deadlines: bool = False) -> Trace:
     return Trace(trace.instance.replace(jobs=jobs, profiles=profiles), trace.submit_seconds, trace.name)
 
 
-def _pinned(trace: Trace) -> Trace:
-    """The paper's FCFS changes neither a job's number of GPUs nor their type."""
-    jobs = [
-        job.replace(profile=None, plans=[p for p in trace.instance.plans_of(job) if p.name == job.requested_plan])
-        for job in trace.instance.jobs
-    ]
-    return Trace(trace.instance.replace(jobs=jobs), trace.submit_seconds, trace.name)
-
-
 def _contenders(seed: int, folder: Path) -> Iterator[Contender]:
     trace, rules = workload(seed, folder), _RULES.replace(seed=seed)
     for policy in _BASELINES:
         as_published = rules.replace(policy=policy, restart_seconds=_FULL_SEARCH_SECONDS)
-        yield Contender(f"{policy}, paper's terms", _pinned(trace) if policy == "fifo" else trace, as_published)
+        # The paper's FCFS changes neither a job's number of GPUs nor their type.
+        yield Contender(f"{policy}, paper's terms", as_submitted(trace) if policy == "fifo" else trace, as_published)
     for policy in (*_BASELINES, "crius"):
         yield Contender(policy, trace, rules.replace(policy=policy))
     for objective in ("jct", "makespan", "throughput"):

@@ -65,3 +65,13 @@ class Experiment:
         if unknown := {label for claim in self.claims for label in (claim.of, claim.over)} - labels:
             raise LookupError(f"a claim names {min(unknown)!r}, which labels no contender")
         return contenders
+
+
+def as_submitted(trace: Trace) -> Trace:
+    """Each job has only the plan that it asked for."""
+    instance = trace.instance
+    jobs = [
+        job.replace(profile=None, plans=[plan for plan in instance.plans_of(job) if plan.name == job.requested_plan])
+        for job in instance.jobs
+    ]
+    return Trace(instance.replace(jobs=jobs), trace.submit_seconds, f"{trace.name}, as submitted")
