@@ -23,7 +23,7 @@ class Booking(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Schedule(msgspec.Struct, frozen=True):
-    """No schedule on the same slots has a total utility above `bound`."""
+    """No schedule on the same slots, with a restart charged in each, has a total utility above `bound`."""
 
     utility: float
     bound: float
