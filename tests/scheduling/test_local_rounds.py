@@ -6,6 +6,8 @@ from instances.generate import generate
 from rubick_opt import Scheduler, solve, verify
 from rubick_opt.scheduling import scheduler as module
 
+from support import node
+
 
 @pytest.mark.parametrize(
     ("family", "objective", "ranked"),
@@ -36,3 +38,16 @@ def test_a_local_round_is_valid_and_its_bound_holds(family, objective, ranked, m
             anew = {key: value for key, value in job.items() if key not in ("running", "min_throughput")}
             scheduler.submit(anew | {"name": job["name"] + "'"})
     assert any(rounds)
+
+
+@pytest.mark.parametrize("gpu_workers", [[], [{"resources": {"gpu": 1}}]])
+def test_a_local_round_finds_room_on_nodes_without_gpus(gpu_workers, monkeypatch):
+    nodes = [node("gpus", 8) | {"count": 125}, node("cpus", 0, None, cpu=8)]
+    jobs = [{"name": f"j{i}", "workers": [{"resources": {"gpu": 1}}]} for i in range(1010)]
+    scheduler = Scheduler({"nodes": nodes, "jobs": jobs}, "throughput", clock=lambda: 0)
+    for step in scheduler.decide():
+        scheduler.confirm(step.id)
+    scheduler.submit({"name": "served", "workers": [*gpu_workers, {"resources": {"cpu": 4}}], "weight": 3})
+    monkeypatch.delattr(module, "run_round")
+    scheduler.decide()
+    assert "served" in {each.job for each in scheduler.last_decision.assignments}

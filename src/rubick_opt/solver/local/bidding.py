@@ -10,10 +10,8 @@ from rubick_opt.objectives.offers import Flags, Floats, Ints
 from rubick_opt.problem.decision import Price
 from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.quotas import Account, lineages
-from rubick_opt.solver.local.census import Census
+from rubick_opt.solver.local.census import SLACK, Census
 from rubick_opt.solver.sorts import numbered
-
-_SLACK = 1 + 1e-9  # by which a valid decision may overfill
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ def bid(appraisal: Appraisal, census: Census, accounts: Sequence[Account], price
         is_fixed[fixed] = True
         reduced[offers.spread(is_fixed) & ~offers.kept] = -np.inf
     surplus = np.maximum(offers.best(reduced), np.where(must_run, -np.inf, 0))
-    return Bids(reduced, must_run, guarantee, charged[job_tenant], float(surplus.sum() + rent * _SLACK))
+    return Bids(reduced, must_run, guarantee, charged[job_tenant], float(surplus.sum() + rent * SLACK))
 
 
 def _by_type(instance: Instance, census: Census, prices: Sequence[Price]) -> Floats:

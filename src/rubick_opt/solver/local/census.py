@@ -12,6 +12,7 @@ from rubick_opt.problem.instance import Instance, Plan
 from rubick_opt.solver.sorts import numbered
 
 ROUNDING = 1e-10  # of a node's capacity
+SLACK = 1 + 1e-9  # by which a valid decision may overfill
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Census:
     node_type: Ints
     capacity: Floats  # node by resource
     need: Floats  # shape by resource
-    accepts: Flags  # shape by GPU type
+    accepts: Flags  # shape by GPU type: whether a worker may take it, and could fit one of its nodes
     group_start: Ints  # per plan, and one past the end
     group_shape: Ints
     group_count: Ints
@@ -40,6 +41,8 @@ class Census:
 def take_census(offers: Offers) -> Census | None:
     """None if GPUs are shared or named, or if the running jobs could not all stay as they are."""
     instance = offers.instance
+    if not instance.nodes:
+        return None
     gpu_types, node_type = numbered([node.gpu_type for node in instance.nodes])
     groups = [group for plan in offers.plans for group in plan.workers]
     shapes, group_shape = numbered([(group.gpu_type, tuple(group.resources.items())) for group in groups])
@@ -51,6 +54,9 @@ def take_census(offers: Offers) -> Census | None:
     )
     wanted, shape_wants = numbered([shape[0] for shape in shapes])
     accepts = np.array([[not w or name in ((w,) if isinstance(w, str) else w) for name in gpu_types] for w in wanted])
+    # Otherwise a type without GPUs, which has no price for them, would make them free for all.
+    largest = np.array([capacity[node_kind[node_type == each]].max(axis=0) for each in range(len(gpu_types))])
+    accepts = accepts[shape_wants] & (need[:, None] <= largest * SLACK).all(axis=2)
     group_start = np.cumsum([0, *(len(plan.workers) for plan in offers.plans)])
     group_count = np.array([group.count for group in groups])
 
@@ -70,7 +76,7 @@ def take_census(offers: Offers) -> Census | None:
         node_type,
         capacity[node_kind],
         need,
-        accepts[shape_wants],
+        accepts,
         group_start,
         group_shape,
         group_count,

@@ -63,7 +63,7 @@ def _in_the_way(appraisal: Appraisal, census: Census, pull: Floats, plans: Ints)
 def part_of(
     appraisal: Appraisal, census: Census, bids: Bids, chosen: Ints, tenants: Sequence[Tenant], room: Floats
 ) -> tuple[Appraisal, Ints]:
-    """The jobs with `chosen` offers, on the nodes with a GPU in `room`. Also where each of its offers came from."""
+    """The jobs with `chosen` offers, on the nodes with `room` for them. Also where each of its offers came from."""
     offers, instance = appraisal.offers, appraisal.offers.instance
     stays = offers.stays[np.isin(offers.job[offers.stays], offers.job[chosen])]
     afresh = offers.start[offers.job[stays]] + offers.plan[stays] - offers.menu_start[offers.menu[offers.job[stays]]]
@@ -77,7 +77,9 @@ def part_of(
         for job, promised in zip(map(instance.jobs.__getitem__, menus), bids.guarantee[list(menus)].tolist())
     ]
     profiles = {job.name: [offers.plans[each] for each in menu] for job, menu in zip(jobs, menus.values())}
-    useful = np.flatnonzero(_hosts_of(census, offers.job[stays]) | (room[:, 0] >= 1))
+    groups, _ = items_of(census.group_start, offers.plan[starts])
+    fewest_gpus = min(census.need[census.group_shape[groups], 0].min(), 1)
+    useful = np.flatnonzero(_hosts_of(census, offers.job[stays]) | (room[:, 0] >= fewest_gpus))
     left = np.where(room > ROUNDING * census.capacity, room, 0)[useful].tolist()
     nodes = [
         replace(instance.nodes[node], resources=dict(zip(census.resources, amounts)), used={}, used_devices=())

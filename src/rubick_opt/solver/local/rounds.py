@@ -131,7 +131,7 @@ def _may_still_fit(
     room = np.zeros((len(roomy), len(census.resources)))
     room[:, [census.resources.index(name) for name in cluster.resources]] = free[roomy] * cluster.unit * (1 + 1e-9)
     types = [census.gpu_types.index(nodes[node].gpu_type) for node in roomy.tolist()]
-    # The part's nodes are only those with a GPU to give, so they say nothing of workers that need none.
+    # The part's nodes may be only those with a GPU to give, which say nothing of workers that need none.
     holds = np.where(census.need[:, 0] > 0, (slots(census.need, room) * census.accepts[:, types]).sum(axis=1), np.inf)
     fits = np.logical_and.reduceat(holds[census.group_shape] >= census.group_count, census.group_start[:-1])
     at, _ = items_of(offers.start, np.flatnonzero(waits))
