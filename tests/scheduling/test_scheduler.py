@@ -1,8 +1,10 @@
 import json
+import math
 
+import numpy as np
 import pytest
 
-from rubick_opt import InstanceError, Scheduler, solve
+from rubick_opt import InstanceError, Scheduler, load, solve
 
 from support import job, node, plan
 
@@ -123,11 +125,12 @@ def test_repeated_events_are_harmless():
         (lambda s: s.finish("A"), "did you mean 'a'"),
         (lambda s: s.confirm(7), "no step with the id 7"),
         (lambda s: s.report("a", done_work=1, throughput=-1), "throughput"),
-        (lambda s: s.update("a", job=1), "unknown field"),
+        (lambda s: s.update("a", colour=1), "unknown field"),
         (lambda s: s.update("a", done_work=1), "cannot be updated"),
         (lambda s: s.drain_node("m"), "no node 'm'"),
         (lambda s: s.add_node({"name": "m", "resources": {"gpu": 0.5}}), "whole number"),
         (lambda s: s.sync({"nodes": []}), "jobs: this field is required"),
+        (lambda s: s.sync({"nodes": [], "jobs": []}, taken_seconds="now"), "taken_seconds"),
         (lambda s: s.sync({"nodes": [], "jobs": [job("c", 1, tenant="x")]}), "not among tenants"),
     ],
 )
@@ -259,3 +262,196 @@ def test_the_first_round_is_what_solve_gives():
     assert {s.job: s.nodes for s in scheduler.decide()} == {
         a.job: a.nodes for a in solve(instance, "throughput").assignments
     }
+
+
+@pytest.mark.parametrize("launched", [True, False])
+def test_a_stop_never_overtakes_the_start_of_its_job(launched):
+    scheduler, _ = scheduler_on()
+    scheduler.submit(job("a", 8))
+    (start,) = scheduler.decide()
+    scheduler.cancel("a")
+    scheduler.submit(job("b", 8))
+    assert scheduler.decide() == []
+    (scheduler.confirm if launched else scheduler.fail)(start.id)
+    assert brief(settle(scheduler)) == [("stop", "a")] * launched + [("start", "b")]
+
+
+@pytest.mark.parametrize("event", ["cancel", "evict", "lose", "lose and return"])
+def test_a_stop_that_an_event_ordered_is_tried_again_after_a_pause(event):
+    scheduler, clock = scheduler_on(node("a"), node("b"), node("c"))
+    scheduler.sync({"jobs": [job("gang", 8, ["a", "b"], count=2)]})
+    if event == "cancel":
+        scheduler.cancel("gang")
+    elif event == "evict":
+        scheduler.drain_node("a", evict=True)
+    else:
+        scheduler.lose_node("a")
+    scheduler.fail(scheduler.decide()[0].id)
+    if event == "lose and return":
+        scheduler.add_node(node("a"))
+    assert scheduler.decide() == []
+    clock.now = scheduler.due_seconds
+    assert clock.now == 10
+    assert brief(settle(scheduler)) == [("stop", "gang")] + [("start", "gang")] * (event != "cancel")
+
+
+def test_a_start_that_failed_is_no_restart():
+    scheduler, clock = scheduler_on()
+    scheduler.submit(job("a", 8))
+    scheduler.fail(scheduler.decide()[0].id)
+    clock.now = 10
+    settle(scheduler)
+    assert seen(scheduler, "a").restarts == 0
+
+
+def test_a_job_whose_plan_is_updated_holds_its_old_room_until_it_has_stopped():
+    scheduler, _ = scheduler_on()
+    scheduler.submit(job("a", 8))
+    settle(scheduler)
+    scheduler.submit(job("b", 6))
+    scheduler.update("a", plans=[plan("p", 2)])
+    (stop,) = scheduler.decide()
+    scheduler.confirm(stop.id)
+    assert sorted((step.job, step.plan.gpus) for step in settle(scheduler)) == [("a", 2), ("b", 6)]
+
+
+@pytest.mark.parametrize("event", ["update", "sync"])
+def test_a_harmless_change_stops_no_second_victim(event):
+    def snapshot(note):
+        running = [job(f"on {name}", 8, [name]) for name in "ab"]
+        nodes = [node(name) | {"labels": {"note": note}} for name in "ab"]
+        return {"nodes": nodes, "jobs": [*running, job("high", 8, priority=1, metadata=note)]}
+
+    scheduler = Scheduler(snapshot("one"), clock=Clock())
+    (stop,) = scheduler.decide()
+    scheduler.update("high", weight=2) if event == "update" else scheduler.sync(snapshot("two"))
+    assert scheduler.decide() == []
+    scheduler.confirm(stop.id)
+    assert brief(scheduler.decide()) == [("start", "high")]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"tenants": [{"name": "t", "max_gpus": 8}]},
+        {"reservations": [{"name": "r", "nodes": ["a"]}]},
+        {"reservations": [{"name": "r", "nodes": ["a"], "starts_in_seconds": 150}]},
+        {"nodes": [node("a", 4), node("b"), node("c", 1)]},
+        {"more": [job("surprise", 1, ["c"], tenant="t", disruption="none")]},
+    ],
+)
+def test_a_planned_start_is_given_up_if_a_snapshot_forbids_it(change):
+    jobs = [job("low", 8, ["a"]), job("own", 8, ["b"], tenant="t", disruption="none")]
+    jobs.append(job("high", 8, tenant="t", priority=1, time_limit_seconds=100))
+    cluster = {"nodes": [node("a"), node("b"), node("c", 1)], "tenants": [{"name": "t", "max_gpus": 16}], "jobs": jobs}
+    scheduler, change = Scheduler(cluster, clock=(clock := Clock())), dict(change)
+    (stop,) = scheduler.decide()
+    scheduler.sync({"jobs": jobs + change.pop("more", [])} | change)
+    scheduler.decide()
+    clock.now = 55
+    scheduler.confirm(stop.id)
+    assert ("start", "high") not in brief(settle(scheduler))
+
+
+def test_a_stale_snapshot_undoes_no_later_event_or_snapshot():
+    snapshot = {"nodes": [node(name) for name in "abc"], "jobs": [job("x", 8), job("y", 8), job("z", 8)]}
+    scheduler = Scheduler(snapshot, clock=(clock := Clock()))
+    clock.now = 20
+    scheduler.lose_node("a")
+    scheduler.drain_node("b")
+    scheduler.add_node(node("d"))
+    scheduler.update("x", held=True)
+    scheduler.sync(snapshot, taken_seconds=10)
+    scheduler.sync({"nodes": [], "jobs": []}, taken_seconds=5)
+    taken = settle(scheduler)
+    assert ({step.job for step in taken}, {step.nodes for step in taken}) == ({"y", "z"}, {("c",), ("d",)})
+
+
+def test_a_job_keeps_its_plans_when_a_snapshot_reuses_the_name_of_its_profile():
+    scheduler, clock = scheduler_on()
+    scheduler.sync({"profiles": {"#1": [plan("p", 8)]}, "jobs": [{"name": "a", "profile": "#1"}]})
+    clock.now = 20
+    settle(scheduler)
+    scheduler.report("a", throughput=7)
+    jobs = [{"name": "b", "profile": "#1"}, {"name": "a", "profile": "#2"}]
+    scheduler.sync({"profiles": {"#1": [plan("p", 4)], "#2": [plan("p", 8)]}, "jobs": jobs}, taken_seconds=10)
+    assert scheduler.instance().profiles["#1"][0].throughput == 1
+    assert ("start", "b") not in brief(scheduler.decide())
+
+
+def test_a_snapshot_may_call_a_running_plan_by_another_name(preempting):
+    scheduler, clock, stop = preempting
+    running = {"plan": "as running", "nodes": ["n"], "since_checkpoint_seconds": 5}
+    low = {"name": "low", "plans": [plan("as running", 8)], "running": running}
+    for clock.now in (100, 200):
+        scheduler.sync({"jobs": [low, job("high", 8, priority=1)]})
+        assert (scheduler.decide(), scheduler.open_steps) == ([], [stop])
+    scheduler.fail(stop.id)
+    assert (seen(scheduler, "low").restarts, seen(scheduler, "low").running.since_checkpoint_seconds) == (0, 5)
+
+
+def test_an_instance_as_a_snapshot_keeps_the_settings_and_teaches_sizes():
+    cluster = {"nodes": [node("n")], "jobs": [job("a", 1, ["n"])]}
+    scheduler = Scheduler(cluster | {"max_disturbed_jobs": 0}, clock=Clock())
+    scheduler.sync(load(cluster | {"jobs": [job("b", 1)]}))
+    assert scheduler.instance().max_disturbed_jobs == 0
+    assert seen(scheduler, "b").typical_work
+
+
+def test_the_jobs_of_a_snapshot_may_come_from_a_generator():
+    scheduler, _ = scheduler_on()
+    scheduler.submit(job("a", 1))
+    scheduler.sync({"nodes": [node("n")], "jobs": (job(name, 1) for name in "ab")})
+    assert len(settle(scheduler)) == 2
+
+
+def test_unmanaged_work_does_not_take_the_devices_of_a_running_job():
+    running = {"plan": "p", "nodes": ["n"], "devices": [[1]]}
+    cluster = {"nodes": [node("n", 2) | {"used": {"gpu": 1}}], "jobs": [job("a", 1, running=running)]}
+    assert Scheduler(cluster, clock=Clock()).decide() == []
+
+
+def test_generated_plans_are_made_beside_reservations_and_from_numpy_numbers():
+    scheduler, _ = scheduler_on(node("a"), node("b"))
+    scheduler.sync({"jobs": [job("x", 8)], "reservations": [{"name": "r", "nodes": ["a"], "job": "x"}]})
+    scheduler.submit(job("y", 1, max_copies=np.int64(2), metadata={1: "one"}), job("z", 1, metadata={1: "one"}))
+    assert len(settle(scheduler)) == 3
+
+
+def test_a_cluster_file_keeps_its_measured_cells_through_snapshots(tmp_path):
+    (tmp_path / "cells.csv").write_text("model,gpu_type,gpus,throughput\nown,A100,4,7\n")
+    (tmp_path / "cluster.json").write_text(json.dumps({"nodes": [node("n")], "cells": "cells.csv"}))
+    scheduler = Scheduler(tmp_path / "cluster.json", clock=Clock())
+    scheduler.sync({"memory_margin": 0.1, "jobs": [{"name": "a", "model": "own"}]})
+    assert [(step.plan.gpus, step.plan.throughput) for step in settle(scheduler)] == [(4, 7)]
+
+
+def test_any_settings_can_be_saved():
+    scheduler, clock = scheduler_on(time_limit=math.inf, gap=np.float32(0.5), seed=np.int64(1))
+    assert Scheduler.from_json(scheduler.to_json(), clock=clock).to_json() == scheduler.to_json()
+
+
+def test_a_cluster_file_names_models_from_its_own_folder(tmp_path):
+    shape = {"layers": 2, "hidden": 256, "heads": 4, "feed_forward": 1024, "vocabulary": 99}
+    jobs = [{"name": "a", "model": "tiny.json", "global_batch": 8, "sequence_length": 64}]
+    (tmp_path / "tiny.json").write_text(json.dumps(shape))
+    (tmp_path / "cluster.json").write_text(json.dumps({"nodes": [node("n", cpu=96, memory_gb=1000)], "jobs": jobs}))
+    assert brief(Scheduler(tmp_path / "cluster.json", clock=Clock()).decide()) == [("start", "a")]
+
+
+def test_a_node_of_an_unknown_type_holds_up_only_the_jobs_that_might_take_it():
+    scheduler = Scheduler({"nodes": []}, clock=Clock())
+    asked = {"model": "gpt2", "global_batch": 8, "max_gpus": 1}
+    scheduler.submit({"name": "any", **asked}, {"name": "typed", "gpu_types": ["H100"], **asked})
+    scheduler.add_node(node("odd", 8, "Odd9"))
+    scheduler.add_node(node("n", 8, "H100", cpu=96, memory_gb=1000))
+    assert brief(settle(scheduler)) == [("start", "typed")]
+    scheduler.lose_node("odd")
+    assert brief(settle(scheduler)) == [("start", "any")]
+
+
+def test_a_snapshot_is_checked_together_with_what_stays():
+    cluster = {"nodes": [node("n")], "tenants": [{"name": "t"}], "profiles": {"m": [plan("p", 1, span="link")]}}
+    scheduler = Scheduler(cluster | {"topology": ["link"]}, clock=Clock())
+    scheduler.sync({"topology": ["rack"], "tenants": [{"name": "u", "parent": "t"}], "jobs": [job("a", 1, tenant="u")]})
+    assert brief(Scheduler.from_json(scheduler.to_json()).decide()) == [("start", "a")]

@@ -24,6 +24,7 @@ class Cluster:
         self.rng, self.now, self.policy = rng, 0.0, policy
         self.nodes = {name: node(name, 4) for name in "abc"}
         self.jobs, self.held, self.pending, self.history = {}, {}, [], []
+        self.ended, self.snapshots = set(), []
         self.menus = PLANS[: rng.choice((2, 2, 3))]
         tenants = [{"name": "t", "max_gpus": LIMIT}, {"name": "u", "parent": "t"}]
         cluster = {"nodes": list(self.nodes.values()), "tenants": tenants}
@@ -40,13 +41,13 @@ class Cluster:
         assert twin.decide() == steps
         for step in steps:
             if step.action == "start":
-                assert step.job not in self.held
+                assert step.job not in self.held.keys() | self.ended
                 assert not any(self.nodes[name].get("cordoned") for name in step.nodes)
                 self.held[step.job] = step
                 self.check_books()
             else:
                 assert sorted(self.held[step.job].nodes) == sorted(step.nodes)
-                self.pending = [each for each in self.pending if each.job != step.job]
+                assert all(each.job != step.job for each in self.pending)
             self.pending.append(step)
         return steps
 
@@ -72,20 +73,46 @@ class Cluster:
         self.held.pop(name, None)
         self.pending = [each for each in self.pending if each.job != name]
 
+    def take_snapshot(self):
+        """As an import does, it numbers its profiles afresh."""
+        menus, jobs = self.rng.sample(self.menus, len(self.menus)), []
+        launching = {step.job for step in self.pending if step.action == "start"}
+        for name, job in self.jobs.items():
+            job = job | {"plans": None, "profile": str(menus.index(job["plans"]))}
+            if (step := self.held.get(name)) and name not in launching:
+                jobs.append(job | {"running": {"plan": step.plan.name, "nodes": step.nodes, "devices": step.devices}})
+            elif step or name not in self.ended:
+                jobs.append(job)
+        nodes, profiles = [dict(each) for each in self.nodes.values()], {str(i): each for i, each in enumerate(menus)}
+        self.snapshots.append(({"nodes": nodes, "jobs": jobs, "profiles": profiles}, self.now))
+
     def happen(self):
-        rng, draw = self.rng, self.rng.random()
+        rng, draw = self.rng, self.rng.random() * 1.25
         self.now += rng.choice((0, 1, 30, 900))
-        if draw < 0.25:
+        if draw > 1.2:
+            if live := sorted(self.jobs.keys() - self.ended):
+                self.jobs[name := rng.choice(live)]["plans"] = rng.choice(self.menus)
+                self.scheduler.update(name, plans=self.jobs[name]["plans"], profile=None)
+        elif draw > 1.1 and self.snapshots:
+            snapshot, seconds = rng.choice(self.snapshots[-3:])
+            self.history = [each for each in self.history if each[0] != "submit"]
+            self.scheduler.sync(snapshot, taken_seconds=seconds)
+        elif draw > 1:
+            self.take_snapshot()
+        elif draw < 0.25:
             name = f"j{len(self.jobs)}"
             self.jobs[name] = {"name": name, "plans": rng.choice(self.menus), "tenant": rng.choice((None, "t", "u"))}
-            self.tell("submit", self.jobs[name] | {"priority": rng.choice((0, 0, 1, 2))})
+            self.jobs[name]["priority"] = rng.choice((0, 0, 1, 2))
+            self.tell("submit", dict(self.jobs[name]))
         elif draw < 0.6 and self.pending:
             self.answer(rng.random() < 0.8)
         elif draw < 0.68 and self.held:
             self.forget(name := rng.choice(sorted(self.held)))
+            self.ended.add(name)
             self.tell("finish", name)
         elif draw < 0.73 and self.jobs:
-            self.tell("cancel", rng.choice(sorted(self.jobs)))
+            self.ended.add(name := rng.choice(sorted(self.jobs)))
+            self.tell("cancel", name)
         elif draw < 0.83 and self.history:
             event, arguments = rng.choice(self.history)
             getattr(self.scheduler, event)(*arguments)

@@ -2,19 +2,22 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 from msgspec.structs import asdict, replace
 
 from rubick_opt.loading import MODEL_FIELDS, as_instance
 from rubick_opt.problem.consistency import check_job
 from rubick_opt.problem.errors import InstanceError
-from rubick_opt.problem.instance import Instance, Job, Plan, Running, WorkerGroup
+from rubick_opt.problem.instance import Instance, Job, Plan, Running, Tenant, WorkerGroup
+from rubick_opt.problem.limits import LARGEST_NUMBER
 from rubick_opt.problem.records import build, step, with_fields
 from rubick_opt.scheduling.state import Entry, Seat, State
 
 JobLike = Job | Mapping[str, Any]
+Seconds = Annotated[float, msgspec.Meta(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER, description="a time on the clock")]
 
 GENERATED = "#"  # begins the name of a generated profile
 _FIELDS = frozenset(Job.__struct_fields__)
@@ -24,7 +27,11 @@ _UNKNOWN_PLAN = Plan("unknown", 1.0, [WorkerGroup({})])
 
 
 def digest(value: object) -> str:
-    return hashlib.blake2b(msgspec.json.encode(value, enc_hook=repr, order="sorted"), digest_size=8).hexdigest()
+    try:
+        content = msgspec.json.encode(value, enc_hook=repr, order="sorted")
+    except TypeError:  # only text keys can be sorted, and metadata may have any
+        content = repr(value).encode()
+    return hashlib.blake2b(content, digest_size=8).hexdigest()
 
 
 def entries_for(state: State, cluster: Instance, given: Sequence[JobLike]) -> tuple[Instance, list[Entry]]:
@@ -48,13 +55,13 @@ def generate(state: State, cluster: Instance, recipes: Sequence[Mapping[str, Any
     """Generated profiles are named by their content, so that jobs submitted apart still share them."""
     if not recipes:
         return cluster, []
-    described = dict(state.described)
-    if "calibration" in described:
+    described = dict(state.described) if any(["model" in recipe for recipe in recipes]) else {}
+    if described.get("calibration"):
         from rubick_opt.performance.calibration import Calibration
 
         described["calibration"] = build(Calibration, described["calibration"], "calibration")
     stated = {name: plans for name, plans in cluster.profiles.items() if not name.startswith(GENERATED)}
-    made = as_instance(described | asdict(cluster) | {"jobs": recipes, "profiles": stated})
+    made = as_instance(described | asdict(cluster) | {"jobs": recipes, "profiles": stated, "reservations": ()})
     names = {name: GENERATED + digest(plans) for name, plans in made.profiles.items() if name not in stated}
     profiles = {**cluster.profiles, **{new: made.profiles[old] for old, new in names.items()}}
     jobs = [replace(job, profile=names.get(job.profile or "", job.profile)) for job in made.jobs]
@@ -74,9 +81,18 @@ def _static(job: Job) -> Job:
     return replace(job, **_NO_PROGRESS)
 
 
+def _plain(value: Any) -> Any:
+    """For what passed a job's checks, but is not JSON data."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    return dict(value) if isinstance(value, Mapping) else list(value)
+
+
 def _entry(job: Job, cluster: Instance, fingerprint: str, recipe: dict[str, Any] | None, now: float) -> Entry:
     entry = Entry(replace(job, running=None), fingerprint, now - job.age_seconds, now, now)
-    entry.recipe = recipe and msgspec.to_builtins({key: recipe[key] for key in recipe if key != "running"})
+    if recipe:
+        lasting = {key: value for key, value in recipe.items() if key not in ("running", "metadata")}
+        entry.recipe = msgspec.to_builtins(lasting, enc_hook=_plain)
     entry.has_run = bool(job.running or job.done_work or job.run_seconds)
     if running := job.running:
         unknown = replace(_UNKNOWN_PLAN, name=running.plan)
@@ -97,10 +113,15 @@ def read_snapshot(state: State, data: Mapping[str, Any]) -> tuple[Instance, list
     old = state.cluster
     stated = {key: value for key, value in data.items() if key not in MODEL_FIELDS}
     reservations = stated.pop("reservations", ())
+    tenants = build(tuple[Tenant, ...], stated.pop("tenants", ()), "tenants")
+    named = {tenant.name for tenant in tenants}
+    stated["tenants"] = (*tenants, *[tenant for tenant in old.tenants if tenant.name not in named])
     fresh = build(Instance, asdict(old) | {"profiles": {}, "reservations": ()} | stated | {"jobs": ()})
-    tenants = {tenant.name: tenant for tenant in (*old.tenants, *fresh.tenants)}
-    fresh = with_fields(fresh, profiles={**old.profiles, **fresh.profiles}, tenants=tuple(tenants.values()))
+    lost = set(old.topology).difference(fresh.topology)
+    kept = {name: plans for name, plans in old.profiles.items() if not (lost and lost & {p.span for p in plans})}
+    fresh = with_fields(fresh, profiles={**kept, **fresh.profiles})
     cluster, entries = entries_for(state, fresh, data.get("jobs", ()))
-    if reservations:
-        reservations = cluster.replace(jobs=[each.job for each in entries], reservations=reservations).reservations
-    return with_fields(cluster, reservations=tuple(reservations)), entries
+    if reservations or any([node.used for node in cluster.nodes]):  # both depend on the jobs
+        jobs = [replace(each.job, running=each.seat and each.seat.running) for each in entries]
+        cluster = with_fields(cluster.replace(jobs=jobs, reservations=reservations), jobs=())
+    return cluster, entries

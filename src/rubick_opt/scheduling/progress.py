@@ -13,7 +13,7 @@ def job_at(entry: Entry, now_seconds: float) -> Job:
         return replace(job, age_seconds=now_seconds - entry.submitted_seconds)
     held_seconds, busy_seconds = now_seconds - entry.counted_seconds, now_seconds - seat.ready_seconds
     work, running = 0.0, seat.running
-    if busy_seconds > 0 and (entry.start is None or entry.stop is not None):  # its start is confirmed
+    if busy_seconds > 0 and (entry.start is None or not entry.is_starting):
         work = (held_seconds if held_seconds < busy_seconds else busy_seconds) * seat.plan.throughput
     elif busy_seconds < 0:
         running = replace(running, ready_in_seconds=-busy_seconds)

@@ -1,6 +1,9 @@
 """Feed measured speeds back into the calibration of jobs that name a model."""
 
-from collections.abc import Mapping
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +18,51 @@ from rubick_opt.performance.runs import Run
 from rubick_opt.performance.strategy import parse_name
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.records import build
-from rubick_opt.scheduling.intake import generate
+from rubick_opt.reading import placed
+from rubick_opt.scheduling.intake import digest, generate
 from rubick_opt.scheduling.progress import job_at
-from rubick_opt.scheduling.state import State
+from rubick_opt.scheduling.state import Entry, State
 
 
-def describe(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """An instance's fields on models and GPUs, with the files that they name read in."""
+def describe(state: State, data: Mapping[str, Any], folder: Path) -> None:
+    """Take the fields on models and GPUs that an instance states. A calibration stated again keeps its refits."""
     catalogue = catalogue_from(data, folder)
-    fields = {"models": catalogue.models, "gpu_catalogue": catalogue.gpu_entries, "memory_margin": catalogue.margin}
-    return msgspec.to_builtins(fields | ({"calibration": catalogue.calibration} if catalogue.calibration else {}))
+    fields = {
+        "gpu_catalogue": catalogue.gpu_entries,
+        "memory_margin": catalogue.margin,
+        "calibration": catalogue.calibration,
+        "cells": str((folder / data["cells"]).resolve()) if data.get("cells") else None,
+    }
+    stated = msgspec.to_builtins({name: value for name, value in fields.items() if name in data})
+    if "calibration" in stated:
+        before, state.stated_calibration = state.stated_calibration, digest(stated["calibration"])
+        if before == state.stated_calibration:
+            del stated["calibration"]
+    named = {job["model"] for job in data["jobs"] if isinstance(job, Mapping) and isinstance(job.get("model"), str)}
+    with placed("jobs"):  # a later round may run in another folder
+        in_files = {name: catalogue.shape(name) for name in sorted(named) if _is_config(folder / name)}
+    models = state.described.get("models", {}) | msgspec.to_builtins({**catalogue.models, **in_files})
+    state.described = state.described | stated | {"models": models}
+
+
+def _is_config(path: Path) -> bool:
+    return os.path.isfile(path if path.suffix.lower() == ".json" else path / "config.json")
 
 
 def regenerate(state: State) -> None:
     """Make generated plans again, for the nodes that there are now and the speeds that were measured."""
-    _refit(state)
-    entries, recipes = [entry for entry in state.entries.values() if entry.recipe], []
+    with suppress(InstanceError):  # speeds that no model explains still correct their own profiles
+        _refit(state)
+    alike = defaultdict[str, list[Entry]](list)  # so that a job whose plans cannot be made holds up no others
+    for entry in state.entries.values():
+        if entry.recipe:
+            alike[repr((entry.recipe.get("model"), entry.recipe.get("gpu_types")))].append(entry)
+    for entries in alike.values():
+        _generate_again(state, entries)
+
+
+def _generate_again(state: State, entries: Sequence[Entry]) -> None:
+    recipes = []
     for entry in entries:
         step = None if entry.start is None else state.steps[entry.start]
         running = {"plan": step.plan.name, "nodes": step.nodes} if step else job_at(entry, state.now_seconds).running
@@ -44,7 +76,7 @@ def regenerate(state: State) -> None:
 
 
 def _refit(state: State) -> None:
-    old = build(Calibration, state.described.get("calibration", {}))
+    old = build(Calibration, state.described.get("calibration") or {})
     catalogue = catalogue_from(state.described | {"calibration": old}, Path())
     runs = {model: {_setting(run): run for run in fit.runs} for model, fit in old.models.items()}
     fresh = _measured_runs(state, catalogue)

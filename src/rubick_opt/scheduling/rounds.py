@@ -30,12 +30,12 @@ def instance_of(state: State, believed: Mapping[str, Sequence[Plan]]) -> Instanc
         is_settled = entry.start is None and entry.stop is None and entry.retry_seconds is None  # spares a call
         jobs.append(job if is_settled or not is_fixed(entry, now) else as_in_flight(job, entry, state, awaited))
     profiles = {name: believed.get(name) or cluster.profiles[name] for name in {job.profile: 0 for job in jobs} if name}
-    reservations = _standing_reservations(state)
+    reservations = standing_reservations(state)
     instance = with_fields(cluster, jobs=tuple(jobs), profiles=profiles, reservations=reservations)
     return with_fields(instance, jobs=_with_estimates(instance, state)) if state.sizes else instance
 
 
-def _standing_reservations(state: State) -> tuple[Reservation, ...]:
+def standing_reservations(state: State) -> tuple[Reservation, ...]:
     """As of now, without lost nodes, and without those for jobs that have ended."""
     nodes = {node.name for node in state.cluster.nodes} if state.cluster.reservations else set()
     passed_seconds = state.now_seconds - state.reserved_seconds
@@ -83,5 +83,7 @@ def next_round_seconds(state: State, wake_in_seconds: float | None) -> float | N
         ]
         waits = [horizon_seconds, max(min(young, default=horizon_seconds), horizon_seconds / 30)]
         waits.append((state.cluster.max_wait_seconds or np.inf) / 10)
-    retries = [entry.retry_seconds for entry in entries if entry.retry_seconds and entry.retry_seconds > now]
+    retries = [
+        entry.retry_seconds for entry in entries if entry.retry_seconds is not None and entry.retry_seconds > now
+    ]
     return min([now + min(waits), *retries])

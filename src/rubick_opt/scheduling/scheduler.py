@@ -3,33 +3,31 @@
 import math
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from rubick_opt.api import Method, method_of, run_local_round, run_round
 from rubick_opt.files import replacing
-from rubick_opt.loading import MODEL_FIELDS, InstanceLike, as_instance
+from rubick_opt.loading import InstanceLike
 from rubick_opt.objectives.catalogue import OBJECTIVES, ObjectiveLike
 from rubick_opt.policies.catalogue import POLICIES, PolicyLike
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.errors import InstanceError, did_you_mean
 from rubick_opt.problem.instance import Amount, Instance, Node, Plan, Positive
-from rubick_opt.problem.records import build, with_fields
+from rubick_opt.problem.limits import LARGEST_NUMBER
+from rubick_opt.problem.records import build
 from rubick_opt.problem.verification import check_decision
 from rubick_opt.reading import parse_data, placed, read_data
-from rubick_opt.scheduling import intake, rounds, steps, syncing
-from rubick_opt.scheduling.intake import GENERATED, JobLike
+from rubick_opt.scheduling import events, intake, promises, rounds, steps, syncing
+from rubick_opt.scheduling.intake import JobLike
 from rubick_opt.scheduling.progress import correct
-from rubick_opt.scheduling.sizes import note_size
-from rubick_opt.scheduling.speeds import DRIFT, corrected, note_speed
+from rubick_opt.scheduling.speeds import corrected, learn_speed
 from rubick_opt.scheduling.state import Entry, Options, SchedulerStep, State, decode, encode
 from rubick_opt.solver.local.rounds import LocalRound
 from rubick_opt.solver.rounds import collector_paused
-
-_SPARE_PROFILES = 100  # generated ones that no job uses are kept for what was learnt of them
 
 
 class Scheduler:
@@ -70,6 +68,8 @@ class Scheduler:
     ) -> None:
         method = method_of(objective, policy, gap, time_limit)
         review_seconds = build(Positive | None, review_seconds, "review_seconds")  # type: ignore[arg-type]
+        seed, learning = build(int, seed, "seed"), bool(learning)
+        gap, time_limit = None if gap is None else float(gap), min(float(time_limit), LARGEST_NUMBER)  # for JSON
         options = Options(method.objective.name, method.policy_name, gap, time_limit, seed, learning, review_seconds)
         self._begin(State(options=options, cluster=Instance([], []), now_seconds=-math.inf), method, clock)
         if isinstance(cluster, str | os.PathLike):
@@ -91,15 +91,14 @@ class Scheduler:
         for entry in entries:
             earlier = state.entries.get(entry.job.name) or state.ended.get(entry.job.name)
             if earlier is None or earlier.fingerprint != entry.fingerprint:
-                syncing.enter(state, entry)
+                events.enter(state, entry)
+                promises.give_way_to_jobs(state, [entry] if entry.seat else [])
                 self._changed()
 
-    def update(self, job: str, /, **fields: Any) -> None:
-        """Change a job's fields, such as `priority` or `held`."""
+    def update(self, job: str, **fields: Any) -> None:
+        """Change a job's fields, such as `priority` or `held`. It gets a stop if the plan that it runs is changed."""
         if entry := self._entry(job):
-            entry.job = intake.changed(entry.job, self._state.cluster, fields)
-            if entry.start in self._state.unissued:
-                steps.close_start(self._state, entry)
+            events.update(self._state, entry, fields)
             self._changed()
 
     def report(
@@ -121,64 +120,43 @@ class Scheduler:
             if entry.seat and checkpointed:
                 entry.seat = replace(entry.seat, checkpoint_seconds=now)
             if entry.seat and throughput:
-                if self._state.options.learning:
-                    self._learn_speed(entry, entry.seat.plan, throughput)
+                if self._state.options.learning and learn_speed(self._state, entry, entry.seat.plan, throughput):
+                    self._believe(entry.job.profile)
                 entry.seat = replace(entry.seat, plan=replace(entry.seat.plan, throughput=throughput))
             self._changed()
 
     def finish(self, job: str) -> None:
         """The job has ended and holds nothing."""
         if entry := self._entry(job):
-            state = self._state
-            syncing.end(state, entry)
-            if state.options.learning and entry.has_run and not entry.is_cancelled:
-                seconds = entry.job.done_work / rounds.fastest_speed(state.cluster, entry.job)
-                note_size(state.sizes, entry.job.profile, seconds)
+            events.finish(self._state, entry)
             self._changed()
 
     def cancel(self, job: str) -> None:
         """Withdraw the job. If it runs, it gets a stop, and holds its resources until that is confirmed."""
         if entry := self._entry(job):
-            entry.is_cancelled = True
-            if steps.order_stop(self._state, entry) is None:
-                syncing.end(self._state, entry)
+            events.cancel(self._state, entry)
             self._changed()
 
     def add_node(self, node: Node | Mapping[str, Any]) -> None:
         """Add a node, or several with `count`. One of the same name is replaced, which also ends its drain."""
-        state = self._now()
-        added = Instance([build(Node, node, "node")], [], topology=state.cluster.topology).nodes
-        nodes = {each.name: each for each in (*state.cluster.nodes, *added)}
-        self._set_nodes(with_fields(state.cluster, reservations=()).replace(nodes=nodes.values()).nodes)
+        events.add_node(self._now(), build(Node, node, "node"))
+        self._changed()
 
     def drain_node(self, node: str, *, evict: bool = False) -> None:
         """Start nothing more there. With `evict`, also stop its jobs, except those whose `disruption` is none."""
-        state = self._now()
-        names = [each.name for each in state.cluster.nodes]
-        if node not in names:
-            raise InstanceError(f"there is no node {node!r}{did_you_mean(node, names)}")
-        self._set_nodes([replace(each, cordoned=True) if each.name == node else each for each in state.cluster.nodes])
-        for entry in state.entries.values() if evict else ():
-            if entry.seat and node in entry.seat.nodes and entry.job.disruption != "none" and entry.stop is None:
-                steps.order_stop(state, entry)
+        events.drain_node(self._now(), node, evict)
+        self._changed()
 
     def lose_node(self, node: str) -> None:
         """The node is gone. Jobs that ran only there wait again, and the others get a stop for their other workers."""
-        state = self._now()
-        self._set_nodes([each for each in state.cluster.nodes if each.name != node])
-        left = {each.name for each in state.cluster.nodes}
-        for entry in list(state.entries.values()):
-            if entry.seat and node in entry.seat.nodes:
-                if left.isdisjoint(entry.seat.nodes):
-                    syncing.stopped(state, entry)
-                elif entry.stop is None:
-                    steps.order_stop(state, entry)
+        events.lose_node(self._now(), node)
+        self._changed()
 
     def sync(self, snapshot: InstanceLike, *, taken_seconds: float | None = None) -> None:
         """Adopt the cluster as it really is: its nodes, tenants and jobs, and where those run.
 
         Jobs that it lacks have ended, and open steps whose effect it shows are confirmed. With `taken_seconds`, jobs
-        that came, started, stopped or ended since then are left alone.
+        and nodes that have changed since then are left alone.
         """
         self._sync(snapshot, taken_seconds, Path())
 
@@ -198,10 +176,10 @@ class Scheduler:
         if found := self._open_step(step):
             entry = self._state.entries[found.job]
             if found.action == "stop":
-                syncing.stopped(self._state, entry)
+                events.stopped(self._state, entry)
             else:
                 steps.started(self._state, entry)
-            if entry.missed_round:
+            if entry.missed_round or (self._state.cluster.reservations and self._state.unissued):  # one may be too near
                 entry.missed_round = entry.start is not None
                 self._changed()
 
@@ -209,6 +187,8 @@ class Scheduler:
         """The step had no effect. What waited for it is given up, and its job is left alone for a while."""
         if found := self._open_step(step):
             steps.abandon(self._state, found)
+            if (entry := self._state.entries[found.job]).is_cancelled and entry.seat is None:
+                events.end(self._state, entry)
             self._changed()
 
     @property
@@ -294,9 +274,13 @@ class Scheduler:
         self._last = None
         self._believe()
 
-    def _believe(self) -> None:
+    def _believe(self, profile: str | None = None) -> None:
+        """Correct this profile, or all of them, by what was measured."""
         state = self._state
-        self._believed = {name: corrected(state.cluster.profiles[name], each) for name, each in state.measured.items()}
+        if profile is None:
+            self._believed: dict[str, tuple[Plan, ...]] = {}
+        for name in [profile] if profile else state.measured:
+            self._believed[name] = corrected(state.cluster.profiles[name], state.measured[name])
 
     def _now(self) -> State:
         """The state, at the clock's time. A clock that goes back is taken to stand still."""
@@ -328,39 +312,10 @@ class Scheduler:
             raise InstanceError(f"no step with the id {step!r:.60} has been handed out")
         return state.steps.get(step)
 
-    def _set_nodes(self, nodes: Sequence[Node]) -> None:
-        syncing.set_cluster(self._state, with_fields(self._state.cluster, nodes=tuple(nodes)))
-        self._changed()
-
     def _sync(self, snapshot: InstanceLike, taken_seconds: float | None, folder: Path) -> None:
-        state = self._now()
-        data = asdict(snapshot) if isinstance(snapshot, Instance) else snapshot
-        if not isinstance(data, Mapping) or not isinstance(
-            data.get("jobs", None if state.entries else ()), list | tuple
-        ):
-            as_instance(data)  # raises; a snapshot that forgot its jobs must not end them all
-        draft = replace(state)
-        if any(field in data for field in MODEL_FIELDS):
-            from rubick_opt.scheduling.refitting import describe
-
-            draft.described = describe(data, folder)
-        cluster, seen = intake.read_snapshot(draft, data)
-        state.described, state.reserved_seconds = draft.described, state.now_seconds
-        syncing.reconcile(state, cluster, seen, taken_seconds)
+        syncing.sync(self._now(), snapshot, taken_seconds, folder)
         self._believe()
         self._changed()
-
-    def _learn_speed(self, entry: Entry, plan: Plan, throughput: float) -> None:
-        state, job = self._state, entry.job
-        measured = state.measured.get(job.profile, {}) if job.profile else entry.measured
-        said = measured.get(plan.name, {}).get(job.name)
-        if (said or not measured) and abs(throughput / (said or plan.throughput) - 1) <= DRIFT:
-            return
-        note_speed(measured, plan.name, job.name, throughput)
-        if job.profile:
-            state.measured[job.profile] = measured
-            self._believed[job.profile] = corrected(state.cluster.profiles[job.profile], measured)
-            state.stale_plans |= "model" in (entry.recipe or ()) and abs(throughput / plan.throughput - 1) > 2 * DRIFT
 
     def _run_round(self) -> None:
         began, state = time.perf_counter(), self._state
@@ -370,10 +325,9 @@ class Scheduler:
 
             regenerate(state)
             state.stale_plans = False
-        self._forget_unused_profiles()
-        for entry in state.entries.values():
-            if entry.is_cancelled and not rounds.is_fixed(entry, now):  # its stop failed
-                steps.order_stop(state, entry)
+        if events.forget_unused_profiles(state):
+            self._believe()
+        promises.give_up_barred(state, rounds.standing_reservations(state))
         in_flight = [state.entries[step.job] for step in state.steps.values()]
         instance, wake_in_seconds = rounds.instance_of(state, self._believed), None
         if local := state.prices and run_local_round(instance, self._method, began, state.prices):
@@ -386,12 +340,3 @@ class Scheduler:
             entry.missed_round = True
         steps.plan_steps(state, instance, decision)
         state.due_seconds = rounds.next_round_seconds(state, wake_in_seconds)
-
-    def _forget_unused_profiles(self) -> None:
-        state = self._state
-        if generated := {name for name in state.cluster.profiles if name.startswith(GENERATED)}:
-            unused = generated.difference([entry.job.profile for entry in state.entries.values()])
-            if len(unused) > _SPARE_PROFILES:
-                kept = {name: plans for name, plans in state.cluster.profiles.items() if name not in unused}
-                syncing.set_cluster(state, with_fields(state.cluster, profiles=kept))
-                self._believe()

@@ -19,8 +19,9 @@ _PRIOR_JOBS = 3.0  # what a wider belief counts for beside a narrower sample
 
 
 def note_size(sizes: dict[str, list[int]], profile: str | None, seconds: float) -> None:
-    for key in {"", profile or ""}:
-        sizes.setdefault(key, [0] * _CLASSES)[min(int(2 * math.log2(1 + seconds / 60)), _CLASSES - 1)] += 1
+    for key in ("", profile) if profile else ("",):
+        sizes[key] = counts = list(sizes.get(key) or [0] * _CLASSES)  # a journal may hold the old list
+        counts[min(int(2 * math.log2(1 + seconds / 60)), _CLASSES - 1)] += 1
 
 
 def seconds_left(sizes: Mapping[str, Sequence[int]], profiles: Sequence[str | None], done_seconds: Floats) -> Floats:

@@ -6,14 +6,30 @@ from statistics import geometric_mean, median
 from msgspec.structs import replace
 
 from rubick_opt.problem.instance import Plan
+from rubick_opt.scheduling.state import Entry, State
 
-DRIFT = 0.05  # a smaller error is taken for noise
+_DRIFT = 0.05  # a smaller error is taken for noise
 _JOBS_PER_PLAN = 5
 
 
-def note_speed(measured: dict[str, dict[str, float]], plan: str, job: str, throughput: float) -> None:
+def learn_speed(state: State, entry: Entry, plan: Plan, throughput: float) -> bool:
+    """Whether the speeds of its profile have changed."""
+    job = entry.job
+    measured = state.measured.get(job.profile, {}) if job.profile else entry.measured
+    said = measured.get(plan.name, {}).get(job.name)
+    if (said or not measured) and abs(throughput / (said or plan.throughput) - 1) <= _DRIFT:
+        return False
+    _note_speed(measured, plan.name, job.name, throughput)
+    if job.profile:
+        state.measured[job.profile] = measured
+        state.stale_plans |= "model" in (entry.recipe or ()) and abs(throughput / plan.throughput - 1) > 2 * _DRIFT
+    return bool(job.profile)
+
+
+def _note_speed(measured: dict[str, dict[str, float]], plan: str, job: str, throughput: float) -> None:
     """Each job has one say per plan, and only the latest few jobs count."""
     says = measured.setdefault(plan, {})
+    says.pop(job, None)
     says[job] = throughput
     if len(says) > _JOBS_PER_PLAN:
         del says[next(iter(says))]

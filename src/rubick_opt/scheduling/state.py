@@ -33,6 +33,11 @@ class Seat(Struct, frozen=True, gc=False, omit_defaults=True):
     checkpoint_seconds: float | None = None
 
     @property
+    def is_known(self) -> bool:
+        """It is not if the job turned up under a plan that it does not have."""
+        return any([group.resources for group in self.plan.workers])
+
+    @property
     def nodes(self) -> tuple[str, ...]:
         return tuple(self.running.nodes)
 
@@ -48,17 +53,23 @@ class Entry(Struct, omit_defaults=True):
     fingerprint: str  # of what was submitted
     submitted_seconds: float
     counted_seconds: float
-    changed_seconds: float  # when it last came, started or stopped
+    changed_seconds: float  # when it last came, started, stopped or was updated
     recipe: dict[str, Any] | None = None  # what was submitted, if its plans were generated
     seat: Seat | None = None
     stop: int | None = None  # the ids of its open steps
     start: int | None = None
     has_run: bool = False
     is_cancelled: bool = False
+    must_stop: bool = False  # whatever the rounds say, so a stop that fails is ordered again
     missed_round: bool = False  # whether a round had to leave it as it was
     failures: int = 0  # in a row
     retry_seconds: float | None = None
     measured: dict[str, dict[str, float]] = {}  # as State.measured, for a job with plans of its own
+
+    @property
+    def is_starting(self) -> bool:
+        """Whether its start has been handed out and is still open. In a move, the stop is the older step."""
+        return self.start is not None and self.seat is not None and (self.stop is None or self.stop > self.start)
 
 
 class Ending(Struct, frozen=True, gc=False, array_like=True):
@@ -81,7 +92,10 @@ class State(Struct, kw_only=True, forbid_unknown_fields=True):
     options: Options
     cluster: Instance  # without jobs
     described: dict[str, Any] = {}  # the instance's fields for jobs that name a model
+    stated_calibration: str = ""  # a digest of the one that was given, before any refit
     now_seconds: float
+    snapshot_seconds: float | None = None  # when the latest one that said so was taken
+    node_seconds: dict[str, float] = {}  # when events last changed them
     reserved_seconds: float = 0.0  # from when the cluster's reservations count their starts
     entries: dict[str, Entry] = {}
     ended: dict[str, Ending] = {}  # the latest, so that a repeated event is recognised

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from msgspec.structs import replace
 
 from rubick_opt.problem.decision import Decision
-from rubick_opt.problem.instance import Instance, Job, Running
+from rubick_opt.problem.instance import Instance, Job, Plan, Running
 from rubick_opt.problem.quotas import lineages, list_accounts
 from rubick_opt.scheduling.progress import count_up
 from rubick_opt.scheduling.state import Entry, SchedulerStep, Seat, State
@@ -14,18 +14,30 @@ from rubick_opt.scheduling.state import Entry, SchedulerStep, Seat, State
 _FIRST_RETRY_SECONDS = 10.0
 
 
+def planned_starts(state: State) -> list[SchedulerStep]:
+    """Those that have not been handed out."""
+    return [step for step in map(state.steps.__getitem__, state.unissued) if step.action == "start"]
+
+
 def awaited_stops(state: State) -> set[int]:
     """The open stops whose room is promised. Rounds see the jobs that will have it in their place."""
-    return {each for waiting in state.unissued for each in state.steps[waiting].after if each in state.steps}
+    return {each for start in planned_starts(state) for each in start.after if each in state.steps}
 
 
 def as_in_flight(job: Job, entry: Entry, state: State, awaited: Collection[int]) -> Job:
     """The job as a round must see it while it has a step open or waits to try one again: fixed where it will be."""
-    if entry.start is not None and (entry.seat is None or entry.stop is not None):
+    if entry.start is not None and not entry.is_starting:
         running = replace(_as_running(state.steps[entry.start]), ready_in_seconds=job.restart_seconds)
         return replace(job, running=running, disruption="none")
-    is_held = job.held or entry.stop is not None or entry.seat is None
+    if (seat := entry.seat) and seat.is_known and not has_plan(state.cluster, job, seat.plan):
+        job = replace(job, plans=(seat.plan,), profile=None, workers=None, requested_plan=None)  # what it really holds
+    is_held = job.held or entry.stop is not None or seat is None
     return replace(job, running=None if entry.stop in awaited else job.running, disruption="none", held=is_held)
+
+
+def has_plan(cluster: Instance, job: Job, plan: Plan) -> bool:
+    """At any speed."""
+    return any([each.name == plan.name and each.workers == plan.workers for each in cluster.plans_of(job)])
 
 
 def plan_steps(state: State, instance: Instance, decision: Decision) -> None:
@@ -45,6 +57,8 @@ def plan_steps(state: State, instance: Instance, decision: Decision) -> None:
         entry = state.entries[step.job]
         if step.action == "stop":
             stop_of[step.id] = order_stop(state, entry, step.benefits)
+            continue
+        if entry.is_starting:  # a later round places it, once that start is settled
             continue
         assignment, limits = placed[step.job], limited.intersection(lineage[entry.job.tenant])
         after = {entry.stop, *(stop_of[each] for each in step.after)}
@@ -66,24 +80,35 @@ def plan_steps(state: State, instance: Instance, decision: Decision) -> None:
 
 
 def order_stop(state: State, entry: Entry, benefits: tuple[str, ...] = ()) -> int | None:
-    """Give up any start of the job, and return the stop that frees what it holds, if it holds anything."""
-    close_start(state, entry)
+    """Give up any planned start of the job, and return the stop that frees what it holds, if it holds anything."""
+    if not entry.is_starting:
+        close_start(state, entry)
     if (seat := entry.seat) and entry.stop is None:
+        after = () if entry.start is None else (entry.start,)  # a stop that overtook it would leave the job running
         place = {"plan": seat.plan, "nodes": seat.nodes, "devices": seat.devices, "metadata": entry.job.metadata}
-        entry.stop = _open(state, SchedulerStep(state.next_step, "stop", entry.job.name, (), benefits, **place))
+        entry.stop = _open(state, SchedulerStep(state.next_step, "stop", entry.job.name, after, benefits, **place))
     return entry.stop
+
+
+def evict(state: State, entry: Entry) -> None:
+    """Stop a job that holds something, however many tries that takes."""
+    if not entry.must_stop:
+        entry.must_stop, entry.retry_seconds = True, None
+    if entry.stop is None:
+        order_stop(state, entry)
 
 
 def hand_out(state: State) -> list[SchedulerStep]:
     ready: list[SchedulerStep] = []
     blocked, now = [], state.now_seconds
     for step in map(state.steps.__getitem__, state.unissued):
-        if any([each in state.steps for each in step.after]):
+        entry = state.entries[step.job]
+        is_early = entry.retry_seconds is not None and entry.retry_seconds > now
+        if is_early or any([each in state.steps for each in step.after]):
             blocked.append(step.id)
             continue
         ready.append(step)
         if step.action == "start":
-            entry = state.entries[step.job]
             take_seat(
                 entry, Seat(step.plan, step.plan.gpus, _as_running(step), now, now + entry.job.restart_seconds), now
             )
@@ -93,24 +118,26 @@ def hand_out(state: State) -> list[SchedulerStep]:
 
 def take_seat(entry: Entry, seat: Seat | None, now_seconds: float) -> None:
     count_up(entry, now_seconds)
-    if seat and entry.has_run:
-        entry.job = replace(entry.job, restarts=entry.job.restarts + 1)
-    entry.seat, entry.changed_seconds, entry.has_run = seat, now_seconds, entry.has_run or seat is not None
+    entry.seat, entry.changed_seconds = seat, now_seconds
 
 
 def started(state: State, entry: Entry) -> None:
     count_up(entry, state.now_seconds)
     close_start(state, entry)
-    entry.changed_seconds, entry.failures = state.now_seconds, 0
+    if entry.has_run:
+        entry.job = replace(entry.job, restarts=entry.job.restarts + 1)
+    entry.changed_seconds, entry.failures, entry.has_run = state.now_seconds, 0, True
 
 
 def abandon(state: State, step: SchedulerStep) -> None:
     """The job stays as it was before the step, and is left alone for a while that doubles with each failure."""
     entry, now = state.entries[step.job], state.now_seconds
     if step.action == "stop":
-        drop_starts(state, [each.id for each in map(state.steps.__getitem__, state.unissued) if step.id in each.after])
+        drop_starts(state, [start for start in planned_starts(state) if step.id in start.after])
         _close(state, entry.stop)
         entry.stop, entry.changed_seconds = None, now
+        if entry.must_stop:
+            order_stop(state, entry)
     else:
         vacate(state, entry)
     entry.retry_seconds = now + min(_FIRST_RETRY_SECONDS * 2 ** min(entry.failures, 20), state.cluster.horizon_seconds)
@@ -119,21 +146,16 @@ def abandon(state: State, step: SchedulerStep) -> None:
 
 def vacate(state: State, entry: Entry) -> None:
     """The job holds nothing any more. A start that waited for that stays open."""
-    take_seat(entry, None, state.now_seconds)
-    if entry.start not in state.unissued:
+    if entry.is_starting:
         close_start(state, entry)
+    take_seat(entry, None, state.now_seconds)
     _close(state, entry.stop)
-    entry.stop = None
+    entry.stop, entry.must_stop = None, False
 
 
-def drop_starts(state: State, ids: Iterable[int]) -> None:
-    for each in ids:
-        close_start(state, state.entries[state.steps[each].job])
-
-
-def starts_planned_on(state: State, nodes: Collection[str]) -> list[int]:
-    planned = [step for step in map(state.steps.__getitem__, state.unissued) if step.action == "start"]
-    return [step.id for step in planned if any([node in nodes for node in step.nodes])]
+def drop_starts(state: State, starts: Iterable[SchedulerStep]) -> None:
+    for start in starts:
+        close_start(state, state.entries[start.job])
 
 
 def close_start(state: State, entry: Entry) -> None:

@@ -1,116 +1,129 @@
 """Reconcile the state with a snapshot of the cluster. The snapshot wins, except over what happened after it."""
 
-from collections import Counter
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from rubick_opt.loading import MODEL_FIELDS, InstanceLike, as_instance
+from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Instance
-from rubick_opt.scheduling import steps
+from rubick_opt.problem.records import build, with_fields
+from rubick_opt.scheduling import events, intake, promises, steps
 from rubick_opt.scheduling.progress import count_up
-from rubick_opt.scheduling.state import Ending, Entry, Seat, State
+from rubick_opt.scheduling.state import Entry, Seat, State
 
-_ENDINGS_KEPT = 10_000
-
-
-def enter(state: State, entry: Entry) -> None:
-    state.ended.pop(entry.job.name, None)
-    state.entries[entry.job.name] = entry
-    _give_way(state, entry.seat)
+_DEFAULTS = asdict(Instance([], []))
 
 
-def stopped(state: State, entry: Entry) -> None:
-    """The job holds nothing any more."""
-    entry.failures = 0
-    (end if entry.is_cancelled else steps.vacate)(state, entry)
+def sync(state: State, snapshot: InstanceLike, taken_seconds: float | None, folder: Path) -> None:
+    """All is checked before anything changes. Relative paths start from `folder`."""
+    if taken_seconds is not None:
+        taken_seconds = build(intake.Seconds, taken_seconds, "taken_seconds")
+    data, draft = _stated(snapshot, needs_jobs=bool(state.entries)), replace(state)
+    names_models = folder != Path() and any([isinstance(job, dict) and "model" in job for job in data["jobs"]])
+    if names_models or any(field in data for field in MODEL_FIELDS):
+        from rubick_opt.scheduling.refitting import describe
+
+        describe(draft, data, folder)
+    cluster, seen = intake.read_snapshot(draft, data)
+    since_seconds = math.inf if taken_seconds is None else taken_seconds
+    if state.snapshot_seconds is not None and since_seconds < state.snapshot_seconds:
+        return  # a later one overtook it
+    state.described, state.stated_calibration = draft.described, draft.stated_calibration
+    state.reserved_seconds = min(since_seconds, state.now_seconds)
+    if taken_seconds is not None:
+        state.snapshot_seconds = state.reserved_seconds
+    _adopt_cluster(state, cluster, since_seconds)
+    _adopt_jobs(state, seen, since_seconds)
 
 
-def set_cluster(state: State, cluster: Instance) -> None:
-    """Starts that were planned on a node are given up if it changed."""
-    old = state.cluster
-    if cluster.nodes != old.nodes:
-        nodes = {node.name: node for node in cluster.nodes}
-        steps.drop_starts(state, steps.starts_planned_on(state, {n.name for n in old.nodes if nodes.get(n.name) != n}))
-        if any([entry.recipe for entry in state.entries.values()]):
-            state.stale_plans |= _hardware(cluster) - _hardware(old) != Counter()
-    state.cluster = cluster
-    state.measured = {name: each for name, each in state.measured.items() if name in cluster.profiles}
-    state.sizes = {name: each for name, each in state.sizes.items() if not name or name in cluster.profiles}
+def _stated(snapshot: InstanceLike, needs_jobs: bool) -> Mapping[str, Any]:
+    if not isinstance(snapshot, Mapping):  # as in its file, a setting at its default is one that it does not mention
+        fields = asdict(as_instance(snapshot))
+        return {name: value for name, value in fields.items() if name in ("nodes", "jobs") or value != _DEFAULTS[name]}
+    if needs_jobs and "jobs" not in snapshot:
+        raise InstanceError("jobs: this field is required, since the jobs that a snapshot lacks have ended")
+    jobs = snapshot.get("jobs", ())
+    if not isinstance(jobs, Iterable) or isinstance(jobs, str | bytes | Mapping):
+        raise InstanceError(f"jobs: expected a list, got {jobs!r:.60}")
+    return {**snapshot, "jobs": list(jobs)}
 
 
-def _hardware(cluster: Instance) -> Counter[object]:
-    return Counter([(node.gpu_type, node.rack, *node.resources.items()) for node in cluster.nodes])
+def _adopt_cluster(state: State, cluster: Instance, since_seconds: float) -> None:
+    state.node_seconds = later = {name: each for name, each in state.node_seconds.items() if each >= since_seconds}
+    nodes = [node for node in cluster.nodes if node.name not in later]
+    nodes += [node for node in state.cluster.nodes if node.name in later]
+    events.set_cluster(state, with_fields(cluster, nodes=tuple(nodes)))
 
 
-def end(state: State, entry: Entry) -> None:
-    """The job is gone, with all that it held."""
-    steps.vacate(state, entry)
-    steps.close_start(state, entry)
-    name = entry.job.name
-    del state.entries[name]
-    state.ended.pop(name, None)
-    state.ended[name] = Ending(entry.fingerprint, state.now_seconds)
-    if len(state.ended) > _ENDINGS_KEPT:
-        del state.ended[next(iter(state.ended))]
-
-
-def reconcile(state: State, cluster: Instance, seen: Sequence[Entry], taken_seconds: float | None) -> None:
-    """`seen` has an entry for each job of the snapshot."""
-
-    def is_later(seconds: float) -> bool:
-        return taken_seconds is not None and seconds >= taken_seconds
-
-    set_cluster(state, cluster)
-    names = {each.job.name for each in seen}
+def _adopt_jobs(state: State, seen: Sequence[Entry], since_seconds: float) -> None:
+    names, surprises = {each.job.name for each in seen}, []
     for entry in [entry for name, entry in state.entries.items() if name not in names]:
-        if not is_later(entry.changed_seconds):
-            end(state, entry)
+        if entry.changed_seconds < since_seconds:
+            (events.finish if entry.seat else events.end)(state, entry)
     for fresh in seen:
-        name = fresh.job.name
-        if name not in state.entries:
-            if not (name in state.ended and is_later(state.ended[name].seconds)):
-                enter(state, fresh)
-        elif not is_later(state.entries[name].changed_seconds):
-            _adopt_job(state, state.entries[name], fresh)
-            _adopt_seat(state, state.entries[name], fresh.seat)
+        known, ending = state.entries.get(fresh.job.name), state.ended.get(fresh.job.name)
+        if known is None:
+            if ending is None or ending.seconds < since_seconds:
+                events.enter(state, fresh)
+                surprises += [fresh] if fresh.seat else []
+        elif known.changed_seconds < since_seconds:
+            tenant = known.job.tenant
+            count_up(known, state.now_seconds)
+            is_surprise = _adopt_seat(state, known, fresh.seat)
+            _adopt_job(known, fresh)
+            if is_surprise or known.job.tenant != tenant:
+                surprises.append(known)
+    promises.give_way_to_jobs(state, surprises)
 
 
-def _adopt_job(state: State, entry: Entry, fresh: Entry) -> None:
+def _adopt_job(entry: Entry, fresh: Entry) -> None:
     """A cluster seldom knows a job's progress, so what it leaves out stands."""
-    count_up(entry, state.now_seconds)
     old, new = entry.job, fresh.job
     counts = ("done_work", "run_seconds", "gpu_seconds", "restarts")
     known = {field: getattr(old, field) for field in counts if not getattr(new, field)}
     known |= {
         field: getattr(old, field) for field in ("remaining_work", "estimated_work") if getattr(new, field) is None
     }
-    if fresh.fingerprint != entry.fingerprint and entry.start in state.unissued:
-        steps.close_start(state, entry)
     entry.job, entry.fingerprint, entry.recipe = replace(new, **known), fresh.fingerprint, fresh.recipe
     entry.submitted_seconds = min(entry.submitted_seconds, fresh.submitted_seconds)
 
 
-def _adopt_seat(state: State, entry: Entry, seat: Seat | None) -> None:
-    is_starting = entry.start is not None and entry.start not in state.unissued
-    if seat is None:
-        if entry.seat and not is_starting:  # a start may still be on its way
-            stopped(state, entry)
-    elif entry.seat and _same_place(entry.seat, seat):
-        if is_starting:
+def _adopt_seat(state: State, entry: Entry, seen: Seat | None) -> bool:
+    """Whether it holds something that planned starts did not reckon with."""
+    ours = entry.seat
+    if seen is None:
+        if ours and not entry.is_starting:  # a start may still be on its way
+            events.stopped(state, entry)
+        return False
+    if ours and ours.is_known and not seen.is_known and ours.plan.name == seen.plan.name:  # it was taken from the job
+        seen = replace(seen, plan=ours.plan, gpus=ours.gpus)
+        steps.evict(state, entry)
+    # Plans' names say little here: an import calls them all the same.
+    if ours and ours.gpus == seen.gpus and sorted(ours.nodes) == sorted(seen.nodes):
+        if entry.is_starting:
             steps.started(state, entry)
-    else:
-        steps.vacate(state, entry)
-        steps.close_start(state, entry)
-        steps.take_seat(entry, seat, state.now_seconds)
-        _give_way(state, seat)
+        entry.seat = _refreshed(ours, seen)
+        is_same = ours.plan.workers == seen.plan.workers and seen.devices in (None, ours.devices)
+        return not (is_same or entry.stop is not None)  # starts on its nodes wait for any stop
+    steps.vacate(state, entry)
+    steps.take_seat(entry, seen, state.now_seconds)
+    steps.started(state, entry)
+    if entry.is_cancelled:
+        steps.evict(state, entry)
+    return True
 
 
-def _same_place(ours: Seat, seen: Seat) -> bool:
-    same_devices = seen.devices is None or seen.devices == ours.devices
-    return ours.plan.name == seen.plan.name and Counter(ours.nodes) == Counter(seen.nodes) and same_devices
-
-
-def _give_way(state: State, seat: Seat | None) -> None:
-    """A job turned up where none was expected, so starts planned there may no longer fit."""
-    if seat and state.unissued:
-        steps.drop_starts(state, steps.starts_planned_on(state, seat.nodes))
+def _refreshed(ours: Seat, seen: Seat) -> Seat:
+    """Our speed, devices and times stand, unless the snapshot knows better."""
+    is_same_plan = (ours.plan.name, ours.plan.workers) == (seen.plan.name, seen.plan.workers)
+    running = seen.running
+    if seen.devices is None and (is_same_plan or seen.nodes == ours.nodes):
+        running = replace(ours.running, plan=running.plan)
+    checkpoint_seconds = ours.checkpoint_seconds if seen.checkpoint_seconds is None else seen.checkpoint_seconds
+    return replace(
+        ours, plan=ours.plan if is_same_plan else seen.plan, running=running, checkpoint_seconds=checkpoint_seconds
+    )

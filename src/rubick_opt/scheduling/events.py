@@ -1,0 +1,145 @@
+"""What it does to the state when jobs and nodes come, change and go."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from rubick_opt.problem.errors import InstanceError, did_you_mean
+from rubick_opt.problem.instance import Instance, Node
+from rubick_opt.problem.records import with_fields
+from rubick_opt.scheduling import intake, promises, steps
+from rubick_opt.scheduling.rounds import fastest_speed
+from rubick_opt.scheduling.sizes import note_size
+from rubick_opt.scheduling.state import Ending, Entry, State
+
+_T = TypeVar("_T")
+_REMEMBERED = 10_000  # ended jobs, and changed nodes
+_SPARE_PROFILES = 100  # generated ones that no job uses are kept for what was learnt of them
+
+
+def enter(state: State, entry: Entry) -> None:
+    state.ended.pop(entry.job.name, None)
+    state.entries[entry.job.name] = entry
+
+
+def update(state: State, entry: Entry, fields: Mapping[str, Any]) -> None:
+    old, entry.job = entry.job, intake.changed(entry.job, state.cluster, fields)
+    entry.changed_seconds = state.now_seconds
+    if fields.keys() & {"plans", "profile", "workers"}:
+        entry.recipe = None  # or the next refit would bring its old plans back
+        if entry.seat and not steps.has_plan(state.cluster, entry.job, entry.seat.plan):
+            steps.evict(state, entry)
+    elif entry.recipe and "requested_plan" in fields:
+        entry.recipe = entry.recipe | {"requested_plan": entry.job.requested_plan}
+    if entry.job.tenant != old.tenant:
+        promises.give_way_to_jobs(state, [entry])
+
+
+def cancel(state: State, entry: Entry) -> None:
+    entry.is_cancelled = True
+    if entry.seat is None:
+        end(state, entry)
+    else:
+        steps.order_stop(state, entry)  # which gives up the start of a move
+        steps.evict(state, entry)
+
+
+def stopped(state: State, entry: Entry) -> None:
+    """The job holds nothing any more."""
+    entry.failures = 0
+    (end if entry.is_cancelled else steps.vacate)(state, entry)
+
+
+def finish(state: State, entry: Entry) -> None:
+    end(state, entry)
+    if state.options.learning and entry.has_run and not entry.is_cancelled:
+        note_size(state.sizes, entry.job.profile, entry.job.done_work / fastest_speed(state.cluster, entry.job))
+
+
+def end(state: State, entry: Entry) -> None:
+    """The job is gone, with all that it held."""
+    steps.vacate(state, entry)
+    steps.close_start(state, entry)
+    del state.entries[entry.job.name]
+    _remember(state.ended, entry.job.name, Ending(entry.fingerprint, state.now_seconds))
+
+
+def add_node(state: State, node: Node) -> None:
+    added = Instance([node], [], topology=state.cluster.topology).nodes
+    nodes = {each.name: each for each in (*state.cluster.nodes, *added)}
+    checked = with_fields(state.cluster, reservations=(), profiles={}).replace(nodes=tuple(nodes.values()))
+    _set_nodes(state, checked.nodes, [each.name for each in added])
+
+
+def drain_node(state: State, node: str, evict: bool) -> None:
+    nodes = state.cluster.nodes
+    if node not in (names := [each.name for each in nodes]):
+        raise InstanceError(f"there is no node {node!r}{did_you_mean(node, names)}")
+    _set_nodes(state, [replace(each, cordoned=True) if each.name == node else each for each in nodes], [node])
+    for entry, _ in _seated_on(state, node) if evict else ():
+        if entry.job.disruption != "none":
+            steps.evict(state, entry)
+
+
+def lose_node(state: State, node: str) -> None:
+    left = {each.name: each for each in state.cluster.nodes}
+    if left.pop(node, None):
+        _set_nodes(state, list(left.values()), [node])
+    for entry, nodes in _seated_on(state, node):
+        (stopped if left.keys().isdisjoint(nodes) else steps.evict)(state, entry)
+
+
+def set_cluster(state: State, cluster: Instance) -> None:
+    old, state.cluster = state.cluster, cluster
+    promises.give_way_to_cluster(state, old)
+    if cluster.nodes != old.nodes and any([entry.recipe for entry in state.entries.values()]):
+        now, before = _hardware(cluster), _hardware(old)
+        state.stale_plans |= bool(now - before) or now.keys() != before.keys()
+    if cluster.profiles is not old.profiles:
+        _let_go_of_profiles(state, old)
+
+
+def forget_unused_profiles(state: State) -> bool:
+    """Whether any were forgotten."""
+    generated = {name for name in state.cluster.profiles if name.startswith(intake.GENERATED)}
+    unused = generated and generated.difference([entry.job.profile for entry in state.entries.values()])
+    if len(unused) <= _SPARE_PROFILES:
+        return False
+    kept = {name: plans for name, plans in state.cluster.profiles.items() if name not in unused}
+    set_cluster(state, with_fields(state.cluster, profiles=kept))
+    return True
+
+
+def _let_go_of_profiles(state: State, old: Instance) -> None:
+    """Each import numbers its profiles afresh, so a name may now stand for other plans. Jobs keep those they had."""
+    gone = {name for name, plans in old.profiles.items() if state.cluster.profiles.get(name) != plans}
+    for entry in state.entries.values() if gone else ():
+        if entry.job.profile in gone:
+            entry.job = replace(entry.job, plans=old.plans_of(entry.job), profile=None)
+    state.measured = {name: each for name, each in state.measured.items() if name not in gone}
+    state.sizes = {name: each for name, each in state.sizes.items() if name not in gone}
+
+
+def _set_nodes(state: State, nodes: Sequence[Node], changed: Sequence[str]) -> None:
+    set_cluster(state, with_fields(state.cluster, nodes=tuple(nodes)))
+    for name in changed:
+        _remember(state.node_seconds, name, state.now_seconds)
+
+
+def _seated_on(state: State, node: str) -> list[tuple[Entry, Sequence[str]]]:
+    """Each with all its nodes."""
+    entries = state.entries.values()
+    return [(entry, entry.seat.nodes) for entry in entries if entry.seat and node in entry.seat.running.nodes]
+
+
+def _hardware(cluster: Instance) -> Counter[object]:
+    return Counter([(node.gpu_type, node.rack, *node.resources.items()) for node in cluster.nodes])
+
+
+def _remember(latest: dict[str, _T], name: str, value: _T) -> None:
+    latest.pop(name, None)
+    latest[name] = value
+    if len(latest) > _REMEMBERED:
+        del latest[next(iter(latest))]

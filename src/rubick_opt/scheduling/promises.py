@@ -1,0 +1,64 @@
+"""A planned start keeps its room until something makes it unsafe.
+
+One that is given up for less would have its job look for room again, and stop a second victim while the first goes.
+"""
+
+from collections.abc import Collection, Sequence
+
+from rubick_opt.problem.access import gates_of, obstacle, passes_of
+from rubick_opt.problem.instance import Instance, Node, Reservation
+from rubick_opt.problem.quotas import lineages, list_accounts
+from rubick_opt.problem.records import with_fields
+from rubick_opt.scheduling.state import Entry, State
+from rubick_opt.scheduling.steps import drop_starts, has_plan, planned_starts
+
+
+def give_up_barred(state: State, reservations: Sequence[Reservation]) -> None:
+    """The starts that a round could no longer order, whatever room there is."""
+    if not (starts := planned_starts(state)):
+        return
+    jobs = [state.entries[start.job].job for start in starts]
+    instance = with_fields(state.cluster, jobs=jobs, reservations=reservations)
+    passes = passes_of(instance)
+    gates = dict(zip([node.name for node in instance.nodes], gates_of(instance, passes)))
+    for start, job, its_pass in zip(starts, jobs, passes):
+        is_kept_out = any([obstacle(its_pass, gates[node], reservations) for node in set(start.nodes)])
+        if is_kept_out or job.held or not has_plan(instance, job, start.plan):
+            drop_starts(state, [start])
+
+
+def give_way_to_jobs(state: State, entries: Sequence[Entry]) -> None:
+    """These hold what the starts on their nodes, or under their tenants' limits, did not reckon with."""
+    if entries and state.unissued:
+        lineage = lineages(state.cluster)
+        nodes = {node for entry in entries if entry.seat for node in entry.seat.nodes}
+        _give_up(state, nodes, {tenant for entry in entries for tenant in lineage[entry.job.tenant]})
+
+
+def give_way_to_cluster(state: State, old: Instance) -> None:
+    """Give up the starts on nodes that have lost something, and under limits that have changed."""
+    if state.unissued:
+        new = state.cluster
+        nodes = {node.name: node for node in new.nodes}
+        shrunk = {node.name for node in old.nodes if not _can_stand_in(nodes.get(node.name), node)}
+        tenants = {account.tenant for account in set(list_accounts(new)).difference(list_accounts(old))}
+        before = lineages(old)
+        tenants.update(each for name, line in lineages(new).items() if before.get(name, line) != line for each in line)
+        _give_up(state, shrunk, tenants)
+
+
+def _can_stand_in(new: Node | None, old: Node) -> bool:
+    return new == old or (
+        new is not None
+        and (new.gpu_type, new.rack, new.topology) == (old.gpu_type, old.rack, old.topology)
+        and all([new.available.get(name, 0.0) >= amount for name, amount in old.available.items()])
+        and set(new.devices) >= set(old.devices)
+    )
+
+
+def _give_up(state: State, nodes: set[str], tenants: Collection[str]) -> None:
+    limited = {account.tenant for account in list_accounts(state.cluster) if account.tenant in tenants}
+    lineage = lineages(state.cluster)
+    for start in planned_starts(state):
+        if nodes.intersection(start.nodes) or limited.intersection(lineage[state.entries[start.job].job.tenant]):
+            drop_starts(state, [start])
