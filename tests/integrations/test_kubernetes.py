@@ -201,6 +201,16 @@ def test_a_pod_gets_only_its_vendors_gpus():
     assert outcome(amd, flagged, *pods) == {"large": "wait", "small": ["n"]}
 
 
+def test_an_absurd_pod_that_the_server_accepts_harms_no_other():
+    terms = [{"matchExpressions": [{"key": "k", "operator": "Gt", "values": ["many"]}]}]
+    pods = (
+        pod("a", 1, cpu="1e40"),
+        pod("b", 1, affinity={"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}),
+        pod("c", 1, annotations={f"{KUEUE}pod-group-total-count": "9" * 5000}),
+    )
+    assert outcome(node("n", labels={"k": "3"}), *pods, pod("d", 1)) == dict.fromkeys("abc", "wait") | {"d": ["n"]}
+
+
 def test_a_sidecar_holds_its_host_port():
     sidecar = {"restartPolicy": "Always", "ports": [{"hostPort": 80}]}
     old, new = (

@@ -188,6 +188,8 @@ def test_a_gang_mixes_types_only_if_asked():
     ("fields", "tail", "groups"),
     [
         ({"NumNodes": "2-2", "NumTasks": 8, "CPUs/Task": 3}, {"TresPerNode": "gres:gpu:2"}, [(2, 2, 12, 1)]),
+        ({"NumNodes": "2,4,8"}, {"TresPerNode": "gres:gpu:2"}, [(2, 2, 2, 1)]),
+        ({"NumNodes": "1-9:4"}, {"TresPerJob": "gres:gpu:8"}, [(1, 8, 2, 1)]),
         ({}, {"TresPerJob": "gres/gpu:7", "CpusPerTres": "gres/gpu:2"}, [(1, 4, 8, 1), (1, 3, 6, 1)]),
         ({"NumTasks": 6, "MinMemoryCPU": "2G"}, {"TresPerTask": "cpu=1,gres/gpu=2"}, [(3, 4, 2, 4)]),
         ({"MinMemoryNode": 0, "Partition": "defaults"}, {"TresPerNode": "gres/gpu:2"}, [(1, 2, 12, 20)]),

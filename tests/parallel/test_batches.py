@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 from rubick_opt import Failed, load, solve, solve_many
 from rubick_opt.batch import solving
 from rubick_opt.cli import app
-from rubick_opt.parallel import Task, finished, run_all, tasks
+from rubick_opt.parallel import Lost, Task, finished, run_all, tasks
 from rubick_opt.simulation import Settings, Trace, simulate, sweep
 
 from support import ROOT, job, node
@@ -84,7 +84,7 @@ def test_a_bad_input_costs_only_itself_and_metadata_is_untouched(tmp_path):
 def test_a_process_that_dies_costs_only_its_task():
     calls = [partial(os._exit, 1) if i == 3 else partial(bytes, i + 1) for i in range(20)]
     outcomes = dict(run_all([Task(str(i), call) for i, call in enumerate(calls)], 2, None))
-    assert outcomes.pop(3) == Failed("3: its process died, perhaps for lack of memory")
+    assert outcomes.pop(3) == Lost("3: its process died, perhaps for lack of memory")
     assert outcomes == {i: bytes(i + 1) for i in range(20) if i != 3}
 
 
@@ -94,7 +94,7 @@ def test_an_executor_that_breaks_keeps_what_it_finished(tmp_path):
         first, again = (dict(run_all(work, pool, tmp_path)) for _ in range(2))
     assert first == again
     assert len(first[0]) == 9
-    assert first[2] == Failed("c: the executor broke before it was done")
+    assert first[2] == Lost("c: the executor broke before it was done")
 
 
 def test_a_rerun_repeats_only_what_changed(tmp_path, solves, monkeypatch):
@@ -189,6 +189,25 @@ def test_the_command_resumes_by_itself(tmp_path, ending):
     after = subprocess.run([*command, "--workers=1"], check=True, **place).stdout.splitlines(keepends=True)
     assert (after[:3], len(after), (tmp_path / "log").read_text()) == (before, 4, "3 ")
     assert list((tmp_path / "rubick-opt/unfinished").iterdir()) == []
+
+
+def test_a_bad_line_costs_no_other_and_leaves_nothing_in_the_cache(tmp_path):
+    text = "\n".join(['{"nodes": [', *[json.dumps(instance(metadata="private"))] * 2])
+    result = CliRunner().invoke(
+        app, ["solve", "--json", "--workers=1"], input=text, env={"XDG_CACHE_HOME": str(tmp_path)}
+    )
+    assert (result.exit_code, len(result.stdout.splitlines()), "stdin-1.json" in result.stderr) == (2, 2, True)
+    assert list((tmp_path / "rubick-opt/unfinished").iterdir()) == []
+
+
+def test_results_that_could_not_be_saved_are_kept_for_the_rerun(tmp_path, solves):
+    files = [str(saved(tmp_path / f"{i}.json", instance(i))) for i in (2, 3)]
+    command = ["solve", *files, "--workers=1", "--out", str(tmp_path / "out")]
+    (obstacle := tmp_path / "out/3.decision.json").mkdir(parents=True)
+    run = partial(CliRunner().invoke, app, command, env={"XDG_CACHE_HOME": str(tmp_path)})
+    assert run().exit_code == 2
+    obstacle.rmdir()
+    assert (run().exit_code, len(solves), obstacle.is_file()) == (0, 2, True)
 
 
 def test_a_long_table_is_laid_out_like_a_short_one():

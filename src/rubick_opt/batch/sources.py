@@ -12,6 +12,7 @@ from rubick_opt.problem.instance import Instance
 DECISION_SUFFIX = ".decision.json"
 _OWN_OUTPUT = (DECISION_SUFFIX, ".calibration.json")
 _INSTANCE_SUFFIXES = (".json", ".yaml", ".yml")
+_NEXT_INSTANCE = re.compile(rb"\}\s*[\r\n]\{")  # within one instance, a comma would stand between
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,9 @@ def sources_in(path: Path) -> list[Source]:
 
 def sources_from(content: bytes) -> list[Source]:
     """What came on standard input: one instance, or a JSON instance on each line."""
-    lines = [(number, line) for number, line in enumerate(content.splitlines(), 1) if line.strip()]
-    if len(lines) > 1 and lines[0][1].rstrip().endswith(b"}") and lines[1][1].startswith(b"{"):
-        return [Source(f"stdin-{number}.json", line) for number, line in lines]
+    if _NEXT_INSTANCE.search(content):
+        lines = enumerate(content.splitlines(), 1)
+        return [Source(f"stdin-{number}.json", line) for number, line in lines if line.strip()]
     return [Source("stdin", content)]
 
 

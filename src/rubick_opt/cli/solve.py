@@ -14,7 +14,7 @@ from rubick_opt.batch.sources import Source, decision_names, sources_from, sourc
 from rubick_opt.cli.common import BAD_INPUT, ObjectiveOption, PolicyOption, complain, describe, reporting_bad_input
 from rubick_opt.cli.parallel import DaskOption, ResumeOption, WorkersOption, executor_of, progress, resuming
 from rubick_opt.files import replacing
-from rubick_opt.parallel import Failed
+from rubick_opt.parallel import Failed, Lost
 from rubick_opt.reading import read_limited
 
 
@@ -41,7 +41,7 @@ def command(
         if out:
             out.mkdir(parents=True, exist_ok=True)
     sources, all_good = _find_sources(files or [Path("-")])
-    names, stdout, printed = decision_names(sources), sys.stdout, 0
+    names, stdout, printed, is_complete = decision_names(sources), sys.stdout, 0, True
     outcomes: dict[int, Solved | Failed] = {}
     with resuming(resume, [(source.name, objective, policy, gap, time_limit) for source in sources]) as folder:
         finishing = solve_all(sources, solver, executor, folder)
@@ -57,8 +57,9 @@ def command(
                 if isinstance(outcome, Failed):
                     complain(outcome.message)
                     all_good = False
+                    is_complete &= not isinstance(outcome, Lost)
                 elif out:
-                    all_good &= _save(outcome, out / names[position])
+                    is_complete &= _save(outcome, out / names[position])
                 while as_json and printed in outcomes:  # in the order of the inputs
                     _print_json(outcomes.pop(printed), sources[printed].name if len(sources) > 1 else None, stdout)
                     printed += 1
@@ -66,8 +67,10 @@ def command(
             from rubick_opt.cli.tables import show
 
             show([(source.name, outcomes[position]) for position, source in enumerate(sources)])
-        if not all_good:
+        if not is_complete:
             raise typer.Exit(BAD_INPUT)  # and what did finish is kept for the rerun
+    if not all_good:
+        raise typer.Exit(BAD_INPUT)
 
 
 def _find_sources(paths: Sequence[Path]) -> tuple[list[Source], bool]:

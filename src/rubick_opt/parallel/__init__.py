@@ -2,6 +2,6 @@
 
 from rubick_opt.parallel.executors import ExecutorLike, is_local
 from rubick_opt.parallel.running import run_all
-from rubick_opt.parallel.tasks import Failed, Task
+from rubick_opt.parallel.tasks import Failed, Lost, Task
 
-__all__ = ["ExecutorLike", "Failed", "Task", "is_local", "run_all"]
+__all__ = ["ExecutorLike", "Failed", "Lost", "Task", "is_local", "run_all"]

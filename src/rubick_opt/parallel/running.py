@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 
 from rubick_opt.parallel.executors import ExecutorLike, cores, dask_cluster, has_hung_up, local_processes
 from rubick_opt.parallel.finished import Finished
-from rubick_opt.parallel.tasks import Failed, Task, library_digest
+from rubick_opt.parallel.tasks import Failed, Lost, Task, library_digest
 
 _Numbered = tuple[int, Task]
 _Outcome = tuple[int, bytes | Failed]
@@ -74,7 +74,7 @@ def _outcomes(tasks: Iterator[_Numbered], executor: ExecutorLike) -> Generator[_
 def _elsewhere(tasks: Iterator[_Numbered], executor: Executor) -> Iterator[_Outcome]:
     lost = yield from _until_broken(tasks, executor, _AHEAD_ELSEWHERE, library_digest())
     for position, task in chain(lost, tasks):
-        yield position, Failed(f"{task.name}: the executor broke before it was done")
+        yield position, Lost(f"{task.name}: the executor broke before it was done")
 
 
 def _locally(tasks: Iterator[_Numbered], processes: int) -> Iterator[_Outcome]:
@@ -82,7 +82,7 @@ def _locally(tasks: Iterator[_Numbered], processes: int) -> Iterator[_Outcome]:
     while lost := (yield from _in_pool(tasks, processes)):
         for position, task in (yield from _in_pool(iter(lost), processes)):
             if (yield from _in_pool(iter([(position, task)]), 1)):
-                yield position, Failed(f"{task.name}: its process died, perhaps for lack of memory")
+                yield position, Lost(f"{task.name}: its process died, perhaps for lack of memory")
 
 
 def _in_pool(tasks: Iterator[_Numbered], processes: int) -> Generator[_Outcome, None, list[_Numbered]]:
@@ -119,7 +119,7 @@ def _until_broken(
             if future.cancelled() or isinstance(error := future.exception(), BrokenExecutor):
                 lost.append((position, task))
             else:
-                yield position, Failed(f"{task.name}: the executor failed on it: {error}") if error else future.result()
+                yield position, Lost(f"{task.name}: the executor failed on it: {error}") if error else future.result()
     finally:
         if library and not has_hung_up(executor):  # a local pool cancels its own
             for future in running:

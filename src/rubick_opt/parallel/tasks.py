@@ -14,6 +14,10 @@ class Failed:
     message: str
 
 
+class Lost(Failed):
+    """Through no fault of the input, so that the same run may yet be completed."""
+
+
 @dataclass(frozen=True)
 class Task:
     """`call` returns JSON. It is a partial whose arguments hold all that the result depends on: no file is read."""
@@ -23,7 +27,7 @@ class Task:
 
     def run(self, expected_library: str | None = None) -> bytes | Failed:
         if expected_library and expected_library != library_digest():
-            return Failed(f"{self.name}: the worker has another version of rubick_opt; install the same one on all")
+            return Lost(f"{self.name}: the worker has another version of rubick_opt; install the same one on all")
         try:
             return self.call()
         except UnicodeEncodeError as error:

@@ -90,7 +90,7 @@ def _waiting(
         entry.rules += (_beside(reader, name, entry.request.span_of(2), bound),)
     group, found = reader.objects["PodGroup"].get(name.replace("/podgroup/", "/")), marks(pods[0])
     total = found.get(f"{KUEUE}pod-group-total-count", "0")
-    members_needed = max(int(total) if total.isdecimal() else 0, group.spec.min_member if group else 0)
+    members_needed = max(float(total) if total.isdecimal() else 0, group.spec.min_member if group else 0)
     for is_so, cause in (
         (len(gang) < members_needed, "until their pod group is complete"),
         (any(pod.spec.scheduling_gates for pod in pods), "by scheduling gates"),

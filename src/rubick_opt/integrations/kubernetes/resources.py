@@ -14,6 +14,7 @@ IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")  # an instance has thes
 
 _QUANTITY = re.compile(r"\+?(\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE]([-+]?\d\d?)|([KMGTPE])i|([numkMGTPE]?))", re.ASCII)
 _POWERS = dict(zip(("n", "u", "m", "", "k", "M", "G", "T", "P", "E"), range(-9, 19, 3)))
+_LARGEST = Fraction(2**63 - 1)  # Kubernetes' own cap
 
 
 @lru_cache(4096)
@@ -22,8 +23,10 @@ def quantity(written: str | float) -> Fraction:
         raise InstanceError(f"expected a quantity such as 8, 500m or 64Gi, got {written!r}")
     number, exponent, binary, decimal = match.groups()
     if binary:
-        return Fraction(number) * 1024 ** ("KMGTPE".index(binary) + 1)
-    return Fraction(number) * Fraction(10) ** (int(exponent) if exponent else _POWERS[decimal])
+        scale = Fraction(1024) ** ("KMGTPE".index(binary) + 1)
+    else:
+        scale = Fraction(10) ** (int(exponent) if exponent else _POWERS[decimal])
+    return min(Fraction(number) * scale, _LARGEST)
 
 
 @lru_cache(4096)

@@ -1,5 +1,6 @@
 """Label selectors, affinity terms and tolerations."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -8,6 +9,8 @@ from rubick_opt.integrations.importing.snapshot import Rule, UnsupportedError
 from rubick_opt.integrations.kubernetes.objects import Taint, Toleration
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+_INTEGER = re.compile(r"[-+]?[0-9]{1,19}")
 
 
 class Index:
@@ -40,7 +43,7 @@ class Index:
         return frozenset.intersection(*sorted(found, key=len)) if found else self.every
 
     def _meeting(self, expression: Mapping[str, Any]) -> frozenset[str]:
-        operator, values = expression["operator"], expression.get("values") or ()
+        operator, values = expression["operator"], expression.get("values") or []
         present = self.values(expression["key"])
         if operator in ("In", "NotIn"):
             chosen: Iterable[str] = values
@@ -48,8 +51,8 @@ class Index:
             chosen = present
         elif operator in ("Gt", "Lt"):
             sign = 1 if operator == "Gt" else -1
-            numbers = (each for each in present if each.removeprefix("-").isdecimal())
-            chosen = [each for each in numbers if sign * (int(each) - int(expression["values"][0])) > 0]
+            numbers = filter(_INTEGER.fullmatch, present) if _INTEGER.fullmatch(values[0]) else ()
+            chosen = [each for each in numbers if sign * (int(each) - int(values[0])) > 0]
         else:
             raise UnsupportedError(f"that select with the operator {operator}")
         names = frozenset[str]().union(*(present.get(value, ()) for value in chosen))

@@ -1,6 +1,7 @@
 """What a job asks Slurm for, as workers: one on each node."""
 
 import math
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -99,6 +100,8 @@ def read_request(record: Record, stated: Collection[str]) -> JobRequest:
         return int(sum(each.count for each in gres_list(record[key]) if each.name == "gpu"))
 
     least, _, most = record["NumNodes"].partition("-")
+    if re.search("[,:]", record["NumNodes"]):  # only some counts will do, as in 1,2,4 or 1-9:2
+        least = most = least.partition(",")[0]
     per_node = gpus_in("TresPerNode") or gpus_in("TresPerSocket") * (whole(record["Socks/Node"]) or 1)
     per_task, in_all = gpus_in("TresPerTask"), gpus_in("TresPerJob")
     tasks, cpus_per_task = whole(record["NumTasks"]), whole(record["CPUs/Task"])

@@ -122,7 +122,7 @@ def _job(item: Any, place: str) -> list[Record]:
         fields |= {"MinMemoryCPU": "", "MinMemoryNode": fields.get("MinMemoryNode", "0")}
     if states[0] == "PENDING" or "JOB_CPUS_SET" in item.get("flags", ()):  # 22.05 never states it
         fields.setdefault("CPUs/Task", str((_at(item, "cpus") or 1) // (_at(item, "tasks") or _at(item, "cpus") or 1)))
-    most = _at(item, "max_nodes")
+    most = _at(item, "node_count" if item.get("job_size_str") else "max_nodes")
     fields["NumNodes"] = str(_at(item, "node_count") or 1) + (f"-{most}" if most else "")
     minutes = _at(item, "time_limit")
     fields["TimeLimit"] = f"{minutes}:00" if minutes else "UNLIMITED"
