@@ -1,17 +1,19 @@
 """Mean completion time of the optimiser and the policies on public traces under contention, as Markdown tables.
 
-python -m benchmarks.completion DATA [--seeds 5] [--first-seed 0] [--only WORD]
+python -m benchmarks.completion DATA [--seeds 5] [--first-seed 0] [--only PATTERN]
 
 DATA holds the folders rubick, gavel and crius; docs/traces.md says where they come from.
 """
 
 import argparse
 import random
+import re
 from pathlib import Path
 from statistics import mean, quantiles
 
 from rubick_opt import Node
 from rubick_opt.parallel import Failed
+from rubick_opt.reproduction import dally
 from rubick_opt.simulation import (
     Settings,
     Trace,
@@ -73,6 +75,7 @@ WORKLOADS = {"Rubick": rubick, "Gavel-Philly": gavel, "Crius-Philly": crius}
 def contenders():
     yield "optimiser", Settings()
     yield from ((f"`{name}`", Settings(policy=name)) for name in UNINFORMED)
+    yield "`tiresias`, thresholds for long jobs", Settings(policy=f"{dally.__file__}:tiresias_for_long_jobs")
     yield "optimiser, told sizes", Settings(informed=True)
     yield from ((f"`{name}`, told sizes", Settings(policy=name, informed=True)) for name in INFORMED)
 
@@ -90,7 +93,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--only", default="", help="run the rows whose name has this text")
+    parser.add_argument("--only", default="", help="run the rows whose name matches this regular expression")
     args = parser.parse_args()
     seeds = range(args.first_seed, args.first_seed + args.seeds)
     traces = {name: [make(args.data, seed) for seed in seeds] for name, make in WORKLOADS.items()}
@@ -98,7 +101,7 @@ def main():
     print("| Mean JCT, hours |", " | ".join("with 20% error" if error else name for name, error in columns), "|")
     print("|---" * (len(columns) + 1) + "|")
     for label, settings in contenders():
-        if args.only in label:
+        if re.search(args.only, label):
             runs = [
                 (trace, settings.replace(speed_error=error, seed=seed))
                 for name, error in columns
