@@ -143,6 +143,20 @@ def test_files_that_an_input_refers_to_travel_with_it_and_are_watched(tmp_path, 
     assert [first[0], heavier[0], edited[0]] == [1, 5, 15]
 
 
+@pytest.mark.parametrize("reading", ["int(open('late.py').read()[4:])", "__import__('late').W"])
+def test_what_a_function_reads_or_imports_as_it_runs_never_goes_stale(tmp_path, monkeypatch, reading):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    saved(tmp_path / "own.py", f"import numpy\ndef worth(offers): return numpy.full(len(offers.job), {reading})")
+    alone = {"nodes": [node("n")], "jobs": [job("a", 8)]}
+    for weight in (1, 5):
+        saved(tmp_path / "late.py", f"W = {weight}")
+        outcomes = solve_many([alone, alone | {"horizon_seconds": 9}], "own.py:worth", executor=1, resume="kept")
+        sys.modules.pop("late", None)
+        assert [each.objective for each in outcomes] == [weight] * 2
+
+
 def test_a_worker_of_another_version_is_refused(monkeypatch):
     monkeypatch.setattr(tasks, "library_digest", lambda: "an old release")
     with ThreadPoolExecutor() as threads:

@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 
 from rubick_opt.parallel.executors import ExecutorLike, cores, dask_cluster, has_hung_up, local_processes
 from rubick_opt.parallel.finished import Finished
-from rubick_opt.parallel.tasks import Failed, Lost, Task, library_digest
+from rubick_opt.parallel.tasks import Failed, Fleeting, Lost, Task, library_digest
 
 _Numbered = tuple[int, Task]
 _Outcome = tuple[int, bytes | Failed]
@@ -46,7 +46,7 @@ def run_all(
 
     with closing(_outcomes(unfinished(), executor)) as outcomes:
         for position, outcome in outcomes:
-            if finished and (key := keys.pop(position, None)) and not isinstance(outcome, Failed):
+            if finished and (key := keys.pop(position, None)) and not isinstance(outcome, Failed | Fleeting):
                 finished.keep(key, outcome)
             known.append((position, outcome))
             while known:

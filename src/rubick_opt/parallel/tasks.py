@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from rubick_opt.parallel.own_files import watching
+
 
 @dataclass(frozen=True)
 class Failed:
@@ -16,6 +18,10 @@ class Failed:
 
 class Lost(Failed):
     """Through no fault of the input, so that the same run may yet be completed."""
+
+
+class Fleeting(bytes):
+    """A result that is not to be kept, since it depends on files that its task does not hold."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,9 @@ class Task:
         if expected_library and expected_library != library_digest():
             return Lost(f"{self.name}: the worker has another version of rubick_opt; install the same one on all")
         try:
-            return self.call()
+            with watching() as watch:
+                outcome = self.call()
+            return Fleeting(outcome) if isinstance(outcome, bytes) and watch.saw_others() else outcome
         except UnicodeEncodeError as error:
             return Failed(f"{self.name}: {error.object!r} is not valid Unicode text")
         except ValueError as error:
