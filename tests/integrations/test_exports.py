@@ -175,6 +175,19 @@ def test_no_pod_is_bound_before_its_room_is_free():
     assert "no binding yet for default/high" in result.stderr
 
 
+@pytest.mark.parametrize("damaged", ["low", "high"])
+def test_metadata_of_another_shape_gets_a_message(damaged):
+    workers = [{"resources": {"gpu": 1}}]
+    jobs = {
+        "low": {"name": "low", "workers": workers, "running": {"plan": "default", "nodes": ["n"]}},
+        "high": {"name": "high", "workers": workers, "priority": 1},
+    }
+    jobs[damaged]["metadata"] = {"kubernetes": {"pods": 3}, "slurm": {"id": 1, "options": {}, "shape": 3}}
+    decision = decided({"nodes": [{"name": "n", "resources": {"gpu": 1}}], "jobs": list(jobs.values())})
+    refusal = run("export", "kubernetes" if damaged == "low" else "sbatch", stdin=decision, status=2)
+    assert f"{damaged}: its metadata" in refusal.stderr
+
+
 def test_one_job_that_cannot_be_exported_costs_no_other():
     jobs = [{"name": name, "workers": [{"resources": {"gpu": gpus}}]} for name, gpus in (("half", 0.5), ("whole", 1))]
     decision = decided({"nodes": [{"name": "n", "resources": {"gpu": 2}}], "jobs": jobs})

@@ -158,7 +158,8 @@ def test_the_rest_of_a_gang_joins_its_type():
 def test_gated_and_incomplete_jobs_are_held():
     counted = {f"{KUEUE}pod-group-name": "k", f"{KUEUE}pod-group-total-count": "2"}
     pods = pod("a", 1, schedulingGates=[{"name": "x"}]), pod("b", 1, labels=GANG), pod("c", 1, annotations=counted)
-    assert outcome(node("n"), thing("PodGroup", "g", minMember=2), *pods) == dict.fromkeys("agk", "wait")
+    leaving = pod("old", 1, labels=GANG, nodeName="n", about={"deletionTimestamp": "2026-03-01T11:59:00Z"})
+    assert outcome(node("n"), thing("PodGroup", "g", minMember=2), leaving, *pods) == dict.fromkeys("agk", "wait")
 
 
 @pytest.mark.parametrize(

@@ -197,7 +197,11 @@ def test_unlike_workers_become_a_heterogeneous_job(slurm):
 
 
 def test_every_format_gives_the_same_cluster(slurm):
-    running = [slurm.submit("--gres=gpu:3", "--nodelist=a1", "-c4"), slurm.submit("--gpus=v100:8", "--partition=old")]
+    fragile = "--no-requeue", "--comment=rubick-opt preemptible=yes"
+    running = [
+        slurm.submit("--gres=gpu:3", "--nodelist=a1", "-c4", *fragile),
+        slurm.submit("--gpus=v100:8", "--partition=old"),
+    ]
     for job in (*running, slurm.submit("--nodelist=a2", "-c6", "--mem=10G")):
         slurm.devices(job)
     slurm("scontrol", "update", "NodeName=a1,a3", "State=drain", "Reason=fan State=IDLE Gres=gpu:9")
@@ -217,6 +221,7 @@ def test_every_format_gives_the_same_cluster(slurm):
             "v1": ("v100", "s1", False, {}),
             "v2": ("v100", "s1", False, {}),
         }
+        assert instance.jobs[0].disruption == "none"
         decision = solve(instance)
         assert [(entry.action, entry.nodes) for entry in decision.assignments] == [
             ("keep", ("a1",)),

@@ -99,6 +99,19 @@ def test_recovery_runs_no_round_and_opens_no_file(tmp_path):
     assert state_of(recovered(path, policy=by_chance)) == state_of(server)
 
 
+def test_what_a_policy_changes_in_place_survives_a_restart(tmp_path):
+    def counting(turn):
+        turn.state.setdefault("rounds", []).append(len(turn.instance.jobs))
+
+    server = started(tmp_path / "state", policy=counting)
+    for now in (1, 2, 3):
+        assert ask(server, "submit", now, jobs=[job(f"j{now}", 8)])["ok"]
+        assert ask(server, "decide", now)["ok"]
+    assert ask(recovered(tmp_path / "state", policy=counting), "state")["state"]["policy_state"] == {
+        "rounds": [2, 3, 4]
+    }
+
+
 BAD_LINES = {
     b"\n": "JSON object",
     b"\xff\xfe\x00": "JSON object",

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -20,6 +20,19 @@ from rubick_opt.reading import placed
 app = typer.Typer(no_args_is_help=True, help="Print a decision or a plan for another tool. Nothing is applied.")
 
 File = Annotated[Path | None, typer.Argument(metavar="DECISION", help="From `solve --json`; by default, a pipe.")]
+
+_Entry = TypeVar("_Entry", bound=Assignment | Waiting)
+_T = TypeVar("_T")
+
+
+def _of_job(convert: Callable[[_Entry], _T], entry: _Entry) -> _T:
+    with placed(entry.job):
+        try:
+            return convert(entry)
+        except InstanceError:
+            raise
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise InstanceError("its metadata is not as the import wrote it") from None
 
 
 class _Export:
@@ -44,10 +57,9 @@ class _Export:
         found = []
         for start in self.starts:
             try:
-                found.append({"job": start.assignment.job, "after": start.after} | convert(start.assignment))
-            except (ValueError, KeyError, TypeError) as error:
-                cause = error if isinstance(error, ValueError) else "its metadata is not as the import wrote it"
-                complain(f"{start.assignment.job}: {cause}")
+                found.append({"job": start.assignment.job, "after": start.after} | _of_job(convert, start.assignment))
+            except InstanceError as error:
+                complain(str(error))
                 self._is_whole = False
         return found
 
@@ -55,7 +67,7 @@ class _Export:
         awaited = {job for start in self.starts for job in start.after}
         entries = [entry for entry in stops(self.decision) if entry.job in awaited or not self._is_one]
         with reporting_bad_input():
-            return [{"job": entry.job, "action": entry.action, "command": command(entry)} for entry in entries]
+            return [{"job": entry.job, "action": entry.action, "command": _of_job(command, entry)} for entry in entries]
 
     def end(self) -> None:
         if not self._is_whole:

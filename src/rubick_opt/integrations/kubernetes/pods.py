@@ -91,8 +91,9 @@ def _waiting(
     group, found = reader.objects["PodGroup"].get(name.replace("/podgroup/", "/")), marks(pods[0])
     total = found.get(f"{KUEUE}pod-group-total-count", "0")
     members_needed = max(float(total) if total.isdecimal() else 0, group.spec.min_member if group else 0)
+    staying = sum(not reader.objects["Pod"][key].metadata.deletion_timestamp for key in gang)
     for is_so, cause in (
-        (len(gang) < members_needed, "until their pod group is complete"),
+        (staying < members_needed, "until their pod group is complete"),
         (any(pod.spec.scheduling_gates for pod in pods), "by scheduling gates"),
     ):
         if is_so:
