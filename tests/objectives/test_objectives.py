@@ -141,3 +141,12 @@ def test_an_objective_of_your_own_keeps_the_bound_and_is_checked(tmp_path):
         solve(instance, lambda offers: offers.gpus * np.nan)
     with pytest.raises(ValueError, match="expected 4 values"):
         solve(instance, lambda offers: [1])
+
+
+@pytest.mark.parametrize("scale", [1, 10])
+@pytest.mark.parametrize("objective", ["jct", "makespan", "fairness", "cost"])
+def test_deadlines_that_can_all_be_met_are_met(objective, scale):
+    sizes = {"a": (500, 550), "b": (300, 900), "c": (100, 1000)}
+    jobs = [job(name, 8, remaining_work=w * scale, deadline_seconds=d * scale) for name, (w, d) in sizes.items()]
+    result = simulate(trace_of([node("n")], [(0, each) for each in jobs]), objective, informed=True, round_seconds=0)
+    assert result.summary.deadlines_met == 3

@@ -455,3 +455,11 @@ def test_a_snapshot_is_checked_together_with_what_stays():
     scheduler = Scheduler(cluster | {"topology": ["link"]}, clock=Clock())
     scheduler.sync({"topology": ["rack"], "tenants": [{"name": "u", "parent": "t"}], "jobs": [job("a", 1, tenant="u")]})
     assert brief(Scheduler.from_json(scheduler.to_json()).decide()) == [("start", "a")]
+
+
+def test_a_wide_plan_that_landed_tightly_teaches_nothing_about_spreading():
+    plans = [plan("near", 4, 10, count=2, span="node"), plan("far", 4, 2, count=2)]
+    scheduler = Scheduler({"nodes": [node("n")], "profiles": {"m": plans}}, clock=Clock())
+    scheduler.submit({"name": "a", "profile": "m", "running": {"plan": "far", "nodes": ["n", "n"]}})
+    scheduler.report("a", throughput=10)
+    assert [each.throughput for each in scheduler.instance().profiles["m"]] == [10, 2]

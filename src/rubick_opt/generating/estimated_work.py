@@ -47,7 +47,7 @@ def with_estimate(job: Mapping[str, Any], convergence: Convergence, plan: Plan, 
     """The fields of a job in a file or mapping, with its `estimated_work`. `plan` is any of its plans."""
     if job.get("estimated_work") is not None:
         raise InstanceError(f"{path}.convergence: give either this or estimated_work, not both")
-    done_work = build(Amount | None, job.get("done_work"), step(path, "done_work"))  # type: ignore[arg-type]
+    done_work = build(Amount | None, job.get("done_work"), step(path, "done_work"))
     facts = plan.metadata if isinstance(plan.metadata, Mapping) else {}
     with placed(step(path, "convergence")):
         if convergence.work_per_step is None and {"model", "global_batch", "sequence_length"} <= facts.keys():

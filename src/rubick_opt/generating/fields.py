@@ -116,7 +116,7 @@ class _Profiles:
             with placed(step(path, "parameter_servers")):
                 return parameter_server_plans(source["parameter_servers"])
         if "workers" in source:
-            workers = build(Workers, source["workers"], step(path, "workers"))  # type: ignore[type-abstract]
+            workers = build(Workers, source["workers"], step(path, "workers"))
             try:
                 check_workers(workers)
             except InstanceError as error:
@@ -124,6 +124,6 @@ class _Profiles:
             return [Plan("default", 1.0, workers)]
         profile = source.get("profile")
         place = step("profiles", profile) if profile else step(path, "plans")
-        plans = build(Plans, self.plans[profile] if profile else source["plans"], place)  # type: ignore[type-abstract]
+        plans = build(Plans, self.plans[profile] if profile else source["plans"], place)
         check_plans(place, plans, ("node", *self.topology, "cluster"))
         return plans

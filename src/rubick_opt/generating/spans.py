@@ -21,7 +21,7 @@ def with_spans(plans: Sequence[Plan], communication: Overheads, topology: Sequen
     named like `NAME@rack`. One worker with at most one GPU does not communicate.
     """
     levels = ("node", *topology, "cluster")
-    overheads = _checked(build(Overheads, communication, "communication"), levels)  # type: ignore[type-abstract]
+    overheads = _checked(build(Overheads, communication, "communication"), levels)
     result = [each for plan in plans for each in _by_span(plan, overheads, levels)]
     if len({plan.name for plan in result}) < len(result):
         raise InstanceError("communication: a plan already has a name like NAME@LEVEL, which a generated one needs")

@@ -5,14 +5,13 @@ import reprlib
 import types
 import typing
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, overload
 
 import msgspec
 import numpy as np
 
 from rubick_opt.problem.errors import InstanceError, did_you_mean
 
-_R = TypeVar("_R")
 _S = TypeVar("_S", bound=msgspec.Struct)
 
 
@@ -34,15 +33,18 @@ class Record(msgspec.Struct, metaclass=_Checked, frozen=True, gc=False, omit_def
         return type(self)(**msgspec.structs.asdict(self) | changes)
 
 
-def build(kind: type[_R], data: object, path: str = "") -> _R:
+@overload
+def build(kind: type[_S], data: object, path: str = "") -> _S: ...
+@overload
+def build(kind: Any, data: object, path: str = "") -> Any: ...
+def build(kind: Any, data: object, path: str = "") -> Any:
     """Convert plain data to a record, or raise InstanceError."""
     try:
         return msgspec.convert(data, kind)
     except msgspec.ValidationError as error:
         if isinstance(error.__cause__, InstanceError):
             raise error.__cause__ from None
-    record: _R = _convert(data, kind, path)
-    return record
+    return _convert(data, kind, path)
 
 
 def with_fields(record: _S, **fields: Any) -> _S:

@@ -67,7 +67,7 @@ class Scheduler:
         review_seconds: float | None = None,
     ) -> None:
         method = method_of(objective, policy, gap, time_limit)
-        review_seconds = build(Positive | None, review_seconds, "review_seconds")  # type: ignore[arg-type]
+        review_seconds = build(Positive | None, review_seconds, "review_seconds")
         seed, learning = build(int, seed, "seed"), bool(learning)
         gap, time_limit = None if gap is None else float(gap), min(float(time_limit), LARGEST_NUMBER)  # for JSON
         options = Options(method.objective.name, method.policy_name, gap, time_limit, seed, learning, review_seconds)
@@ -111,9 +111,9 @@ class Scheduler:
         checkpointed: bool = False,
     ) -> None:
         """Tell what a job has done since it was submitted, has left, or how fast it runs under its present plan."""
-        done_work = build(Amount | None, done_work, "done_work")  # type: ignore[arg-type]
-        remaining_work = build(Amount | None, remaining_work, "remaining_work")  # type: ignore[arg-type]
-        throughput = build(Positive | None, throughput, "throughput")  # type: ignore[arg-type]
+        done_work = build(Amount | None, done_work, "done_work")
+        remaining_work = build(Amount | None, remaining_work, "remaining_work")
+        throughput = build(Positive | None, throughput, "throughput")
         if entry := self._entry(job):
             now = self._state.now_seconds
             correct(entry, now, done_work, remaining_work)

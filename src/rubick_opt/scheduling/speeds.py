@@ -19,11 +19,28 @@ def learn_speed(state: State, entry: Entry, plan: Plan, throughput: float) -> bo
     said = measured.get(plan.name, {}).get(job.name)
     if (said or not measured) and abs(throughput / (said or plan.throughput) - 1) <= _DRIFT:
         return False
+    if _may_be_luck(state.cluster.plans_of(job), plan.name, throughput):
+        return False
     _note_speed(measured, plan.name, job.name, throughput)
     if job.profile:
         state.measured[job.profile] = measured
         state.stale_plans |= "model" in (entry.recipe or ()) and abs(throughput / plan.throughput - 1) > 2 * _DRIFT
     return bool(job.profile)
+
+
+def _may_be_luck(plans: Sequence[Plan], name: str, throughput: float) -> bool:
+    """A plan's speed is that of its worst placement. One that beats it may have landed as a choosier plan would."""
+    own = next((plan for plan in plans if plan.name == name), None)
+    if own is None or throughput <= own.throughput:
+        return False
+    shape, types = [(group.count, group.resources) for group in own.workers], set(own.gpu_types)
+    return any(
+        plan.throughput > own.throughput
+        and [(group.count, group.resources) for group in plan.workers] == shape
+        and (not types or types.issuperset(plan.gpu_types))
+        and (plan.span != own.span or set(plan.gpu_types) != types)
+        for plan in plans
+    )
 
 
 def _note_speed(measured: dict[str, dict[str, float]], plan: str, job: str, throughput: float) -> None:

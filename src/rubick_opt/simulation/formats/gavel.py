@@ -40,7 +40,7 @@ def read_gavel(path: str | os.PathLike[str], cluster: Cluster | None = None) -> 
         table_path = find_beside(path, "simulation_throughputs.json")
         data = read_data(table_path)
         with placed(str(table_path)):
-            table = build(_Table, data)  # type: ignore[type-abstract]
+            table = build(_Table, data)
         profiles: dict[str, list[Plan]] = {}
         jobs, submit_seconds, left_out = [], [], []
         for position, row in enumerate(rows):
