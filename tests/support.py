@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import combinations, combinations_with_replacement, product
 from pathlib import Path
 from typing import NamedTuple
@@ -80,19 +80,36 @@ def _jct_worths(instance, horizon):
                 domains[domain] += (n["resources"].get("gpu", 0) + 1e-9) // size if size else math.inf
         return first.get("count", 1) <= max(domains.values(), default=0) and gpus_of(plan) <= cluster_gpus
 
+    def kind_of(plan):
+        types = plan["workers"][0].get("gpu_type")
+        return tuple(types) if isinstance(types, list) else types
+
+    votes = defaultdict(list)
+    for each in instance["jobs"]:
+        usable = [p for p in plans_of(instance, each) if fits(p) and gpus_of(p)]
+        best = {
+            kind_of(p): p["throughput"] / gpus_of(p) for p in sorted(usable, key=lambda p: p["throughput"] / gpus_of(p))
+        }
+        for kind, speed in best.items() if len(best) > 1 else ():
+            votes[kind].append(speed / max(best.values()))
+    counts = defaultdict(lambda: 1, {kind: sum(each) / len(each) for kind, each in votes.items()})
+    supply = sum(n["resources"].get("gpu", 0) * counts[n.get("gpu_type")] for n in instance["nodes"])
+
     facts = []
     for each in instance["jobs"]:
         plans = list(filter(fits, plans_of(instance, each))) or plans_of(instance, each)
         guess = 2.5 * each.get("done_work", 0) + horizon / 240 * max(p["throughput"] for p in plans_of(instance, each))
         work, weight = each.get("remaining_work", guess), each.get("weight", 1)
-        ways = [(gpus_of(p), each.get("restart_seconds", 0) + work / p["throughput"]) for p in plans]
+        ways = [
+            (gpus_of(p) * counts[kind_of(p)], each.get("restart_seconds", 0) + work / p["throughput"]) for p in plans
+        ]
         size = min(gpus * seconds for gpus, seconds in ways) / max(weight, 1e-30)
         facts.append((each["name"], work, weight, ways, float(f"{size:.7g}"), weight * (not each.get("held"))))
     worths, patience, count = {}, horizon / 18, max(sum(each[5] > 0 for each in facts), 1)
     power = 0.13 + 0.5 * sum("remaining_work" in each for each in instance["jobs"]) / len(facts) / count
     for name, work, weight, ways, size, present in facts:
         behind = sum(other[5] * ((other[4] > size) + (other[4] == size) / 2) for other in facts) - present / 2
-        price = 0.3 * (behind + 1.8 * sum(other[5] for other in facts) * max(1 - 2.5 / count, 0)) / max(cluster_gpus, 1)
+        price = 0.3 * (behind + 1.8 * sum(other[5] for other in facts) * max(1 - 2.5 / count, 0)) / max(supply, 1)
         cost = min((weight + price * gpus) * (seconds + patience) for gpus, seconds in ways)
         seconds = cost / (weight + price * min(gpus for gpus, _ in ways)) if weight else patience
         worths[name] = cost * (patience / seconds) ** power * bool(weight), work

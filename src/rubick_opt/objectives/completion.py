@@ -40,17 +40,16 @@ def _progress_values(offers: Offers, timing: Timing, weight: Floats) -> Floats:
     patience_seconds = _PATIENCE * offers.instance.horizon_seconds
     fresh_seconds = timing.fresh_seconds + patience_seconds
     present = weight * (offers.per_job("held") == 0)
-    size = offers.least(offers.gpus * timing.fresh_seconds) / np.maximum(weight, 1e-30)
+    gpus, cluster_gpus = offers.in_best_gpus()
+    size = offers.least(gpus * timing.fresh_seconds) / np.maximum(weight, 1e-30)
     _, place = np.unique(size.astype(np.float32), return_inverse=True)  # so that rounding splits no tie
     alike = np.bincount(place, present)
     behind = (present.sum() - alike.cumsum() + alike / 2)[place] - present / 2
     count = int(np.count_nonzero(present)) or 1
-    price = (
-        _CROWDING * (behind + _NEWCOMERS * present.sum() * max(1 - _HANDFUL / count, 0)) / max(offers.cluster_gpus, 1)
-    )
-    cost = offers.least((offers.spread(weight) + offers.spread(price) * offers.gpus) * fresh_seconds)
+    price = _CROWDING * (behind + _NEWCOMERS * present.sum() * max(1 - _HANDFUL / count, 0)) / max(cluster_gpus, 1)
+    cost = offers.least((offers.spread(weight) + offers.spread(price) * gpus) * fresh_seconds)
     # The time that this takes stands in for its plan's.
-    seconds = cost / np.maximum(weight + price * offers.least(offers.gpus), 1e-30)
+    seconds = cost / np.maximum(weight + price * offers.least(gpus), 1e-30)
     power = _SHORT_FIRST + _WHEN_FEW * timing.told_share / count
     worth = cost * (weight > 0) * (patience_seconds / np.maximum(seconds, patience_seconds)) ** power
     values = offers.spread(worth) / (timing.finish_seconds + patience_seconds)

@@ -23,7 +23,7 @@ def reward_deadlines(offers: Offers, timing: Timing, values: Floats) -> Floats:
     merit = in_time * np.where(is_sized, ease, np.minimum(offers.throughput / offers.spread(offers.fastest), 1))
     needed_seconds = offers.least(timing.fresh_seconds) * timing.is_sized + offers.instance.horizon_seconds
     urgency = np.minimum(needed_seconds / np.maximum(left_seconds, 1e-9), 1) ** 2
-    can_meet = offers.best(merit) > 0
+    can_meet = np.logical_or.reduceat(in_time, offers.start[:-1])
     # Among the urgent, the earliest deadline goes first.
     urgency *= 1 + (left_seconds.min(where=can_meet, initial=1e30) + 1) / (np.maximum(left_seconds, 0) + 1) * can_meet
     gpus = np.maximum(offers.gpus, 0.25)

@@ -1,7 +1,6 @@
 """Every way that a job could run, as flat arrays for an objective to value."""
 
 import math
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from rubick_opt.objectives.supply import Supply
 from rubick_opt.problem.instance import Instance, Job, Node, Plan
 from rubick_opt.problem.pricing import price_tier
 
@@ -52,16 +52,21 @@ class Offers:
     @cached_property
     def fits(self) -> Flags:
         """Whether the empty cluster has the GPUs for its first group of workers. If none of a job's has, all count."""
-        return self._plan_fits[self.plan] | ~self.spread(self.can_fit)
+        return self._supply.fits[self.plan] | ~self.spread(self.can_fit)
 
     @cached_property
     def can_fit(self) -> Flags:
         """Per job: whether the cluster has the GPUs for any of its plans."""
-        return np.logical_or.reduceat(self._plan_fits, self.menu_start[:-1])[self.menu]
+        return np.logical_or.reduceat(self._supply.fits, self.menu_start[:-1])[self.menu]
 
     @cached_property
     def cluster_gpus(self) -> float:
-        return sum([gpus * nodes for (_, gpus, _), nodes in self._node_kinds.items()])
+        return self._supply.gpus
+
+    def in_best_gpus(self) -> tuple[Floats, float]:
+        """Each offer's GPUs, and the cluster's, with a slow type counted for less."""
+        by_plan, total = self._supply.in_best_gpus(self.menu_start, np.bincount(self.menu))
+        return by_plan[self.plan], total
 
     @cached_property
     def fastest(self) -> Floats:
@@ -101,27 +106,8 @@ class Offers:
         return np.minimum.reduceat(values if self._all_fit else np.where(self.fits, values, np.inf), self.start[:-1])
 
     @cached_property
-    def _plan_fits(self) -> Flags:
-        firsts = [plan.workers[0] for plan in self.plans]
-        wanted = [
-            (first.gpu_type, plan.span, first.resources.get("gpu", 0.0)) for first, plan in zip(firsts, self.plans)
-        ]
-        room = {each: self._most_workers(*each) for each in set(wanted)}
-        fits = np.array([first.count for first in firsts]) <= np.array(list(map(room.__getitem__, wanted)))
-        return fits & (self._plan_gpus <= self.cluster_gpus)
-
-    def _most_workers(self, types: Sequence[str] | None, span: str, size: float) -> float:
-        """That one domain of this level holds on these types, going by GPUs alone."""
-        levels, names = ("cluster", *self.instance.topology[::-1]), [types] if isinstance(types, str) else types
-        domains = defaultdict[object, float](float)
-        for (gpu_type, gpus, path), nodes in self._node_kinds.items():
-            if names is None or gpu_type in names:
-                workers = (gpus + 1e-9) // size if size else math.inf
-                if span == "node":
-                    domains[gpus] = workers
-                else:
-                    domains[path[: levels.index(span)]] += workers * nodes
-        return max(domains.values(), default=0.0)
+    def _supply(self) -> Supply:
+        return Supply(self.instance, self.plans, self._plan_gpus)
 
     @cached_property
     def _all_fit(self) -> bool:
@@ -134,11 +120,6 @@ class Offers:
     @cached_property
     def _plan_gpus(self) -> Floats:
         return np.array([plan.gpus for plan in self.plans])
-
-    @cached_property
-    def _node_kinds(self) -> Counter[tuple[str | None, float, tuple[str, ...]]]:
-        instance = self.instance
-        return Counter([(n.gpu_type, n.resources.get("gpu", 0.0), instance.path_of(n)) for n in instance.nodes])
 
 
 def ranges(starts: Ints, lengths: Ints) -> Ints:
