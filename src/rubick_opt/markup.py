@@ -18,9 +18,9 @@ def counted(number: float, noun: str) -> str:
     return f"{round(number, 2):,.12g} {noun}{'s' * (number != 1)}"
 
 
-def listed(names: Sequence[str], most: int = 4) -> str:
+def listed(names: Sequence[str], most: int = 4, letters: int = 40) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(shortened(name, 40) for name in names[:most]) + more
+    return ", ".join(shortened(name, letters) for name in names[:most]) + more
 
 
 def tag(name: str, text: str, style: str = "") -> str:

@@ -90,6 +90,7 @@ def test_a_planned_start_is_given_up_when_it_is_no_longer_allowed(preempting, ev
 def test_failed_starts_back_off_and_let_others_run():
     scheduler, clock = scheduler_on()
     scheduler.submit(job("flaky", 8))
+    scheduler.fail(scheduler.decide()[0].id)
     waits = []
     for _ in range(3):
         scheduler.fail(scheduler.decide()[0].id)

@@ -1,6 +1,5 @@
 """Decisions as tables for people."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from rich.console import Console
@@ -9,12 +8,12 @@ from rich.text import Text
 from rubick_opt.batch.solving import Solved
 from rubick_opt.cli.common import print_table, printable
 from rubick_opt.explaining import Explanation
+from rubick_opt.markup import counted
 from rubick_opt.parallel import Failed
 from rubick_opt.problem.decision import Decision
+from rubick_opt.problem.display import ACTIONS, count_actions, node_list
 
 _MAX_ROWS = 60
-_MAX_NODES = 4
-_ORDER = {"preempt": 0, "reconfigure": 1, "move": 2, "start": 3, "keep": 4, "wait": 5}
 
 
 def show(outcomes: Sequence[tuple[str, Solved | Failed]]) -> None:
@@ -23,7 +22,7 @@ def show(outcomes: Sequence[tuple[str, Solved | Failed]]) -> None:
         return
     console = _console()
     jobs, gpus = sum(each.disturbed_jobs for each in solved), sum(each.disturbed_gpus for each in solved)
-    console.print(f"Disturbed: {_counted(jobs, 'running job')} on {_counted(round(gpus), 'GPU')}", style="bold")
+    console.print(f"Disturbed: {counted(jobs, 'running job')} on {counted(round(gpus), 'GPU')}", style="bold")
     if len(outcomes) == 1:
         _show_decision(console, solved[0].decision)
     else:
@@ -75,10 +74,8 @@ def _console() -> Console:
 
 
 def _show_decision(console: Console, decision: Decision) -> None:
-    actions = Counter[str](
-        [entry.action for entry in decision.assignments] + [entry.action for entry in decision.waiting]
-    )
-    console.print(", ".join(f"{actions[action]:,} {action}" for action in _ORDER if actions[action]) or "No jobs")
+    actions = count_actions(decision)
+    console.print(", ".join(f"{actions[action]:,} {action}" for action in ACTIONS if actions[action]) or "No jobs")
     proof = "no bound" if decision.gap is None else f"bound {decision.bound:.6g}, gap {decision.gap:.2%}"
     figures = f"{decision.objective_name} objective {decision.objective:.6g}, {proof}, in {decision.seconds:.3f} s"
     console.print(Text(printable(f"{decision.status.capitalize()}: {figures}")))
@@ -91,10 +88,10 @@ def _show_decision(console: Console, decision: Decision) -> None:
             )
         )
     for reservation in decision.reservations:
-        console.print(printable(f"Reserved for {reservation.job}: {_nodes(reservation.nodes)}"))
-    runs = sorted(decision.assignments, key=lambda entry: _ORDER[entry.action])
-    waits = sorted(decision.waiting, key=lambda entry: _ORDER[entry.action])
-    run_rows = [(e.job, e.action, e.plan, f"{e.throughput:.4g}", _nodes(e.nodes)) for e in runs[:_MAX_ROWS]]
+        console.print(printable(f"Reserved for {reservation.job}: {node_list(reservation.nodes)}"))
+    runs = sorted(decision.assignments, key=lambda entry: ACTIONS.index(entry.action))
+    waits = sorted(decision.waiting, key=lambda entry: ACTIONS.index(entry.action))
+    run_rows = [(e.job, e.action, e.plan, f"{e.throughput:.4g}", node_list(e.nodes)) for e in runs[:_MAX_ROWS]]
     wait_rows = [(entry.job, entry.action, entry.reason) for entry in waits[:_MAX_ROWS]]
     for headers, rows, total in (
         (("Job", "Action", "Plan", "Throughput", "Nodes"), run_rows, len(runs)),
@@ -119,13 +116,3 @@ def _summary_row(name: str, outcome: Solved | Failed) -> Sequence[str]:
     gap = "" if decision.gap is None else f"{decision.gap:.2%}"
     figures = f"{decision.objective:.6g}", gap, f"{decision.seconds:.3f}"
     return (name, *(f"{count:,.0f}" for count in counts), *figures, decision.status)
-
-
-def _nodes(nodes: Sequence[str]) -> str:
-    listed = [name if workers == 1 else f"{name} (x{workers})" for name, workers in Counter(nodes).items()]
-    more = f" and {len(listed) - _MAX_NODES} more" if len(listed) > _MAX_NODES else ""
-    return ", ".join(listed[:_MAX_NODES]) + more
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

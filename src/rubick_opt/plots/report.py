@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from rubick_opt.files import replacing
+from rubick_opt.markup import tag
 from rubick_opt.plots.completion import end_seconds, plot_jct, plot_utilisation
 from rubick_opt.plots.timeline import plot_timeline
 from rubick_opt.simulation.results import Result
@@ -40,28 +41,28 @@ def write_report(trace: Trace, results: Sequence[Result], path: str | os.PathLik
     """The plots over time show each contender's first run, which must be of `trace`."""
     firsts = {label: group[0] for label, group in by_contender(results).items()}
     until_seconds = end_seconds(list(firsts.values()))
-    which_run = [_tag("p", f"The run with seed {results[0].settings.seed}.", "aside")] * (len(results) > len(firsts))
+    which_run = [tag("p", f"The run with seed {results[0].settings.seed}.", "aside")] * (len(results) > len(firsts))
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        _tag("title", f"Simulation of {trace.name}"),
+        tag("title", f"Simulation of {trace.name}"),
         f"<style>{_STYLE}</style>",
-        _tag("h1", "Simulation report"),
-        _tag("p", caption(results)),
-        *(_tag("p", notice, "unfinished") for notice in unfinished_notices(results, _MOST_NAMES)),
+        tag("h1", "Simulation report"),
+        tag("p", caption(results)),
+        *(tag("p", notice, "unfinished") for notice in unfinished_notices(results, _MOST_NAMES)),
         _table(*summary_table(results)),
-        _tag("p", _TERMS, "aside"),
-        _tag("h2", "Job completion times"),
+        tag("p", _TERMS, "aside"),
+        tag("h2", "Job completion times"),
         _figure(partial(plot_jct, results), "The distribution of job completion times"),
-        _tag("h2", "Utilisation"),
+        tag("h2", "Utilisation"),
         *which_run,
         _figure(partial(plot_utilisation, results), "The share of GPUs held over time"),
-        _tag("h2", "GPU timeline"),
+        tag("h2", "GPU timeline"),
         *which_run,
     ]
     for label, result in firsts.items():
-        parts += _tag("h3", label), _figure(partial(plot_timeline, trace, result, until_seconds), f"GPUs under {label}")
-    parts += _tag("h2", "Settings"), _table(["Setting", "Value"], _settings(results)), "</html>"
+        parts += tag("h3", label), _figure(partial(plot_timeline, trace, result, until_seconds), f"GPUs under {label}")
+    parts += tag("h2", "Settings"), _table(["Setting", "Value"], _settings(results)), "</html>"
     with replacing(Path(path)) as scratch:
         scratch.write_text("\n".join(parts), "utf-8", "backslashreplace")
 
@@ -75,13 +76,8 @@ def _settings(results: Sequence[Result]) -> list[list[str]]:
     ]
 
 
-def _tag(name: str, text: str, style: str = "") -> str:
-    opening = f'{name} class="{style}"' if style else name
-    return f"<{opening}>{escape(text)}</{name}>"
-
-
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [[_tag("th", cell) for cell in header], *([_tag("td", cell) for cell in row] for row in rows)]
+    lines = [[tag("th", cell) for cell in header], *([tag("td", cell) for cell in row] for row in rows)]
     return f"<div><table>{''.join('<tr>' + ''.join(cells) + '</tr>' for cells in lines)}</table></div>"
 
 

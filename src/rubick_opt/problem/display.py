@@ -1,5 +1,6 @@
 """Instances and decisions as a notebook shows them. The size does not grow with the cluster."""
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -75,17 +76,18 @@ def _type_row(instance: Instance, gpu_type: str | None, nodes: Sequence[Node]) -
 def _job_row(instance: Instance, job: Job) -> list[str]:
     sizes = [plan.gpus for plan in instance.plans_of(job)]
     gpus = " to ".join(dict.fromkeys(f"{size:,g}" for size in (min(sizes), max(sizes))))
-    place = (job.running.plan, _nodes(job.running.nodes)) if job.running else ("", "")
+    place = (job.running.plan, node_list(job.running.nodes)) if job.running else ("", "")
     return [job.name, job.tenant or "", str(job.priority or ""), f"{len(sizes):,}", gpus, *place]
 
 
 def _assignment_row(entry: Assignment) -> list[str]:
     gpus = sum(group.count * group.resources.get("gpu", 0) for group in entry.workers)
-    return [entry.job, entry.action, entry.plan, f"{gpus:,g}", f"{entry.throughput:.4g}", _nodes(entry.nodes)]
+    return [entry.job, entry.action, entry.plan, f"{gpus:,g}", f"{entry.throughput:.4g}", node_list(entry.nodes)]
 
 
-def _nodes(nodes: Sequence[str]) -> str:
-    return listed([name if workers == 1 else f"{name} (x{workers})" for name, workers in Counter(nodes).items()])
+def node_list(nodes: Sequence[str]) -> str:
+    names = [name if workers == 1 else f"{name} (x{workers})" for name, workers in Counter(nodes).items()]
+    return listed(names, letters=sys.maxsize)  # whole, so that they can be copied
 
 
 def _total(nodes: Sequence[Node], resource: str) -> float:

@@ -140,7 +140,9 @@ def abandon(state: State, step: SchedulerStep) -> None:
             order_stop(state, entry)
     else:
         vacate(state, entry)
-    entry.retry_seconds = now + min(_FIRST_RETRY_SECONDS * 2 ** min(entry.failures, 20), state.cluster.horizon_seconds)
+    # A start gets a second try at once, or others would take the room that was cleared for it.
+    if (doublings := entry.failures - (step.action == "start")) >= 0:
+        entry.retry_seconds = now + min(_FIRST_RETRY_SECONDS * 2 ** min(doublings, 20), state.cluster.horizon_seconds)
     entry.failures += 1
 
 
