@@ -27,7 +27,7 @@ from rubick_opt.simulation import (
 )
 
 UNINFORMED = ("fifo", "tiresias", "sia", "gavel", "rubick", "crius", "aiturbo", "dally")
-INFORMED = ("gavel-makespan", "gavel-ftf", "hadar", "hadar-jct", "aiturbo")
+INFORMED = ("gavel-ftf", "hadar-jct", "aiturbo")  # gavel-makespan and hadar aim at other things
 VIRTUAL_CLUSTERS = ("ed69ec", "6214e9", "6c71a0", "e13805", "b436b2", "0e4a51", "11cb48", "103959", "7f04ca", "ee9e8c")
 
 

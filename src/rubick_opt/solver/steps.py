@@ -19,7 +19,7 @@ from rubick_opt.solver.neighbourhoods import neighbourhood
 from rubick_opt.solver.patterns import Patterns, is_tractable
 from rubick_opt.solver.prices import find_prices
 from rubick_opt.solver.problem import Problem
-from rubick_opt.solver.relaxation import Quote
+from rubick_opt.solver.relaxation import Quote, Relaxation
 from rubick_opt.solver.search import Search
 
 _log = logging.getLogger(__name__)
@@ -81,7 +81,9 @@ def run(search: Search, effort: Effort, *, is_first: bool) -> Quote:
             _generate_patterns(search, effort)
         if go_on("patterns"):
             _retreat(search, draft.choice)
-        if go_on("retreating") and _rounding_matters(search, draft, 0.5):
+        if go_on("retreating"):
+            _charge_for_clearing(search, effort)
+        if go_on("charging for clearing") and _rounding_matters(search, draft, 0.5):
             _solve_pooled(search, effort)
     rng = random.Random(0)
     if effort is BOUNDED and search.bound - search.value > _FAR * search.size and not search.goal.is_fragile:
@@ -194,6 +196,20 @@ def _retreat(search: Search, choice: Ints) -> None:
         side = Search(capped, search.incumbent, search.gap, search.clock)
         relaxation, choice = capped, _choose(side).choice
         side.try_choice(choice, side.quote)
+
+
+def _charge_for_clearing(search: Search, effort: Effort) -> None:
+    """No relaxation sees the moves that clear one rack for a gang. Choose again as if they made up the whole gap."""
+    problem = search.problem
+    confined = (problem.layouts.gpus * (problem.layouts.level > 0))[problem.layout] * ~problem.kept
+    gpus = confined[search.incumbent.best.choice].sum()
+    if gpus and problem.kept.any() and is_tractable(problem):
+        goal = replace(search.goal, value=search.goal.value - (search.bound - search.value) / gpus * confined)
+        side = Search(
+            Relaxation(problem, search.relaxation.supply, goal), search.incumbent, search.gap / 2, search.clock
+        )
+        _choose(side)
+        _generate_patterns(side, effort)
 
 
 def _solve_pooled(search: Search, effort: Effort) -> None:
