@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 from hypothesis import given, settings
 
-from rubick_opt import InstanceError, solve
+from rubick_opt import InstanceError, load, solve
 from rubick_opt.policies.catalogue import POLICIES
 from rubick_opt.policies.dally import dally
 from rubick_opt.simulation import Trace, generate_trace, simulate
@@ -86,3 +86,9 @@ def test_no_job_waits_for_a_plan_whose_groups_fit_only_one_at_a_time(policy):
     plans = [{"name": "never", "throughput": 9, "workers": groups}, plan("wide", 4)]
     instance = {"nodes": [node("a", cpu=8), node("b", 0, cpu=4)], "jobs": [{"name": "j", "plans": plans, **INPUTS}]}
     assert [each.plan for each in solve(instance, policy=policy).assignments] == ["wide"]
+
+
+def test_jobs_finish_even_if_a_start_outlasts_the_policys_round(policy):
+    jobs = [job(f"j{i}", 8, restart_seconds=400, **INPUTS) for i in range(3)]
+    trace = Trace(load({"nodes": [node("n")], "jobs": jobs}))
+    assert simulate(trace, policy=policy, informed=True).summary.unfinished == 0

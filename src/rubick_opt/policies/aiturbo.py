@@ -55,6 +55,8 @@ def aiturbo(
     scores = borda_scores(by_service, {name: utility for name, (utility, _) in changes.items()}, grows)
     level = {name: bisect_right(thresholds_core_seconds, entry.service) for name, entry in entries.items()}
     queue = [entries[name] for name in sorted(by_service, key=lambda name: (level[name], scores[name]))]
+    # A start that outlasts a round would otherwise be cut off each time, and the job would never get anywhere.
+    queue.sort(key=lambda entry: not (entry.job.running and entry.job.running.ready_in_seconds))
 
     mark = placer.mark()
     _admit(placer, queue)
