@@ -16,6 +16,11 @@ class Supply:
     def __init__(self, instance: Instance, plans: Sequence[Plan], plan_gpus: NDArray[np.float64]) -> None:
         self._plans, self._plan_gpus, self._levels = plans, plan_gpus, ("cluster", *instance.topology[::-1])
         self._nodes = Counter([(n.gpu_type, n.resources.get("gpu", 0.0), instance.path_of(n)) for n in instance.nodes])
+        # Per type and level: how many nodes have each number of GPUs in each domain.
+        self._by_type: dict[str | None, list[Counter[tuple[float, tuple[str, ...]]]]] = {}
+        for (name, gpus, path), nodes in self._nodes.items():
+            for depth, counts in enumerate(self._by_type.setdefault(name, [Counter() for _ in self._levels])):
+                counts[gpus, path[:depth]] += nodes
         self._asks = [(p.workers[0].gpu_type, p.span, p.workers[0].resources.get("gpu", 0.0)) for p in plans]
         self.gpus: float = sum([gpus * nodes for (_, gpus, _), nodes in self._nodes.items()])
         room = {each: self._most_workers(*each) for each in set(self._asks)}
@@ -44,12 +49,13 @@ class Supply:
 
     def _most_workers(self, types: Sequence[str] | None, span: str, size: float) -> float:
         """That one domain of this level holds on these types."""
-        names, domains = [types] if isinstance(types, str) else types, defaultdict[object, float](float)
-        for (gpu_type, gpus, path), nodes in self._nodes.items():
-            if names is None or gpu_type in names:
+        names = self._by_type if types is None else [types] if isinstance(types, str) else types
+        depth, domains = self._levels.index(span) if span != "node" else 0, defaultdict[object, float](float)
+        for name in set(names):
+            for (gpus, path), nodes in self._by_type[name][depth].items() if name in self._by_type else ():
                 workers = (gpus + 1e-9) // size if size else math.inf
                 if span == "node":
                     domains[gpus] = workers
                 else:
-                    domains[path[: self._levels.index(span)]] += workers * nodes
+                    domains[path] += workers * nodes
         return max(domains.values(), default=0.0)

@@ -14,6 +14,7 @@ from rubick_opt.solver.clock import Clock
 
 _Status = highspy.HighsModelStatus
 _GRACE_SECONDS = 0.1
+_PROBING, _ENUMERATION = 1 << 15, 1 << 16  # rules of presolve
 
 
 class Entries(NamedTuple):
@@ -114,6 +115,7 @@ class Program:
         )
         if polls < np.inf:  # strong branching makes the cost of a branch unpredictable
             self._set(mip_pscost_minreliable=0, mip_allow_cut_separation_at_nodes=False)
+            self._set(presolve_rule_off=_PROBING | _ENUMERATION)  # in a short search they take half the time
         if start is not None:
             _check(highs.setSolution(self.width, everything, start))
         polled = count()

@@ -16,6 +16,7 @@ _MOST_OPEN = 0.1  # of the jobs; with more in doubt, a full round is about as qu
 _MARGINAL_JOBS = 40
 _MOST_CLEARED = 16  # nodes
 _PLANS_PER_JOB = 3
+_FILLERS, _FILLER_GPUS = 3, 3
 
 
 def offers_in_doubt(appraisal: Appraisal, census: Census, bids: Bids) -> Ints | None:
@@ -37,7 +38,23 @@ def offers_in_doubt(appraisal: Appraisal, census: Census, bids: Bids) -> Ints | 
     jobs = np.argpartition(-pull, len(keen) + _MARGINAL_JOBS)[: len(keen) + _MARGINAL_JOBS]
     wishes = _best_offers(offers, other, keen, 1)
     jobs = np.union1d(jobs[pull[jobs] > -np.inf], _in_the_way(appraisal, census, pull, offers.plan[wishes]))
-    return _best_offers(offers, other, jobs, _PLANS_PER_JOB)
+    return np.r_[_best_offers(offers, other, jobs, _PLANS_PER_JOB), _fillers(offers, census, bids, other)]
+
+
+def _fillers(offers: Offers, census: Census, bids: Bids, reduced: Floats) -> Ints:
+    """Waiting jobs' best small offers of each size, type and tenant. Without them, leftover room costs a second try."""
+    waits = np.ones(len(bids.must_run), dtype=bool)
+    waits[offers.job[offers.stays]] = False
+    at = np.flatnonzero(offers.spread(waits) & (offers.gpus <= _FILLER_GPUS) & (reduced > -np.inf))
+    gpu_type = census.accepts.argmax(axis=1)[census.group_shape[census.group_start[:-1]]][offers.plan[at]]
+    payer = (bids.charged @ np.arange(1, bids.charged.shape[1] + 1))[offers.job[at]]
+    kind = (payer * len(census.gpu_types) + gpu_type) * (_FILLER_GPUS + 1) + offers.gpus[at]
+    # One sort does for both keys, since what is added to the kind is between 0 and 1.
+    order = np.argsort(
+        kind + (reduced[at].max(initial=0) - reduced[at]) / (2 * np.abs(reduced[at]).max(initial=0) * 1.01 + 1e-300)
+    )
+    kind = kind[order]
+    return at[order[np.arange(len(at)) - kind.searchsorted(kind) < _FILLERS]]
 
 
 def _best_offers(offers: Offers, reduced: Floats, jobs: Ints, most: int) -> Ints:
