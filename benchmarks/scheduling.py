@@ -37,7 +37,8 @@ def warm_rounds(family, objective, seed=100, rounds=20):
             jobs[f"{name}.{turn}"] = job | {"name": f"{name}.{turn}"}
             scheduler.submit(jobs[f"{name}.{turn}"])
     warm, cold, ratios, gaps = zip(*figures[1:])
-    cells = f"{median(warm) * 1e3:.0f} ms", f"{median(cold) * 1e3:.0f} ms", f"{median(ratios):.2f}", f"{max(gaps):.2%}"
+    cells = f"{median(warm) * 1e3:.0f} ms", f"{median(cold) * 1e3:.0f} ms", f"{median(ratios):.2f}"
+    cells += f"{figures[0][1] * 1e3:.0f} ms", f"{median(warm) / figures[0][1]:.2f}", f"{max(gaps):.2%}"
     print(f"| {family}, `{objective}` |", " | ".join(cells), "|", flush=True)
 
 
@@ -65,7 +66,8 @@ def main():
     parser.add_argument("--rubick", type=Path, help="Rubick's workloads/workload-mt.csv")
     parser.add_argument("--jobs", type=int, default=20_000, help="of the simulation on 2,048 GPUs; 0 skips it")
     args = parser.parse_args()
-    print("| 5,000 jobs | `decide` | Cold `solve` | Ratio | Worst proven gap |\n|---|---|---|---|---|")
+    print("| 5,000 jobs | `decide` | `solve`, same round | Ratio | `solve`, first round | Ratio | Worst gap |")
+    print("|---" * 7 + "|")
     for family, objective in (("elastic", "jct"), ("elastic", "throughput"), ("gangs", "jct")):
         warm_rounds(family, objective)
     if args.rubick:

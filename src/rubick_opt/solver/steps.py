@@ -25,6 +25,7 @@ from rubick_opt.solver.search import Search
 _log = logging.getLogger(__name__)
 
 _FIRST_CORE = 300  # options
+_ONE_PROGRAM = 900  # up to here, an LP over all options is quicker than pricing
 _WIDE_CORE = 2500
 _NEIGHBOURHOOD = 8  # nodes
 
@@ -113,12 +114,13 @@ def is_small(problem: Problem) -> bool:
 def _choose(search: Search) -> _Draft:
     """Price, hold the jobs with a clear best option to it, and settle the rest."""
     relaxation, base, rivals = search.relaxation, search.incumbent.best.choice, None
-    if np.isfinite(search.goal.value).sum() > _FIRST_CORE:
+    options = int(np.isfinite(search.goal.value).sum())
+    if options > _ONE_PROGRAM:
         pricing = find_prices(relaxation, search.quote, base, search.clock)
         base, rivals = pricing.choice, pricing.rivals
         search.adopt(pricing.quote)
     tolerance = max(search.gap, 1e-3) / 20 * search.size
-    for most in (_FIRST_CORE, 5 * _FIRST_CORE):
+    for most in (_FIRST_CORE if options > _ONE_PROGRAM else _ONE_PROGRAM, 5 * _FIRST_CORE):
         core = select_core(relaxation, search.quote, base, most, rivals=rivals)
         tree = Tree(search.problem, core.pooled(search.size))
         choice = tree.grow(tolerance, 20, search.clock)
