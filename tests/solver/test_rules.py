@@ -339,6 +339,10 @@ def test_many_priorities_on_a_crowded_cluster_get_a_decision_that_settles(seed):
     instance, rng = generate("gangs", 400, seed=seed), random.Random(seed)
     for each in instance["jobs"]:
         each["priority"] = rng.randrange(40)
-    first = solve(instance)
-    second = solve(applied(instance, first))
-    assert sum(entry.action == "keep" for entry in second.assignments) >= 0.7 * len(first.assignments)
+    # Not every class is proven at once, so a later round may still find room for a higher job. Soon none does.
+    for _ in range(4):
+        decision = solve(instance, time_limit=120)
+        if not decision.steps:
+            return
+        instance = applied(instance, decision)
+    pytest.fail("the fourth round still moves jobs")
