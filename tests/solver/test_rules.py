@@ -341,7 +341,7 @@ def test_many_priorities_on_a_crowded_cluster_get_a_decision_that_settles(seed):
         each["priority"] = rng.randrange(40)
     # Not every class is proven at once, so a later round may still find room for a higher job. Soon none does.
     for _ in range(4):
-        decision = solve(instance, time_limit=120)
+        decision = solve(instance)
         if not decision.steps:
             return
         instance = applied(instance, decision)

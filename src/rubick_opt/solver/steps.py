@@ -27,6 +27,7 @@ _log = logging.getLogger(__name__)
 _FIRST_CORE = 300  # options
 _ONE_PROGRAM = 900  # up to here, an LP over all options is quicker than pricing
 _WIDE_CORE = 2500
+_FEWEST_POLLS = 20  # fewer buy only a root LP, which under floors can cycle for seconds without polling
 _NEIGHBOURHOOD = 8  # nodes
 
 
@@ -268,6 +269,8 @@ def _solve_whole(search: Search, effort: Effort) -> bool:
         polls = (effort.exact_polls if is_last else 300) / max(
             1, len(problem.cluster.room) / 12, model.width / 1000
         ) ** 2
+        if search.goal.is_fragile and polls < _FEWEST_POLLS:
+            continue
         gap = 0.99 * (search.enough - search.value)
         verdict = model.solve(search.clock, scale=search.size, gap=gap, polls=polls)
         search.prove(max(verdict.bound, core.outside_bound))
