@@ -95,10 +95,16 @@ def _jct_worths(instance, horizon):
     counts = defaultdict(lambda: 1, {kind: sum(each) / len(each) for kind, each in votes.items()})
     supply = sum(n["resources"].get("gpu", 0) * counts[n.get("gpu_type")] for n in instance["nodes"])
 
-    facts = []
+    def done_by(job):
+        running = job.get("running", {})
+        speed = sum(p["throughput"] for p in plans_of(instance, job) if p["name"] == running.get("plan"))
+        return job.get("done_work") or speed * max(running.get("elapsed_seconds", 0) - job.get("restart_seconds", 0), 0)
+
+    has_history = any(done_by(each) or each.get("age_seconds") for each in instance["jobs"])
+    facts, first_guess = [], horizon / 240 if has_history else horizon
     for each in instance["jobs"]:
         plans = list(filter(fits, plans_of(instance, each))) or plans_of(instance, each)
-        guess = 2.5 * each.get("done_work", 0) + horizon / 240 * max(p["throughput"] for p in plans_of(instance, each))
+        guess = 2.5 * done_by(each) + first_guess * max(p["throughput"] for p in plans_of(instance, each))
         work, weight = each.get("remaining_work", guess), each.get("weight", 1)
         ways = [
             (gpus_of(p) * counts[kind_of(p)], each.get("restart_seconds", 0) + work / p["throughput"]) for p in plans

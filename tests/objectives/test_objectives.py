@@ -150,3 +150,10 @@ def test_deadlines_that_can_all_be_met_are_met(objective, scale):
     jobs = [job(name, 8, remaining_work=w * scale, deadline_seconds=d * scale) for name, (w, d) in sizes.items()]
     result = simulate(trace_of([node("n")], [(0, each) for each in jobs]), objective, informed=True, round_seconds=0)
     assert result.summary.deadlines_met == 3
+
+
+@pytest.mark.parametrize("history", [{}, {"elapsed_seconds": 900}])
+def test_a_job_that_reports_no_progress_still_gets_a_far_faster_plan(history):
+    running = {"plan": "slow", "nodes": ["n"], **history}
+    elastic = {"name": "a", "plans": [plan("slow", 1), plan("fast", 8, 8)], "restart_seconds": 90, "running": running}
+    assert actions(solve({"nodes": [node("n")], "jobs": [elastic]})) == {"a": "reconfigure"}

@@ -28,17 +28,24 @@ def timing_of(offers: Offers, first_guess: float = FIRST_GUESS) -> Timing:
     if told_share < 1:
         work = np.where(np.isnan(work), offers.per_job("estimated_work"), work)
     is_sized = ~np.isnan(work)
-    if not is_sized.all():
-        new_work = first_guess * offers.instance.horizon_seconds * offers.best(offers.throughput)
-        typical = offers.per_job("typical_work")
-        guess = np.where(
-            np.isnan(typical), _LEFT_PER_DONE * offers.per_job("done_work"), np.maximum(typical - new_work, 0)
-        )
-        work = np.where(is_sized, work, guess + new_work)
     restart = offers.per_job("restart_seconds")
+    if not is_sized.all():
+        work = np.where(is_sized, work, _guess_work(offers, restart, first_guess))
     sunk = np.maximum(restart - offers.per_running("ready_in_seconds"), 0)
     fresh = offers.spread(work) / offers.throughput
     fresh += offers.spread(restart)
     finish = fresh.copy()
     finish[offers.stays] -= sunk[offers.job[offers.stays]]
     return Timing(told_share, is_sized, restart, sunk, fresh, finish)
+
+
+def _guess_work(offers: Offers, restart_seconds: Floats, first_guess: float) -> Floats:
+    done, jobs = offers.per_job("done_work"), offers.job[offers.stays]
+    if not done[jobs].all():  # a job that does not report its progress has still been running
+        busy_seconds = np.maximum(offers.per_running("elapsed_seconds") - restart_seconds, 0)[jobs]
+        done[jobs] = np.where(done[jobs] > 0, done[jobs], busy_seconds * offers.throughput[offers.stays])
+    if not (done.any() or offers.per_job("age_seconds").any()):  # with no history at all, no job is known to be new
+        first_guess = max(first_guess, 1)
+    new_work = first_guess * offers.instance.horizon_seconds * offers.best(offers.throughput)
+    typical = offers.per_job("typical_work")
+    return np.where(np.isnan(typical), _LEFT_PER_DONE * done + new_work, np.maximum(typical, new_work))
