@@ -83,3 +83,11 @@ def test_a_bad_start_gets_one_message(words):
     done = subprocess.run([*COMMAND, *words], input="", capture_output=True, text=True, cwd=ROOT)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
     assert done.stderr.startswith(f"error: {words[-1]}: ")
+
+
+def test_a_version_1_state_file_still_opens(tmp_path):
+    """A server of the first release was killed and left this file. Never write it again: migrate what reads it."""
+    (state := tmp_path / "state").write_bytes((ROOT / "tests/serving/state_version_1.jsonl").read_bytes())
+    with serving("--state", state) as process:
+        assert [(step["action"], step["job"]) for step in ask(process, "open_steps")["steps"]] == [("start", "b")]
+        assert ask(process, "instance")["instance"]["jobs"][0]["remaining_work"] == 810
