@@ -1,9 +1,7 @@
 """`rubick-opt import`. The importers are loaded only when they run."""
 
-import gc
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,6 +13,7 @@ from rubick_opt.cli.common import reporting_bad_input
 from rubick_opt.cli.performance_options import note
 from rubick_opt.files import replacing
 from rubick_opt.integrations.importing import RESTART_SECONDS
+from rubick_opt.solver.rounds import collector_paused
 
 if TYPE_CHECKING:
     from rubick_opt.integrations.importing.inputs import Source
@@ -58,7 +57,7 @@ def slurm(
     from rubick_opt.integrations.slurm.cluster import cluster_in, history_in
     from rubick_opt.integrations.slurm.reading import read_records
 
-    with reporting_bad_input(), _without_collecting():
+    with reporting_bad_input(), collector_paused():
         records = read_records(_sources(files, out, "(scontrol -d show node; scontrol -d show job)"))
         if records.keys() & {"history", "history table"} and not records.keys() & {"node", "summary", "job"}:
             history = history_in(records)
@@ -81,20 +80,10 @@ def kubernetes(
     from rubick_opt.integrations.kubernetes import import_kubernetes
     from rubick_opt.integrations.kubernetes.documents import COMMAND
 
-    with reporting_bad_input(), _without_collecting():
+    with reporting_bad_input(), collector_paused():
         sources = _sources(files, out, COMMAND)
         imported = import_kubernetes(*sources, restart_seconds=restart_seconds, catalogue=catalogue, now=_epoch(now))
         _finish(imported, out, list_all)
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """An import makes millions of objects and no cycles, so looking for garbage would take a third of its time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def _epoch(now: datetime | None) -> float | None:

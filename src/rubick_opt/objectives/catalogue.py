@@ -39,9 +39,15 @@ def _by_throughput(instance: Instance) -> Appraisal:
     return Appraisal(offers, throughput(offers))
 
 
-def _over_time(value_of: Callable[[Offers, Timing], Floats], instance: Instance) -> Appraisal:
-    offers = list_offers(instance, by_price=value_of is cost)
-    timing = timing_of(offers, LONG_GUESS if value_of is makespan else FIRST_GUESS)
+def _over_time(
+    value_of: Callable[[Offers, Timing], Floats],
+    instance: Instance,
+    *,
+    by_price: bool = False,
+    first_guess: float = FIRST_GUESS,
+) -> Appraisal:
+    offers = list_offers(instance, by_price=by_price)
+    timing = timing_of(offers, first_guess)
     values, declined = reward_deadlines(offers, timing, value_of(offers, timing)), decline(offers, timing)
     values[declined] = 0
     return Appraisal(
@@ -59,7 +65,9 @@ ObjectiveLike = str | Callable[[Offers], ArrayLike] | Objective
 OBJECTIVES = {
     "jct": Objective("jct", partial(_over_time, jct)),
     "throughput": Objective("throughput", _by_throughput),
-    **{each.__name__: Objective(each.__name__, partial(_over_time, each)) for each in (makespan, fairness, cost)},
+    "makespan": Objective("makespan", partial(_over_time, makespan, first_guess=LONG_GUESS)),
+    "fairness": Objective("fairness", partial(_over_time, fairness)),
+    "cost": Objective("cost", partial(_over_time, cost, by_price=True)),
 }
 
 
@@ -87,7 +95,5 @@ def _checked(offers: Offers, given: ArrayLike, name: str) -> Floats:
 
 def _favour_staying(offers: Offers, values: Floats) -> Floats:
     """A job that lands on its own nodes is kept, so staying must be worth as much as starting the same plan afresh."""
-    stays, jobs = offers.stays, offers.job[offers.stays]
-    afresh = offers.start[jobs] + offers.plan[stays] - offers.menu_start[offers.menu[jobs]]
-    values[stays] = np.maximum(values[stays], values[afresh])
+    values[offers.stays] = np.maximum(values[offers.stays], values[offers.afresh(offers.stays)])
     return values

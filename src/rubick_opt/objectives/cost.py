@@ -45,7 +45,6 @@ def _hourly_costs(offers: Offers) -> Floats:
     hourly = np.minimum(by_plan, 10 * by_plan.max(where=by_plan < np.inf, initial=0.1))[offers.plan]
     for at in offers.stays.tolist():
         running, plan = offers.instance.jobs[offers.job[at]].running, offers.plans[offers.plan[at]]
-        groups = [group for group in plan.workers for _ in range(group.count)]
-        hosts = zip(running.nodes if running else (), groups)
+        hosts = zip(running.nodes if running else (), plan.each_worker)
         hourly[at] = sum([hourly_cost(nodes[name], group) for name, group in hosts if name in nodes])
     return hourly

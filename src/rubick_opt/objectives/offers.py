@@ -88,6 +88,11 @@ class Offers:
         is_absent = values[0] is None and values.count(None) == len(values)  # NumPy is slow to convert None
         return np.full(len(values), np.nan) if is_absent else np.array(values, dtype=float)
 
+    def afresh(self, stays: Ints) -> Ints:
+        """For each of these offers to stay, the one that starts the same plan anew."""
+        jobs = self.job[stays]
+        return self.start[jobs] + self.plan[stays] - self.menu_start[self.menu[jobs]]
+
     def per_running(self, field: str) -> Floats:
         """A numeric field of every job's `running`, with 0 for the jobs that wait."""
         read = attrgetter(field)

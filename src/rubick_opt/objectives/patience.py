@@ -13,7 +13,7 @@ from rubick_opt.problem.instance import Plan
 def decline(offers: Offers, timing: Timing) -> Flags:
     """Per offer. A job that may be moved never waits: it ends as soon by starting now and moving later."""
     instance, declined = offers.instance, np.zeros(len(offers.job), dtype=bool)
-    breadth = {name: i for i, name in enumerate(("node", *instance.topology, "cluster"))}
+    breadth = {name: i for i, name in enumerate(instance.spans)}
     is_frozen = instance.max_disturbed_jobs == 0
     waiting = [
         i
@@ -92,6 +92,6 @@ class _Openings:
         for at in offers.stays.tolist():
             job = offers.instance.jobs[offers.job[at]]
             seconds = float(timing.finish_seconds[at]) if timing.is_sized[offers.job[at]] else np.inf
-            needs = [g.resources.get("gpu", 0) for g in offers.plans[offers.plan[at]].workers for _ in range(g.count)]
+            needs = [g.resources.get("gpu", 0) for g in offers.plans[offers.plan[at]].each_worker]
             releases += [(seconds, node, gpus) for node, gpus in zip(job.running.nodes if job.running else (), needs)]
         return sorted(releases)

@@ -15,13 +15,12 @@ FIRST_GUESS = 1 / 240
 class Timing:
     told_share: float  # of the jobs, whose remaining work was given
     is_sized: Flags  # per job: whether its remaining work was given or estimated
-    restart_seconds: Floats  # per job
     sunk_seconds: Floats  # per job: the part of its last start that is over
     fresh_seconds: Floats  # per offer: to finish, if it had to start
     finish_seconds: Floats  # per offer: to finish, counting what is left of its start
 
 
-def timing_of(offers: Offers, first_guess: float = FIRST_GUESS) -> Timing:
+def timing_of(offers: Offers, first_guess: float) -> Timing:
     """A new job of unknown size is taken to need `first_guess` horizons at its fastest plan."""
     work = offers.per_job("remaining_work")
     told_share = float((~np.isnan(work)).mean())
@@ -36,7 +35,7 @@ def timing_of(offers: Offers, first_guess: float = FIRST_GUESS) -> Timing:
     fresh += offers.spread(restart)
     finish = fresh.copy()
     finish[offers.stays] -= sunk[offers.job[offers.stays]]
-    return Timing(told_share, is_sized, restart, sunk, fresh, finish)
+    return Timing(told_share, is_sized, sunk, fresh, finish)
 
 
 def _guess_work(offers: Offers, restart_seconds: Floats, first_guess: float) -> Floats:

@@ -63,7 +63,7 @@ def _paint(
             continue
         position, job = jobs[stint.job]
         plan = next(plan for plan in trace.instance.plans_of(job) if plan.name == stint.plan)
-        worker_gpus = [group.resources.get("gpu", 0) for group in plan.workers for _ in range(group.count)]
+        worker_gpus = [group.resources.get("gpu", 0) for group in plan.each_worker]
         colour = 2 + _SHADES * bisect_left(list(_SIZES), stint.gpus) + position % _SHADES
         times = stint.start_seconds, stint.ready_seconds, stint.end_seconds
         start, ready, end = (round(_COLUMNS * seconds / until_seconds) for seconds in times)

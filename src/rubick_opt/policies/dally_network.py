@@ -14,7 +14,7 @@ class Network:
 
     def __init__(self, turn: Turn) -> None:
         instance, self._placer = turn.instance, turn.placer
-        self._levels = ["node", *instance.topology, "cluster"]
+        self._levels = instance.spans
         rack = self._levels.index("rack") if "rack" in self._levels else len(instance.topology)
         self.tier = {level: (i > 0) + (i > rack) for i, level in enumerate(self._levels)}
         self._domains = {level: defaultdict[tuple[str, ...], list[Node]](list) for level in self._levels}

@@ -20,7 +20,7 @@ def check_consistency(instance: Instance) -> None:
     nodes = _check_nodes(instance.nodes)
     _check_tenants(instance.tenants, {node.gpu_type for node in instance.nodes if node.gpu_type})
     _check_unique("jobs", instance.jobs)
-    spans = dict.fromkeys(("node", *instance.topology, "cluster"))
+    spans = instance.spans
     for name, plans in instance.profiles.items():
         check_plans(step("profiles", name), plans, spans)
     tenants = {tenant.name for tenant in instance.tenants}
@@ -37,7 +37,7 @@ def check_consistency(instance: Instance) -> None:
 
 def check_job(job: Job, instance: Instance, path: str) -> None:
     """For a job that is to join a checked instance."""
-    spans = dict.fromkeys(("node", *instance.topology, "cluster"))
+    spans = instance.spans
     try:
         _check_job(job, instance, {tenant.name for tenant in instance.tenants}, spans)
     except InstanceError as error:

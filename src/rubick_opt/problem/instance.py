@@ -114,6 +114,11 @@ class Plan(Record, frozen=True):
         return frozenset([name for group in self.workers if group.resources.get("gpu") for name in group.gpu_types])
 
     @property
+    def each_worker(self) -> list[WorkerGroup]:
+        """Every worker's group, in the order of a placement's nodes."""
+        return [group for group in self.workers for _ in range(group.count)]
+
+    @property
     def worker_count(self) -> int:
         return self.workers[0].count if len(self.workers) == 1 else sum([group.count for group in self.workers])
 
@@ -215,6 +220,11 @@ class Instance(Record, frozen=True):
 
         if any(node.used for node in self.nodes):
             msgspec.structs.force_setattr(self, "nodes", _with_used_devices(self.nodes, self.jobs))
+
+    @property
+    def spans(self) -> tuple[str, ...]:
+        """What a plan's `span` may be, the narrowest first."""
+        return "node", *self.topology, "cluster"
 
     def plans_of(self, job: Job) -> Sequence[Plan]:
         """The job's candidate plans, whichever way it states them."""

@@ -56,14 +56,14 @@ def fastest_speed(instance: Instance, job: Job) -> float:
 
 def _with_estimates(instance: Instance, state: State) -> tuple[Job, ...]:
     jobs = instance.jobs
-    if all([job.remaining_work is not None or job.estimated_work is not None for job in jobs]):
+    if all([job.work_left is not None for job in jobs]):
         return tuple(jobs)
     by_profile = {name: max([plan.throughput for plan in plans]) for name, plans in instance.profiles.items()}
     speed = np.array([by_profile[job.profile] if job.profile else fastest_speed(instance, job) for job in jobs])
     done_seconds = np.array([job.done_work for job in jobs]) / speed
     guesses = seconds_left(state.sizes, [job.profile for job in jobs], done_seconds) * speed
     return tuple([
-        replace(job, typical_work=guess) if job.remaining_work is None and job.estimated_work is None else job
+        replace(job, typical_work=guess) if job.work_left is None else job
         for job, guess in zip(jobs, guesses.tolist())
     ])  # fmt: skip
 

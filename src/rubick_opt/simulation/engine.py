@@ -16,6 +16,7 @@ from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.instance import Instance, Plan
 from rubick_opt.problem.pricing import hourly_cost
 from rubick_opt.scheduling.scheduler import Scheduler
+from rubick_opt.simulation.clusters import total_gpus
 from rubick_opt.simulation.lives import Life
 from rubick_opt.simulation.metrics import results_of, summarise
 from rubick_opt.simulation.results import Result, Settings
@@ -44,7 +45,7 @@ def simulate(
     run = _Run(trace, settings, goal, policy, on_decision)
     run.play()
     lives = list(run.lives.values())
-    gpus = sum(node.available.get("gpu", 0) for node in trace.instance.nodes)
+    gpus = total_gpus(trace.instance)
     jobs = results_of(trace.instance, lives, gpus, run.now)
     stints = tuple(sorted((each for life in lives for each in life.stints), key=lambda each: each.start_seconds))
     summary = summarise(jobs, gpus, run.now, run.decision_seconds)
@@ -166,10 +167,8 @@ class _Run:
 
     def _start(self, life: Life, believed: Plan, nodes: tuple[str, ...]) -> None:
         plan = next(each for each in self.truth.plans_of(life.job) if each.name == believed.name)
-        workers = [group for group in plan.workers for _ in range(group.count)]
-        life.start(
-            plan, nodes, self.now, sum([hourly_cost(self.nodes[name], each) for name, each in zip(nodes, workers)])
-        )
+        prices = [hourly_cost(self.nodes[name], each) for name, each in zip(nodes, plan.each_worker)]
+        life.start(plan, nodes, self.now, sum(prices))
         life.pace = Pace(believed.throughput, 0.0)
         self.running[life.job.name] = life
         self._set_paces(self.speeds.start(life.job, plan, nodes))

@@ -36,7 +36,7 @@ class Speeds:
         """`job` and `plan` are the trace's own, and `nodes` has one name per worker."""
         paths = {self._path[node] for node in nodes}
         shared = next((depth for depth, names in enumerate(zip(*paths)) if len(set(names)) > 1), len(self._levels) - 1)
-        has_gpu = [bool(group.resources.get("gpu")) for group in plan.workers for _ in range(group.count)]
+        has_gpu = [bool(group.resources.get("gpu")) for group in plan.each_worker]
         gpu_types = frozenset([self._gpu_type[node] for node in compress(nodes, has_gpu)])
         key = job.profile, None if job.profile else job.name, plan.name, gpu_types, shared
         if key not in self._known:

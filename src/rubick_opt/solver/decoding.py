@@ -63,9 +63,7 @@ def _ranks_in_order(plan: Plan, ranks: Sequence[int]) -> list[int]:
 
 def _dealt_out(plan: Plan, devices: Sequence[int]) -> WorkerDevices:
     deck = iter(devices)
-    return tuple(
-        tuple(islice(deck, int(group.resources.get("gpu", 0)))) for group in plan.workers for _ in range(group.count)
-    )
+    return tuple(tuple(islice(deck, int(group.resources.get("gpu", 0)))) for group in plan.each_worker)
 
 
 def list_waiting(why: Obstacles, clock: Clock, declined: Flags | None = None) -> list[Waiting]:

@@ -53,7 +53,7 @@ def find_homes(
             running = instance.jobs[job].running
             if running and running.devices is not None:
                 plan = next(each for each in instance.plans_of(instance.jobs[job]) if each.name == running.plan)
-                needs = [group.resources.get("gpu", 0) for group in plan.workers for _ in range(group.count)]
+                needs = [group.resources.get("gpu", 0) for group in plan.each_worker]
                 if not _devices_are_valid(hosts, needs, running.devices, cluster):
                     continue
                 pins[job] = (tuple(chain(*running.devices)),) if single else tuple(map(tuple, running.devices))

@@ -83,8 +83,7 @@ def part_of(
     """The jobs with `chosen` offers, on the nodes with `room` for them. Also where each of its offers came from."""
     offers, instance = appraisal.offers, appraisal.offers.instance
     stays = offers.stays[np.isin(offers.job[offers.stays], offers.job[chosen])]
-    afresh = offers.start[offers.job[stays]] + offers.plan[stays] - offers.menu_start[offers.menu[offers.job[stays]]]
-    origin = np.unique(np.r_[chosen, stays, afresh])
+    origin = np.unique(np.r_[chosen, stays, offers.afresh(stays)])
     starts = origin[~offers.kept[origin]]
     menus: dict[int, list[int]] = {}
     for job, plan in zip(offers.job[starts].tolist(), offers.plan[starts].tolist()):
