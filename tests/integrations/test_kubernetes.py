@@ -342,7 +342,7 @@ def test_a_running_job_that_names_its_model_can_stay_or_grow():
         (json.dumps(listed([node("n", unschedulable="yes")])), r"Node 'n': .*spec.unschedulable"),
         (json.dumps(listed([node("n"), pod("p", 1, affinity={"nodeAffinity": {REQUIRED: 3}})])), "default/p: not as"),
         ("kind: Node\nmetadata: {name: n}\n---\nkind: [", "from line 3"),
-        ("null: 1", "not Kubernetes objects"),
+        ("null: 1", "expected Kubernetes objects"),
     ],
 )
 def test_bad_input(text, message):

@@ -8,8 +8,11 @@ import pickle
 import numpy as np
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rubick_opt import Instance, InstanceError, Job, Node, Plan, WorkerGroup, load, solve
+from rubick_opt.problem.yaml_data import parse_yaml
 
 from support import job, node, plan
 
@@ -99,6 +102,11 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n
         ("a.yaml", "", "empty"),
         ("a.json", "[]", "the instance: expected a mapping"),
         ("a.yaml", "nodes: !!python/name:os.getcwd", "not valid YAML"),
+        ("a.yaml", "nodes: !!bool maybe", "line 1, column 8: not valid YAML"),
+        ("a.yaml", "nodes: {{ nodes }}", "line 1, column 9: expected text as a key"),
+        ("a.yaml", "nodes: &n [*n]", "line 1, column 12: not valid YAML: no value above has the anchor &n"),
+        ("a.yaml", "nodes: {<<: 1}", "line 1, column 9: not valid YAML: << takes"),
+        ("a.yaml", "nodes: []\n---\njobs: []", "line 2, column 1: a second document"),
         ("a.yaml", ALIAS_BOMB, "limit"),
         ("a.yaml", "a: " + "[" * 50_000, "nest"),
         ("a.json", "[" * 50_000, "nested too deeply"),
@@ -133,6 +141,23 @@ def test_yaml_means_what_people_mean(tmp_path):
     (tmp_path / "a.yaml").write_text(text)
     expected = Node("no", {"gpu": 10, "bytes": 1e12}, rack="2024-01-02")
     assert load(tmp_path / "a.yaml").nodes == (expected, expected.replace(name="b"))
+
+
+@given(
+    st.recursive(
+        st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text("ab -:#'\n\u00e9"),
+        lambda inner: st.lists(inner) | st.dictionaries(st.text("ab <"), inner),
+    ),
+    st.sampled_from([{}, {"default_flow_style": True}, {"default_style": '"'}, {"canonical": True}]),
+)
+def test_what_pyyaml_writes_is_read_back(value, style):
+    assert parse_yaml(yaml.safe_dump([value, value], **style).encode()) == [value, value]
+
+
+def test_yaml_merges_as_pyyaml_does_and_keeps_keys_and_hashes_as_text():
+    text = b"[&a {x: 1, y: 1}, &b {y: 2, z: 2}, {x: 3, <<: [*a, *b]}, {'<<': *a}]"
+    assert parse_yaml(text) == yaml.safe_load(text)
+    assert parse_yaml(b"{1: 12e34567, null: !!str 7}") == {"1": "12e34567", "null": "7"}
 
 
 def test_python_and_files_give_the_same_instance():

@@ -89,10 +89,7 @@ def _yaml_as_json(content: bytes) -> Iterator[bytes]:
         data = {"items": data} if isinstance(data, list) else data
         if not isinstance(data, dict) or not data:
             raise InstanceError(f"line {line}: expected JSON or YAML, as `{COMMAND}` prints it")
-        try:
-            yield msgspec.json.encode(data)
-        except TypeError as error:
-            raise InstanceError(f"not Kubernetes objects: {error}") from None
+        yield msgspec.json.encode(data)
 
 
 def _yaml_documents(text: str) -> Iterator[tuple[int, str]]:
