@@ -280,7 +280,7 @@ def test_one_shot_solve():
 
 def test_every_event_of_the_scheduler_is_an_operation():
     public = {name for name in vars(Scheduler) if not name.startswith("_")}
-    assert public - requests.OPERATIONS.keys() == {"to_json", "from_json", "save", "load"}
+    assert public - requests.OPERATIONS.keys() == {"to_json", "from_json", "save", "load", "restore"}
 
 
 def test_the_manual_shows_a_true_conversation():

@@ -75,7 +75,7 @@ class Scheduler:
         if isinstance(cluster, str | os.PathLike):
             data = read_data(Path(cluster))
             with placed(str(cluster)):
-                self._sync(data, None, Path(cluster).parent)
+                self.sync(data, folder=Path(cluster).parent)
         else:
             self.sync(cluster)
 
@@ -152,13 +152,17 @@ class Scheduler:
         events.lose_node(self._now(), node)
         self._changed()
 
-    def sync(self, snapshot: InstanceLike, *, taken_seconds: float | None = None) -> None:
+    def sync(
+        self, snapshot: InstanceLike, *, taken_seconds: float | None = None, folder: str | os.PathLike[str] = "."
+    ) -> None:
         """Adopt the cluster as it really is: its nodes, tenants and jobs, and where those run.
 
         Jobs that it lacks have ended, and open steps whose effect it shows are confirmed. With `taken_seconds`, jobs
-        and nodes that have changed since then are left alone.
+        and nodes that have changed since then are left alone. Relative paths in it start from `folder`.
         """
-        self._sync(snapshot, taken_seconds, Path())
+        syncing.sync(self._now(), snapshot, taken_seconds, Path(folder))
+        self._believe()
+        self._changed()
 
     def decide(self) -> list[SchedulerStep]:
         """Run a round if one is due, and hand out the steps that are now safe to take, each only once.
@@ -214,6 +218,15 @@ class Scheduler:
     def instance(self) -> Instance:
         """What a round would see now, for `explain` or a what-if."""
         return rounds.instance_of(self._now(), self._believed)
+
+    @property
+    def state(self) -> State:
+        """All that it remembers, and no copy: for a journal that keeps changes and not whole files."""
+        return self._state
+
+    def restore(self, state: State) -> None:
+        """Go on from this state, with the objective, policy and clock that it has now."""
+        self._begin(state, self._method, self._clock)
 
     def to_json(self) -> bytes:
         return encode(self._state)
@@ -311,11 +324,6 @@ class Scheduler:
         ):
             raise InstanceError(f"no step with the id {step!r:.60} has been handed out")
         return state.steps.get(step)
-
-    def _sync(self, snapshot: InstanceLike, taken_seconds: float | None, folder: Path) -> None:
-        syncing.sync(self._now(), snapshot, taken_seconds, folder)
-        self._believe()
-        self._changed()
 
     def _run_round(self) -> None:
         began, state = time.perf_counter(), self._state

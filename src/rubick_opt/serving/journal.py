@@ -11,9 +11,10 @@ from rubick_opt.problem.errors import InstanceError
 from rubick_opt.scheduling.scheduler import Scheduler
 from rubick_opt.scheduling.state import decode
 from rubick_opt.serving import patches
-from rubick_opt.serving.requests import CHANGES
+from rubick_opt.serving.requests import CHANGES, Seconds
 
 ClockOwner = Literal["caller", "server"]
+EMPTY = {"nodes": (), "jobs": ()}
 
 
 class _Clock(Struct, tag="clock"):
@@ -22,7 +23,7 @@ class _Clock(Struct, tag="clock"):
 
 class _Event(Struct, tag="event"):
     op: str
-    seconds: float
+    seconds: Seconds
     arguments: dict[str, Any]
 
 
@@ -33,65 +34,70 @@ class _Effect(Struct, tag="effect"):
 _RECORDS = msgspec.json.Decoder(_Clock | _Event | _Effect)
 
 
-class JournalledScheduler(Scheduler):
-    """Its clock stands at `seconds`."""
+class Journal:
+    """The scheduler's clock stands at `seconds`. `options` are its own."""
 
     def __init__(self, cluster: Any, folder: Path, seconds: float, **options: Any) -> None:
         self.seconds = seconds
         self.clock_owner: ClockOwner | None = None
-        super().__init__({"nodes": [], "jobs": []}, clock=lambda: self.seconds, **options)
-        self._sync(cluster, None, folder)
+        self.scheduler = Scheduler(EMPTY, clock=lambda: self.seconds, **options)
+        self.scheduler.sync(cluster, folder=folder)
+        self._options = self.scheduler.state.options
 
     @property
     def changed_seconds(self) -> float:
         """The time of the latest change."""
-        return self._state.now_seconds
+        return self.scheduler.state.now_seconds
 
     def rewind(self, seconds: float) -> None:
         """A request that changed nothing must not move the time either."""
-        self._state.now_seconds = seconds
+        self.scheduler.state.now_seconds = seconds
 
     def change(self, op: str, arguments: Mapping[str, Any]) -> tuple[Any, bytes | None]:
         """The operation's result, and its record unless there is nothing to keep."""
-        seconds = self._now().now_seconds
-        if self._can_replay(op, arguments):
+        seconds = max(self.seconds, self.changed_seconds)
+        if self._can_replay(op, arguments, seconds):
             result = self._call(op, arguments)
             return result, None if result == [] else msgspec.json.encode(_Event(op, seconds, dict(arguments)))
-        before = patches.remember(self._state) | {"now_seconds": None}
+        before = patches.remember(self.scheduler.state) | {"now_seconds": None}
         result = self._call(op, arguments)
-        return result, msgspec.json.encode(_Effect(patches.patch_since(before, self._state)))
+        return result, msgspec.json.encode(_Effect(patches.patch_since(before, self.scheduler.state)))
 
     def snapshot(self) -> list[bytes]:
-        return [self.to_json(), *([msgspec.json.encode(_Clock(self.clock_owner))] if self.clock_owner else [])]
+        clock = [msgspec.json.encode(_Clock(self.clock_owner))] if self.clock_owner else []
+        return [self.scheduler.to_json(), *clock]
 
     def rebuild(self, lines: Sequence[bytes]) -> None:
-        """Take the state from these lines. The options stay this scheduler's own."""
-        options, number, self.clock_owner = self._state.options, 1, None
+        """Take the state from these lines, but not its options."""
+        place, self.clock_owner = "line 1", None
         try:
-            self._begin(decode(msgspec.json.decode(lines[0])), self._method, self._clock)
-            for number, line in enumerate(lines[1:], 2):  # noqa: B007 (it names the place of an error)
+            self.scheduler.restore(state := decode(msgspec.json.decode(lines[0])))
+            for number, line in enumerate(lines[1:], 2):
+                place = f"line {number}"
                 self._replay(_RECORDS.decode(line))
-        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            if len(lines) > 1:  # a patch is checked only part by part
+                place = f"lines 2 to {len(lines)}"
+                state = decode(msgspec.json.decode(self.scheduler.to_json()))
+        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
             cause = error if isinstance(error, InstanceError) else f"not a Scheduler's state, or damaged: {error}"
-            raise InstanceError(f"line {number}: {cause}") from None
-        self._believe()
-        if options != self._state.options:
-            if options.policy != self._state.options.policy:
-                self._state.policy_state = {}
-            self._state.options = options
-            self._changed()
+            raise InstanceError(f"{place}: {cause}") from None
+        if state.options.policy != self._options.policy:
+            state.policy_state = {}
+        if state.options != self._options:
+            state.options, state.due_seconds = self._options, state.now_seconds
+        self.scheduler.restore(state)
 
-    def _can_replay(self, op: str, arguments: Mapping[str, Any]) -> bool:
+    def _can_replay(self, op: str, arguments: Mapping[str, Any], seconds: float) -> bool:
         """A round may end by the clock, and a snapshot or a job that names a model may refer to files."""
         if op == "decide":
-            return self.due_seconds is None or self.due_seconds > self._state.now_seconds
+            return self.scheduler.due_seconds is None or self.scheduler.due_seconds > seconds
         return op != "sync" and not any("model" in job for job in arguments.get("jobs", ()))
 
     def _replay(self, record: _Clock | _Event | _Effect) -> None:
         if isinstance(record, _Clock):
             self.clock_owner = record.owner
         elif isinstance(record, _Effect):
-            patches.apply(record.patch, self._state)
+            patches.apply(record.patch, self.scheduler.state)
         elif record.op in CHANGES:
             self.seconds = record.seconds
             self._call(record.op, record.arguments)
@@ -100,9 +106,9 @@ class JournalledScheduler(Scheduler):
 
     def _call(self, op: str, arguments: Mapping[str, Any]) -> Any:
         if op == "submit":
-            return self.submit(*arguments["jobs"])
+            return self.scheduler.submit(*arguments["jobs"])
         if op == "update":
             if taken := sorted(arguments["fields"].keys() & {"self", "job"}):
                 raise InstanceError(f"fields.{taken[0]}: unknown field")
-            return self.update(arguments["job"], **arguments["fields"])
-        return getattr(self, op)(**arguments)
+            return self.scheduler.update(arguments["job"], **arguments["fields"])
+        return getattr(self.scheduler, op)(**arguments)

@@ -13,7 +13,8 @@ from rubick_opt.objectives.catalogue import OBJECTIVES
 from rubick_opt.policies.catalogue import POLICIES
 from rubick_opt.problem.errors import InstanceError, did_you_mean
 from rubick_opt.reading import placed, read_data
-from rubick_opt.serving.journal import JournalledScheduler
+from rubick_opt.scheduling.scheduler import Scheduler
+from rubick_opt.serving.journal import EMPTY, Journal
 from rubick_opt.serving.requests import CHANGES, Request, arguments_of, lines_of, parse_line, request_of
 
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 
 _LEAST_JOURNAL_BYTES = 1 << 18
 _MESSAGE_CHARACTERS = 2000
-_EMPTY = {"nodes": (), "jobs": ()}
 
 _log = logging.getLogger(__name__)
 
@@ -34,16 +34,16 @@ class Server:
         self._lines = file.read() if file else []  # kept without a file too, to undo a change that fails half-way
         self._room_bytes = 0  # for records, until the next snapshot
         self._may_append = False
-        self._cluster = _EMPTY, Path()  # and the folder from which its paths start
-        self._scheduler = JournalledScheduler(*self._cluster, time.time(), **options)
+        self._cluster = EMPTY, Path()  # and the folder from which its paths start
+        self._journal = Journal(*self._cluster, time.time(), **options)
         if file and self._lines:
             with placed(file.name):
-                self._scheduler.rebuild(self._lines)
+                self._journal.rebuild(self._lines)
             self._snapshot()
         elif cluster:
             self._cluster = read_data(cluster), cluster.parent
             with placed(str(cluster)):
-                self._scheduler = JournalledScheduler(*self._cluster, time.time(), **options)
+                self._journal = Journal(*self._cluster, time.time(), **options)
 
     def serve(self, requests: BinaryIO, replies: BinaryIO) -> None:
         for line in lines_of(requests):
@@ -60,7 +60,7 @@ class Server:
             data = parse_line(line)
             identifier = data.get("id")
             result = self._answer(request_of(data, line))
-            reply = {"id": identifier, "ok": True, **result, "due_seconds": self._scheduler.due_seconds}
+            reply = {"id": identifier, "ok": True, **result, "due_seconds": self._journal.scheduler.due_seconds}
             return msgspec.json.encode(reply, enc_hook=str)
         except (Exception, SystemExit) as error:  # a user's own function may raise anything
             message = str(error)
@@ -73,61 +73,61 @@ class Server:
     def _answer(self, request: Request) -> dict[str, Any]:
         if request.op == "solve":
             return {"decision": self._solve(**arguments_of(request))}
-        scheduler = self._at_time_of(request)
-        earlier_seconds, is_kept = scheduler.changed_seconds, False
+        journal = self._at_time_of(request)
+        earlier_seconds, is_kept = journal.changed_seconds, False
         try:
             if request.op not in CHANGES:
-                return _look_up(scheduler, request.op)
+                return _look_up(journal.scheduler, request.op)
             steps, is_kept = self._change(request)
             return {"steps": steps} if request.op == "decide" else {}
         finally:
             if not is_kept:
-                scheduler.rewind(earlier_seconds)
+                journal.rewind(earlier_seconds)
 
-    def _at_time_of(self, request: Request) -> JournalledScheduler:
+    def _at_time_of(self, request: Request) -> Journal:
         """The first change settles whose clock counts. Two clocks seldom agree, and time cannot be turned back."""
-        owner, seconds = self._scheduler.clock_owner, request.now_seconds
+        owner, seconds = self._journal.clock_owner, request.now_seconds
         if owner == "server" and seconds is not None:
             raise InstanceError("now_seconds: the first change came without it, so the server's clock counts")
         if seconds is None:
-            seconds = self._scheduler.changed_seconds if owner == "caller" else time.time()
+            seconds = self._journal.changed_seconds if owner == "caller" else time.time()
         if not self._lines:  # the cluster's jobs count as submitted at the first change
-            self._scheduler = JournalledScheduler(*self._cluster, seconds, **self._options)
-        self._scheduler.seconds = seconds
-        return self._scheduler
+            self._journal = Journal(*self._cluster, seconds, **self._options)
+        self._journal.seconds = seconds
+        return self._journal
 
     def _change(self, request: Request) -> tuple[Any, bool]:
         """The result, and whether anything changed."""
-        scheduler = self._scheduler
+        journal = self._journal
         try:
-            result, record = scheduler.change(request.op, arguments_of(request))
+            result, record = journal.change(request.op, arguments_of(request))
             if record is not None:
                 self._keep(record, request)
         except BaseException as error:
             # The Scheduler refuses a bad event before it changes anything. Any other error may come half-way.
             if self._lines and (request.op == "decide" or not isinstance(error, InstanceError)):
-                scheduler.rebuild(self._lines)
+                journal.rebuild(self._lines)
             raise
         return result, record is not None
 
     def _keep(self, record: bytes, request: Request) -> None:
-        scheduler = self._scheduler
+        journal = self._journal
         try:
-            if not (scheduler.clock_owner and self._may_append):
-                scheduler.clock_owner = scheduler.clock_owner or ("server" if request.now_seconds is None else "caller")
+            if not (journal.clock_owner and self._may_append):
+                journal.clock_owner = journal.clock_owner or ("server" if request.now_seconds is None else "caller")
                 self._snapshot()
                 return
             if self._file:
                 self._file.append(record)
         except OSError as error:
-            self._may_append, scheduler.clock_owner = False, None  # `rebuild` restores the owner, if there was one
+            self._may_append, journal.clock_owner = False, None  # `rebuild` restores the owner, if there was one
             raise ValueError(f"the state file cannot be written, so nothing changed: {error.strerror}") from None
         self._lines.append(record)
         self._room_bytes -= len(record)
 
     def _snapshot(self) -> None:
         """The next comes once the records are as large as this one, so that a change's share of the cost is fixed."""
-        lines = self._scheduler.snapshot()
+        lines = self._journal.snapshot()
         self._room_bytes, self._may_append = max(len(lines[0]), _LEAST_JOURNAL_BYTES), False
         if self._file:
             self._file.rewrite(lines)
@@ -152,7 +152,7 @@ def _check_name(what: str, name: str | None, built_in: Collection[str]) -> None:
         raise InstanceError(f"{what}: expected one of {', '.join(built_in)}, got {name!r}{hint}")
 
 
-def _look_up(scheduler: JournalledScheduler, op: str) -> dict[str, Any]:
+def _look_up(scheduler: Scheduler, op: str) -> dict[str, Any]:
     match op:
         case "open_steps":
             return {"steps": scheduler.open_steps}
