@@ -1,13 +1,13 @@
-"""Time each objective, policy and command on an input and on one ten times as large, as a Markdown table.
+"""Time every feature through each interface, on an input and on one ten times as large, as a Markdown table.
 
 python -m benchmarks.features [--gpus 256] [--seed 200] [--only PATTERN]
 
-Python is timed from a loaded instance to the result. The command is timed whole, with start-up and its JSON output.
+Python is timed from a loaded instance to the result, and `serve` from writing a request to having read the reply.
+The command is timed whole, with start-up and its output. Each figure is the least of a few tries.
 """
 
 import argparse
 import json
-import random
 import re
 import subprocess
 import sys
@@ -16,50 +16,54 @@ import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks.policies import with_history
-from instances.generate import generate
-from rubick_opt import explain, solve, to_pyomo
-from rubick_opt.objectives.catalogue import OBJECTIVES
-from rubick_opt.policies.catalogue import POLICIES
-from rubick_opt.simulation import generate_trace, simulate
+from benchmarks.feature_cases import cases
+
+COMMAND = [sys.executable, "-m", "rubick_opt"]
+# A child's peak memory counts its parent's, so a small process stands between.
+_WATCHER = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
-def round_on(gpus, seed):
-    data = generate("elastic", gpus, seed=seed)
-    prices = {}
-    for node in data["nodes"]:
-        node["price_per_hour"] = prices.setdefault(node["gpu_type"], 30 / (1 + len(prices)))
-    return with_history(data, random.Random(seed))
+def run_command(arguments):
+    """Its seconds, and its peak memory in MB."""
+    done = subprocess.run([sys.executable, "-c", _WATCHER, *COMMAND, *map(str, arguments)], capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    seconds, peak = map(float, done.stdout.split())
+    return seconds, peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def features(gpus, seed, folder):
-    """Each one's name, its call, and its command's arguments."""
-    instance, path = round_on(gpus, seed), folder / f"{gpus}.json"
-    path.write_text(json.dumps(instance.to_dict()))
-    for name in OBJECTIVES:
-        yield f"objective `{name}`", partial(solve, instance, name), ["solve", path, "--json", "--objective", name]
-    for name in POLICIES:
-        yield f"policy `{name}`", partial(solve, instance, policy=name), ["solve", path, "--json", "--policy", name]
-    job = solve(instance).assignments[0].job
-    yield "`explain`", partial(explain, instance, job), ["explain", path, job]
-    small = round_on(gpus // 16, seed)
-    yield "`to_pyomo`, a sixteenth the size", partial(to_pyomo, small), None
-    arguments = ["simulate", "--json", "--gpus", gpus // 4, "--jobs", gpus, "--seed", seed]
-    yield (
-        "`simulate`, a job per GPU on a quarter",
-        partial(simulate, generate_trace(gpus, gpus // 4, seed=seed)),
-        arguments,
-    )
-
-
-def seconds_of(call):
+def timed(call):
     began = time.perf_counter()
     call()
-    return time.perf_counter() - began
+    return (time.perf_counter() - began,)
 
 
-def command(arguments):
-    subprocess.run([sys.executable, "-m", "rubick_opt", *map(str, arguments)], check=True, capture_output=True)
+def ask(server, line):
+    server.stdin.write(line)
+    server.stdin.flush()
+    reply = server.stdout.readline()
+    assert b'"ok":true' in reply[:40], reply
+
+
+def least(measure):
+    """Of three tries, or of one if that takes seconds."""
+    first = measure()
+    return first if first[0] > 3 else min(first, measure(), measure())
+
+
+def figures(case, server):
+    in_python, command, served, peak = f"{least(partial(timed, case.call))[0] * 1e3:,.0f}", "", "", ""
+    if case.command:
+        seconds, peak_mb = least(partial(run_command, case.command))
+        command, peak = f"{seconds * 1e3:,.0f}", f"{peak_mb:,.0f}"
+    if case.request:
+        request = partial(ask, server, json.dumps(case.request).encode() + b"\n")
+        served = f"{least(partial(timed, request))[0] * 1e3:,.0f}"
+    return in_python, served, command, peak
 
 
 def main():
@@ -68,18 +72,16 @@ def main():
     parser.add_argument("--seed", type=int, default=200)
     parser.add_argument("--only", default="", help="run the rows whose name matches this regular expression")
     args = parser.parse_args()
-    print(
-        f"| Seconds | Python, {args.gpus:,} GPUs | {10 * args.gpus:,} | Command, {args.gpus:,} | {10 * args.gpus:,} |"
-    )
+    print(f"| {args.gpus:,} / {10 * args.gpus:,} GPUs | Python, ms | `serve`, ms | Command, ms | Command, MB |")
     print("|---|--:|--:|--:|--:|")
-    with tempfile.TemporaryDirectory() as folder:
-        for sizes in zip(*(features(gpus, args.seed, Path(folder)) for gpus in (args.gpus, 10 * args.gpus))):
-            name, first_call, _ = sizes[0]
-            if re.search(args.only, name):
-                first_call()  # pays for the imports
-                cells = [f"{seconds_of(call):.3f}" for _, call, _ in sizes]
-                cells += [f"{seconds_of(partial(command, words)):.2f}" if words else "" for _, _, words in sizes]
-                print(f"| {name} |", " | ".join(cells), "|", flush=True)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen([*COMMAND, "serve"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server,
+    ):
+        sizes = [cases(gpus, args.seed, Path(folder)) for gpus in (args.gpus, 10 * args.gpus)]
+        for name in filter(re.compile(args.only).search, sizes[0]):
+            columns = zip(*(figures(size[name](), server) for size in sizes))
+            print(f"| {name} |", " | ".join(" / ".join(pair) if any(pair) else "" for pair in columns), "|", flush=True)
 
 
 if __name__ == "__main__":
