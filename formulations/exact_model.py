@@ -2,6 +2,7 @@
 
 Instances are plain mappings, with nodes written out and jobs that list their `plans` or name a `profile`. Which jobs
 the quotas cover is data to this model: a job may carry its `distance`, and `void` if its guarantee is not in force.
+So is what an objective adds: a job may be `overdue`, and a plan may list the only `hosts` that it starts on.
 """
 
 import math
@@ -53,19 +54,24 @@ def limits_of(instance, job):
     for tenant in lineage_of(instance, job):
         if "max_gpus" in tenant:
             yield tenant["name"], None, tenant["max_gpus"]
-        for gpu_type, extra in tenant.get("borrowing_limit", {}).items():
+        extras = tenant.get("borrowing_limit", {})
+        for gpu_type, extra in (extras if isinstance(extras, dict) else dict.fromkeys(tenant["quota"], extras)).items():
             yield tenant["name"], gpu_type, tenant["quota"].get(gpu_type, 0) + extra
 
 
-def may_start_on(instance, job, node):
+def may_start_on(instance, job, plan, node):
     ends = job.get("restart_seconds", 0) + job.get("time_limit_seconds", math.inf)
+    is_exposed = job.get("disruption", "any") == "any" and not (job.get("min_run_seconds") or job.get("min_throughput"))
     return (
         not job.get("held")
+        and node["name"] in plan.get("hosts", [node["name"]])
         and not node.get("cordoned")
         and set(node.get("taints", ())) <= set(job.get("tolerations", ()))
         and all(node.get("labels", {}).get(key) == value for key, value in job.get("node_selector", {}).items())
         and all(
-            each.get("job") == job["name"] or ends <= each.get("starts_in_seconds", 0)
+            each.get("job") == job["name"]
+            or ends <= each.get("starts_in_seconds", 0)
+            or (is_exposed and job.get("priority", 0) < each.get("open_below_priority", -math.inf))
             for each in instance.get("reservations", ())
             if node["name"] in each["nodes"]
         )
@@ -126,7 +132,7 @@ def level_terms(instance, job, plan, kept):
 
     rank = (job.get("distance", math.inf), -job.get("priority", 0))
     is_last = rank == (math.inf, -min(each.get("priority", 0) for each in instance["jobs"]))
-    is_old = job.get("age_seconds", 0) >= instance.get("reserve_after_seconds", math.inf)
+    is_old = job.get("overdue") or job.get("age_seconds", 0) >= instance.get("reserve_after_seconds", math.inf)
     return {
         (0, "protections"): protection == "resize" or (protection == "none" and kept),
         (1, "kept"): kept,
@@ -172,7 +178,7 @@ def exact_model(instance, value=throughput_value):
         for n, node in nodes.items():
             if not accepts(worker, node):
                 add("gpu_type", m.y[j, p, w, n] == 0)
-            if not may_start_on(instance, jobs[j], node):
+            if not may_start_on(instance, jobs[j], plans[j, p], node):
                 add("access", m.y[j, p, w, n] <= m.k[j, p])
             if tells_devices_apart:
                 taken = sum(m.u[j, p, w, *device] for device in devices if device[0] == n)
@@ -232,10 +238,9 @@ def optimum(instance, value=throughput_value):
     """The best value of each level, given the levels before it."""
     m, levels = exact_model(instance, value)
     m.floors, m.goal, best = pyo.ConstraintList(), pyo.Objective(expr=0, sense=pyo.maximize), []
-    solver = pyo.SolverFactory("highs")
     for level in levels:
         m.goal.set_value(level)
-        solver.solve(m, options={"mip_rel_gap": 0, "mip_abs_gap": 1e-9})
+        pyo.SolverFactory("highs").solve(m, options={"mip_rel_gap": 0, "mip_abs_gap": 1e-9})
         best.append(pyo.value(level))
         m.floors.add(level >= best[-1] - 1e-6)
     return tuple(best)

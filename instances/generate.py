@@ -199,13 +199,17 @@ def _gpus(plan):
     return sum(group["count"] * group["resources"].get("gpu", 0) for group in plan["workers"])
 
 
-if __name__ == "__main__":
-    families = "\n".join(f"  {name:12} {family.about}" for name, family in FAMILIES.items())
+def main(description, families, make):
+    listed = "\n".join(f"  {name:12} {family.about}" for name, family in families.items())
     parser = argparse.ArgumentParser(
-        description=__doc__, epilog=families, formatter_class=argparse.RawTextHelpFormatter
+        description=description, epilog=listed, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("family", choices=FAMILIES)
+    parser.add_argument("family", choices=families)
     parser.add_argument("gpus", type=int)
     parser.add_argument("--jobs", type=int)
     parser.add_argument("--seed", type=int, default=0)
-    print(json.dumps(generate(**vars(parser.parse_args()))))
+    print(json.dumps(make(**vars(parser.parse_args()))))
+
+
+if __name__ == "__main__":
+    main(__doc__, FAMILIES, generate)

@@ -7,6 +7,7 @@ from itertools import combinations, combinations_with_replacement, product
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 from hypothesis import strategies as st
 
 from formulations.exact_model import (
@@ -23,9 +24,10 @@ from formulations.exact_model import (
     workers_of,
 )
 from rubick_opt import load
-from rubick_opt.objectives.catalogue import Appraisal
+from rubick_opt.objectives.catalogue import OBJECTIVES, Appraisal
 from rubick_opt.objectives.offers import list_offers
 from rubick_opt.objectives.throughput import throughput
+from rubick_opt.problem.pricing import price_tier
 from rubick_opt.solver.coverage import BORROWER
 from rubick_opt.solver.problem import compile_problem
 
@@ -242,16 +244,28 @@ def add_rules(rng, instance):
     return instance
 
 
+def add_times(rng, instance):
+    """What the objectives beside `throughput` read, and the solver's own reservations."""
+    instance["max_reservations"] = rng.choice((0, 1, 2))
+    for each in instance["nodes"]:
+        each["price_per_hour"] = rng.choice((None, 0, 3, 7.5))
+    for each in instance["jobs"]:
+        old = {"age_seconds": rng.uniform(7e4, 1e5)}
+        each |= rng.choice(({}, {}, {}, {"deadline_seconds": 2000}, old, {"remaining_work": 0}))
+    return instance
+
+
 def shares_gpus(plan):
     return any(group["resources"]["gpu"] % 1 for group in plan["workers"])
 
 
-def instances(rules=True, **sizes):
-    def make(rng):
-        instance = random_instance(rng, **sizes)
-        return add_rules(rng, instance) if rules and rng.random() < 0.75 else instance
+def mixed_instance(rng, **sizes):
+    instance = random_instance(rng, **sizes)
+    return add_rules(rng, instance) if rng.random() < 0.75 else instance
 
-    return st.randoms(use_true_random=True).map(make)
+
+def instances(**sizes):
+    return st.randoms(use_true_random=True).map(lambda rng: mixed_instance(rng, **sizes))
 
 
 # A placement maps the names of the jobs that run to their seats. A seat without devices may have any.
@@ -264,13 +278,15 @@ class Seat(NamedTuple):
 
 def placement_of(instance, decision):
     jobs = {each["name"]: each for each in instance["jobs"]}
+
+    def plan_of(entry):
+        """Of a plan's tiers, the cheapest that has its nodes."""
+        tiers = [each for each in plans_of(instance, jobs[entry.job]) if each.get("of", each["name"]) == entry.plan]
+        hosting = (each for each in tiers if entry.action != "keep" and set(each.get("hosts", ())) >= set(entry.nodes))
+        return next(hosting, tiers[-1])
+
     return {
-        entry.job: Seat(
-            next(each for each in plans_of(instance, jobs[entry.job]) if each["name"] == entry.plan),
-            list(entry.nodes),
-            entry.devices,
-            entry.action == "keep",
-        )
+        entry.job: Seat(plan_of(entry), list(entry.nodes), entry.devices, entry.action == "keep")
         for entry in decision.assignments
     }
 
@@ -282,10 +298,10 @@ def home_of(instance, job):
 
 def seats_for(instance, job):
     """Every seat that is valid for the job alone."""
-    nodes = [each for each in instance["nodes"] if may_start_on(instance, job, each)]
     typed = any(gpu_type for _, gpu_type, _ in limits_of(instance, job))
     seats = [home] if (home := home_of(instance, job)) else []
     for plan in plans_of(instance, job):
+        nodes = [each for each in instance["nodes"] if may_start_on(instance, job, plan, each)]
         for parts in product(
             *(combinations_with_replacement(nodes, group.get("count", 1)) for group in plan["workers"])
         ):
@@ -364,11 +380,48 @@ def compiled(instance):
 
 
 def with_coverage(instance):
-    """Tell the oracles which jobs the quotas cover. That is the one thing they take from the library."""
+    """Tell the oracles which jobs the quotas cover. They take that from the library."""
     problem = compiled(instance)
     facts = zip(instance["jobs"], problem.distance.tolist(), problem.guarantee)
     jobs = [each | {"distance": math.inf if far == BORROWER else far, "void": not speed} for each, far, speed in facts]
     return instance | {"jobs": jobs}
+
+
+def for_oracles(instance, objective, decision):
+    """The instance that the decision's bound speaks of, and the function that values a plan in it.
+
+    Where no formula is written out above, the values come from the library, and only the search is under test.
+    """
+    made = [
+        {key: value for key, value in msgspec.to_builtins(each).items() if value is not None}
+        for each in decision.reservations
+    ]
+    appraisal = OBJECTIVES[objective].appraise(load(instance))
+    instance = with_coverage(instance | {"reservations": [*instance.get("reservations", ()), *made]})
+    offers, jobs = appraisal.offers, instance["jobs"]
+    for each, overdue in zip(jobs, () if appraisal.overdue is None else appraisal.overdue.tolist()):
+        each["overdue"] = overdue
+    if objective in VALUES and appraisal.declined is None and not any("deadline_seconds" in each for each in jobs):
+        return instance, VALUES[objective]
+
+    def told(index, job):
+        plans, first = plans_of(instance, job), offers.start[index]
+        tiers = len(set(offers.ceilings)) or 1
+        has_claim = any(v for level, v in level_terms(instance, job, plans[0], False).items() if level[0] == 4) or (
+            job.get("weight", 1) and job.get("min_throughput") and not job["void"]
+        )
+        for at in range(first, first + tiers * len(plans)):
+            plan, ceiling = plans[(at - first) // tiers], offers.ceilings[offers.plan[at]] if tiers > 1 else math.inf
+            hosts = [each.name for each in offers.instance.nodes if price_tier(each) <= ceiling]
+            yield plan | {
+                "name": plan["name"] + "<" * (-(at - first + 1) % tiers),
+                "of": plan["name"],
+                "hosts": hosts if has_claim or appraisal.declined is None or not appraisal.declined[at] else [],
+                "values": appraisal.values[[at, offers.start[index + 1] - 1]].tolist(),
+            }
+
+    jobs = [each | {"plans": list(told(index, each))} for index, each in enumerate(jobs)]
+    return instance | {"jobs": jobs}, lambda instance, job, plan, kept: plan["values"][kept]
 
 
 def applied(instance, decision):

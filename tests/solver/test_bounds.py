@@ -5,7 +5,6 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import pyomo.environ as pyo
 import pytest
@@ -16,7 +15,7 @@ from benchmarks.openb import best_fit, openb_instance
 from benchmarks.plain_milp import solve_plain
 from formulations.pooled_model import dual_model, primal_model
 from instances.generate import FAMILIES, PLAIN_FAMILIES, generate
-from rubick_opt import load, solve
+from rubick_opt import solve
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.cuts import cut_off
 from rubick_opt.solver.facets import cut_by_sets
@@ -95,13 +94,6 @@ def test_no_time_still_gives_a_decision_and_says_so():
     decision = solve(generate("tight-cpus", 512), gap=0, time_limit=0)
     assert decision.stopped_by == "time"
     assert 0 < decision.objective < decision.bound
-
-
-def test_the_same_input_gives_the_same_decision_from_any_thread():
-    instance = load(generate("tight-cpus", 256, seed=3))
-    with ThreadPoolExecutor(3) as threads:
-        decisions = list(threads.map(lambda _: solve(instance, time_limit=120), range(3)))
-    assert len({msgspec.json.encode(msgspec.structs.replace(each, seconds=0)) for each in decisions}) == 1
 
 
 @pytest.mark.skipif("RUBICK_OPT_DATA" not in os.environ, reason="needs Alibaba's public trace")

@@ -1,0 +1,138 @@
+"""Instances built to hurt the solver. Each is a generated one with a twist.
+
+python -m instances.hurtful FAMILY GPUS [--jobs N] [--seed S] > round.json
+"""
+
+import random
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from instances.generate import generate, main
+
+
+@dataclass(frozen=True)
+class Hurtful:
+    about: str
+    base: str
+    twist: Callable = lambda instance, rng: None
+    objective: str = "throughput"
+
+
+def hurtful(family, gpus, jobs=None, seed=0):
+    instance = generate(HURTFUL[family].base, gpus, jobs, seed)
+    HURTFUL[family].twist(instance, random.Random(f"{family} {seed}"))
+    return instance
+
+
+def _scarce_memory(instance, rng):
+    for node in instance["nodes"]:
+        node["resources"]["memory_gb"] //= 5
+    _stop_overflow(instance)
+
+
+def _irregular_needs(instance, rng):
+    for plans in instance["profiles"].values():
+        per_gpu = {"cpu": rng.uniform(6, 26), "memory_gb": rng.uniform(50, 240)}
+        for group in (group for plan in plans for group in plan["workers"]):
+            needs = group["resources"]
+            needs |= {name: round(amount * needs["gpu"], 2) for name, amount in per_gpu.items()}
+    _stop_overflow(instance)
+
+
+def _unlike_nodes(instance, rng):
+    for room in (node["resources"] for node in instance["nodes"]):
+        room["gpu"] -= rng.random() < 0.2
+        room |= {name: round(room[name] * rng.uniform(0.3, 1), 2) for name in ("cpu", "memory_gb")}
+    _stop_overflow(instance)
+
+
+def _overfill_with_guarantees(instance, rng):
+    for job in instance["jobs"]:
+        if "min_throughput" not in job and rng.random() < 0.9:
+            job["min_throughput"] = rng.choice(instance["profiles"][job["profile"]])["throughput"]
+
+
+def _overfill_with_classes(instance, rng):
+    for job in instance["jobs"]:
+        job["priority"] = rng.choices((0, 1, 2), (2, 4, 4))[0]
+
+
+def _hide_a_packing(instance, rng):
+    """Cut each node into guaranteed jobs that leave one of its GPUs, at most, and a tenth of its CPUs."""
+    _unlike_nodes(instance, rng)
+    for job in instance["jobs"]:
+        job.pop("min_throughput", None)
+    for node in instance["nodes"]:
+        room = node["resources"]
+        left = room["gpu"] - (rng.random() < 0.3)
+        while left:
+            gpus = rng.randint(1, min(left, 5))
+            left -= gpus
+            cpus = round(gpus / room["gpu"] * room["cpu"] * rng.uniform(0.8, 0.99), 2)
+            workers = [{"gpu_type": node["gpu_type"], "resources": {"gpu": gpus, "cpu": cpus}}]
+            name = f"piece-{len(instance['jobs'])}"
+            _add_job(instance, name, workers, min_throughput=1, weight=rng.randint(1, 9))
+
+
+def _add_giant(instance, rng):
+    sizes = Counter((node["gpu_type"], node["resources"]["gpu"]) for node in instance["nodes"])
+    workers = [{"count": n, "gpu_type": kind, "resources": {"gpu": gpus}} for (kind, gpus), n in sizes.items()]
+    for job in instance["jobs"]:
+        job.pop("min_throughput", None)
+    # That is about what the other jobs are worth together, so neither choice is plain.
+    weight = round(sum(n * gpus for (_, gpus), n in sizes.items()) * rng.uniform(0.8, 1.8))
+    _add_job(instance, "giant", workers, weight=weight)
+
+
+def _lose_a_rack(instance, rng):
+    lost = rng.choice(instance["nodes"])["rack"]
+    instance["nodes"] = [node for node in instance["nodes"] if node["rack"] != lost]
+
+
+def _allow_few_moves(instance, rng):
+    instance["max_disturbed_jobs"] = sum("running" in job for job in instance["jobs"]) // 10
+
+
+def _vary_prices(instance, rng):
+    for node in instance["nodes"]:
+        node["price_per_hour"] = round(node["resources"]["gpu"] * rng.uniform(1, 4), 2)
+
+
+def _add_job(instance, name, workers, **fields):
+    instance["profiles"][name] = [{"name": "only", "throughput": 1, "workers": workers}]
+    instance["jobs"].append({"name": name, "profile": name, **fields})
+
+
+def _stop_overflow(instance):
+    """Running jobs that their nodes no longer hold go back to the queue."""
+    free = {node["name"]: Counter(node["resources"]) for node in instance["nodes"]}
+    for job in (job for job in instance["jobs"] if "running" in job):
+        (node,), plans = job["running"]["nodes"], instance["profiles"][job["profile"]]
+        need = Counter(next(p for p in plans if p["name"] == job["running"]["plan"])["workers"][0]["resources"])
+        if need <= free[node]:
+            free[node] -= need
+        else:
+            del job["running"]
+            job.pop("min_throughput", None)
+
+
+HURTFUL = {
+    "odd-nodes": Hurtful("worker sizes do not divide the nodes", "odd-nodes"),
+    "unlike-nodes": Hurtful("every node is different", "elastic", _unlike_nodes),
+    "tight-cpus": Hurtful("CPUs run out before GPUs", "tight-cpus"),
+    "tight-memory": Hurtful("memory runs out before GPUs", "gangs", _scarce_memory),
+    "irregular": Hurtful("CPUs and memory both run short, in odd amounts", "elastic", _irregular_needs),
+    "ties": Hurtful("all values are equal", "ties"),
+    "guarantees": Hurtful("nearly every running job is guaranteed", "guarantees"),
+    "overpromised": Hurtful("guarantees alone overfill the cluster", "gangs", _overfill_with_guarantees),
+    "jigsaw": Hurtful("guarantees just fit on unlike nodes", "elastic", _hide_a_packing),
+    "classes": Hurtful("higher priorities alone overfill the cluster", "gangs", _overfill_with_classes),
+    "giant": Hurtful("one job is the size of the cluster", "gangs", _add_giant),
+    "lost-rack": Hurtful("a rack of guaranteed jobs is gone", "guarantees", _lose_a_rack),
+    "few-moves": Hurtful("a tenth of the running jobs may be disturbed", "gangs", _allow_few_moves),
+    "prices": Hurtful("like nodes differ in price", "elastic", _vary_prices, "cost"),
+}
+
+if __name__ == "__main__":
+    main(__doc__, HURTFUL, hurtful)

@@ -1,0 +1,156 @@
+"""What holds for every instance and objective. The tests try each briefly, and `benchmarks.hunt` at length."""
+
+import copy
+from functools import partial
+
+import pytest
+
+from formulations.exact_model import optimum
+from instances.generate import with_rules
+from instances.hurtful import HURTFUL, hurtful
+from rubick_opt import solve
+from rubick_opt.objectives.catalogue import OBJECTIVES
+
+from support import (
+    add_times,
+    applied,
+    brute_force,
+    fits_together,
+    for_oracles,
+    home_of,
+    mixed_instance,
+    placement_of,
+    rank_of,
+    seats_for,
+)
+
+_ANY_GAP = (None, 0.5, 1.0)
+
+
+def brackets(find_best, gaps, instance, objective, rng):
+    """The levels are the best, and the objective and the bound lie either side of the optimum."""
+    gap = rng.choice(gaps)
+    decision = solve(instance, objective, gap=gap, time_limit=120)
+    instance, value = for_oracles(instance, objective, decision)
+    placement, best = placement_of(instance, decision), find_best(instance, value)
+    ours, noise = rank_of(instance, placement, value), 1e-5 * max(best[-1], 1)
+    assert fits_together(instance, placement)
+    assert ours[:-1] == pytest.approx(best[:-1], abs=1e-5)
+    assert ours[-1] == pytest.approx(decision.objective, abs=1e-8)
+    assert decision.objective - noise <= best[-1] <= decision.bound + noise
+    assert decision.gap <= (0.01 if gap is None else gap) + 1e-8
+    assert (decision.status == "optimal") == (decision.gap <= 1e-4)
+
+
+def ignores_order(instance, objective, rng):
+    instance = instance | {"max_reservations": 0}  # ties decide which nodes are reserved
+    ours, theirs = (solve(each, objective, gap=0).objective for each in (instance, _shuffled(instance, rng)))
+    assert ours == pytest.approx(theirs)
+
+
+def is_never_beaten(instance, objective, rng):
+    """Where no oracle reaches, a second search, in another order, must not beat what the first has proven."""
+    instance = instance | {"max_reservations": 0}
+    decisions = solve(instance, objective), solve(_shuffled(instance, rng), objective, gap=0.002, time_limit=0.5)
+    instance, value = for_oracles(instance, objective, decisions[0])
+    placements = [placement_of(instance, each) for each in decisions]
+    ranks = [rank_of(instance, each, value) for each in placements]
+    for decision, placement, ours, theirs in zip(decisions, placements, ranks, ranks[::-1]):
+        assert fits_together(instance, placement)
+        assert theirs[:-1] < ours[:-1] or theirs[-1] <= decision.bound * (1 + 1e-6) + 1e-8
+        assert theirs[:-1] <= ours[:-1] or decision.stopped_by != "gap"
+
+
+def is_locally_sensible(instance, objective, rng):
+    decision = solve(instance, objective, gap=rng.choice(_ANY_GAP), time_limit=rng.choice((0, 10)))
+    instance, value = for_oracles(instance, objective, decision)
+    placement = placement_of(instance, decision)
+    ours = rank_of(instance, placement, value)
+    homes = {job["name"]: home for job in instance["jobs"] if (home := home_of(instance, job))}
+    assert not fits_together(instance, homes) or ours >= rank_of(instance, homes, value)
+    for name, home in homes.items():
+        back = placement | {name: home}
+        assert (
+            (name in placement and placement[name].kept)
+            or not fits_together(instance, back)
+            or rank_of(instance, back, value) < ours
+        )
+    causes = {entry.job: entry.cause for entry in decision.waiting}
+    is_open = not (instance["reservations"] or any("cordoned" in n or "used" in n for n in instance["nodes"]))
+    for job in (job for job in instance["jobs"] if job["name"] in causes):
+        seats = seats_for(instance, job)
+        assert not any(fits_together(instance, placement | {job["name"]: seat}) for seat in seats)
+        if is_open and causes[job["name"]] != "held":
+            assert (causes[job["name"]] == "never_fits") == (not seats)
+
+
+def undoes_nothing_for_no_gain(instance, objective, rng):
+    gap = rng.choice(_ANY_GAP)
+    first = solve(instance, objective, gap=gap)
+    later = applied(instance, first)
+    second = solve(later, objective, gap=gap)
+    later, value = for_oracles(later, objective, second)
+    unchanged, placement = (
+        {job["name"]: home_of(later, job) for job in later["jobs"] if "running" in job},
+        placement_of(later, second),
+    )
+    assert rank_of(later, placement, value) > rank_of(later, unchanged, value) or (
+        placement.keys() == unchanged.keys() and all(seat.kept for seat in placement.values())
+    )
+
+
+def ignores_units(instance, objective, rng):
+    what, factor = rng.choice(("weight", "throughput", "cpu")), rng.choice((1e-9, 1e9))
+    same_unit = ("min_throughput", "remaining_work", "done_work") if what == "throughput" else ()
+
+    def scaled(value, key=None):
+        if isinstance(value, dict):
+            return {key: scaled(item, key) for key, item in value.items()}
+        if isinstance(value, list):
+            return [scaled(item) for item in value]
+        return value * factor if key in (what, *same_unit) else value
+
+    plain, rescaled = solve(instance, objective), solve(scaled(instance), objective)
+    assert [(a.job, a.plan, a.nodes) for a in rescaled.assignments] == [
+        (a.job, a.plan, a.nodes) for a in plain.assignments
+    ]
+    factor = factor if what == "weight" and objective != "makespan" else 1
+    assert rescaled.objective == pytest.approx(plain.objective * factor, rel=1e-9, abs=0)
+    assert rescaled.gap == pytest.approx(plain.gap, abs=1e-8)
+
+
+def _shuffled(instance, rng):
+    shuffled = copy.deepcopy(instance)
+    for items in (shuffled["nodes"], shuffled["jobs"], *(job.get("plans", []) for job in shuffled["jobs"])):
+        rng.shuffle(items)
+    return shuffled
+
+
+def _mixture(most_nodes, most_jobs, rng):
+    instance = mixed_instance(rng, most_nodes=most_nodes, most_jobs=most_jobs)
+    return add_times(rng, instance) if rng.random() < 0.5 else instance
+
+
+def _family(gpus, most_jobs, rng):
+    family, gpus = rng.choice(list(HURTFUL)), rng.choice(gpus)
+    instance = hurtful(family, gpus, min(most_jobs, gpus // 2), rng.randrange(9000))
+    return with_rules(instance, rng) if rng.random() < 0.3 and instance["nodes"] else instance
+
+
+# Each property, with what makes the instances for it.
+PROPERTIES = {
+    "brute-force": (partial(brackets, brute_force, (None, 0.0, 0.5)), partial(_mixture, 3, 4)),
+    "oracle": (partial(brackets, optimum, (None, 1e-6)), partial(_mixture, 5, 8)),
+    "hurtful-oracle": (partial(brackets, optimum, (1e-6,)), partial(_family, (20, 32), 7)),
+    "order": (ignores_order, partial(_mixture, 5, 8)),
+    "rival": (is_never_beaten, partial(_mixture, 24, 60)),
+    "hurtful-rival": (is_never_beaten, partial(_family, (64, 128, 256), 128)),
+    "sensible": (is_locally_sensible, partial(_mixture, 5, 12)),
+    "again": (undoes_nothing_for_no_gain, partial(_mixture, 8, 16)),
+    "units": (ignores_units, partial(_mixture, 8, 16)),
+}
+
+
+def draw(name, rng):
+    """An instance and an objective for this property."""
+    return PROPERTIES[name][1](rng), rng.choice(list(OBJECTIVES))
