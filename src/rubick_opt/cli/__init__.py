@@ -1,5 +1,7 @@
 """The `rubick-opt` command."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -55,6 +57,10 @@ def _options(
 
 
 def main() -> None:
+    # The process is ours. Collections that walk all modules, during start-up and on exit, took a fifth of a short run.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except SystemExit as stop:
