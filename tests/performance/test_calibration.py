@@ -12,8 +12,8 @@ from rubick_opt.performance import (
     Measurements,
     Run,
     Strategy,
+    break_down,
     calibrate,
-    explain,
     find_model,
     generate_plans,
     load_calibration,
@@ -95,7 +95,7 @@ def test_a_plan_that_ran_out_of_memory_is_never_offered():
     strategy = Strategy(**{name: best.metadata[name] for name in Strategy.__struct_fields__})
     job = training(calibration=calibrate(measurements(MODEL, [Run("H100", strategy, 4096)])))
     assert best.name not in [plan.name for plan in generate_plans(job, [servers()])]
-    assert "ran out of memory" in explain(job, servers(), strategy).ruled_out
+    assert "ran out of memory" in break_down(job, servers(), strategy).ruled_out
 
 
 def test_running_out_of_memory_rules_out_what_needs_as_much():
@@ -104,7 +104,7 @@ def test_running_out_of_memory_rules_out_what_needs_as_much():
     def ruled_out(strategy, runs=None, sequence=2048):
         known = calibrate(measurements(MODEL, runs or [Run("H100", failed, 2048)]))
         job = training(batch=strategy.global_batch, sequence_length=sequence, calibration=known)
-        return bool(explain(job, servers(), strategy).ruled_out)
+        return bool(break_down(job, servers(), strategy).ruled_out)
 
     assert ruled_out(ZERO3) and ruled_out(failed.replace(accumulation=1)) and ruled_out(failed, sequence=4096)
     assert not ruled_out(ZERO3, sequence=1024)
@@ -141,7 +141,7 @@ def test_suggested_runs_are_new_distinct_and_fit(calibration):
     job = training(calibration=calibration)
     suggested = suggest_runs(job, servers(nodes=4), 10)
     assert len(set(suggested) - {run.strategy for run in SEEN}) == 10
-    assert not any(explain(job, servers(nodes=4), strategy).ruled_out for strategy in suggested)
+    assert not any(break_down(job, servers(nodes=4), strategy).ruled_out for strategy in suggested)
 
 
 def test_a_saved_calibration_reads_back_the_same(calibration, tmp_path):

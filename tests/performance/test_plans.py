@@ -12,8 +12,7 @@ from rubick_opt.performance import (
     ModelShape,
     Strategy,
     Training,
-    check_launches,
-    explain,
+    break_down,
     find_model,
     generate_plans,
     min_resources,
@@ -25,7 +24,7 @@ from rubick_opt.performance import (
 from rubick_opt.performance.estimates import estimate_all
 from rubick_opt.performance.sensitivity import RESOURCES
 from rubick_opt.performance.stages import balanced_cuts
-from rubick_opt.performance.strategy import SHARDINGS
+from rubick_opt.performance.strategy import SHARDINGS, check_launches
 
 GB = 2**30
 
@@ -70,7 +69,7 @@ def test_no_legal_strategy_beats_the_generated_plans():
             continue
         strategy = Strategy(dp, tp, pp, 1, micro, 4 // (dp * micro), sharding, checkpointing, cpus)
         try:
-            if explain(job, on, strategy).ruled_out:
+            if break_down(job, on, strategy).ruled_out:
                 continue
         except InstanceError:
             continue
@@ -139,17 +138,17 @@ def test_deepspeed_336_batch_arithmetic_counts_replicas_and_not_gpus():
 
 def test_deepspeed_4527_offload_still_needs_activations_buffers_and_host_memory():
     strategy = Strategy(dp=4, sharding="zero3", offload_cpus=8)
-    found = explain(training(batch=4), servers(), strategy)
+    found = break_down(training(batch=4), servers(), strategy)
     assert found.gpu_memory_gb["optimiser"] == 0 and found.gpu_memory_gb["buffers"] > 1
     assert 15 < sum(found.gpu_memory_gb.values()) < 30  # the report saw about 20
     assert found.host_memory_gb > 6.7e9 * 18 / GB
-    assert "a node has 64 GB" in explain(training(batch=4), servers(node_memory_gb=64), strategy).ruled_out
+    assert "a node has 64 GB" in break_down(training(batch=4), servers(node_memory_gb=64), strategy).ruled_out
 
 
 def test_megatron_bridge_3744_experts_are_divided_by_ep_alone():
     experts = 32 * 8 * 3 * 4096 * 14336
     others = 46_702_792_704 - experts
-    weights_gb = explain(training("mixtral-8x7b", 1), servers(), Strategy(tp=4, ep=2)).gpu_memory_gb["weights"]
+    weights_gb = break_down(training("mixtral-8x7b", 1), servers(), Strategy(tp=4, ep=2)).gpu_memory_gb["weights"]
     assert weights_gb == pytest.approx(2 * (experts / 2 + others / 4) / GB, rel=1e-5)
 
 
@@ -158,13 +157,13 @@ def test_megatron_bridge_3744_experts_are_divided_by_ep_alone():
     [("none", 18), ("zero1", 6 + 12 / 16), ("zero2", 2 + 16 / 16), ("zero3", 18 / 16), ("hsdp", 18 / 8)],
 )
 def test_model_state_follows_the_zero_formulas(sharding, bytes_per_parameter):
-    parts = explain(training(batch=16), servers(), Strategy(dp=16, sharding=sharding, nodes=2)).gpu_memory_gb
+    parts = break_down(training(batch=16), servers(), Strategy(dp=16, sharding=sharding, nodes=2)).gpu_memory_gb
     state_gb = parts["weights"] + parts["gradients"] + parts["optimiser"]
     assert state_gb == pytest.approx(6_738_415_616 * bytes_per_parameter / GB, rel=1e-5)
 
 
 def test_a_plan_that_is_ruled_out_says_why():
-    cause = explain(training(batch=8), servers(), Strategy(dp=8)).ruled_out
+    cause = break_down(training(batch=8), servers(), Strategy(dp=8)).ruled_out
     assert "optimiser 75.3" in cause and "H100 has 80 GB" in cause
 
 
@@ -179,9 +178,9 @@ def test_placement_and_cpus_change_speed_as_they_should():
 
 def test_the_bubble_costs_what_the_textbook_says():
     job, on = Training("even", ModelShape(32, 4096, 32, 16384, 0), 4), servers()
-    few, many = (explain(job.replace(global_batch=m), on, Strategy(pp=4, accumulation=m)) for m in (4, 32))
+    few, many = (break_down(job.replace(global_batch=m), on, Strategy(pp=4, accumulation=m)) for m in (4, 32))
     assert many.seconds["compute"] / few.seconds["compute"] == pytest.approx((32 + 3) / (4 + 3))
-    chunked = explain(job, on, Strategy(pp=4, accumulation=4, chunk_layers=4))
+    chunked = break_down(job, on, Strategy(pp=4, accumulation=4, chunk_layers=4))
     assert chunked.seconds["compute"] / few.seconds["compute"] == pytest.approx((4 + 3 / 2) / (4 + 3))
 
 

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from rubick_opt.cli import app
-from rubick_opt.performance import ModelShape, Sweep, load_calibration, profile, read_runs, settings_of
+from rubick_opt.performance import ModelShape, ProfileGrid, load_calibration, profile, read_runs, settings_of
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("psutil")
@@ -49,8 +49,8 @@ def test_checkpointing_leaves_a_shards_gradients_unchanged(shape):
 
 
 def test_running_out_of_memory_costs_no_other_setting():
-    sweep = Sweep((1, 100_000, 200_000), (32,), (1,), (False,), (0, 2))
-    runs = list(profile(SMALL, settings_of(SMALL, "CPU", sweep), "cpu", steps=1, memory_limit_gb=1))
+    grid = ProfileGrid((1, 100_000, 200_000), (32,), (1,), (False,), (0, 2))
+    runs = list(profile(SMALL, settings_of(SMALL, "CPU", grid), "cpu", steps=1, memory_limit_gb=1))
     assert [run.seconds is not None for run in runs] == [True, False, False] * 2
 
 

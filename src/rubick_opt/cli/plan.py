@@ -68,7 +68,7 @@ def command(
         if plot:
             plan_reports.draw(training.replace(max_gpus=gpus), servers, resource, plot)
         if why:
-            plan_reports.show_explanation(training, servers, why, global_batch is not None)
+            plan_reports.show_breakdown(training, servers, why, global_batch is not None)
         elif cells:
             plan_reports.show_cells(training, servers, gpus)
         elif measure:

@@ -10,7 +10,7 @@ from rubick_opt import performance
 from rubick_opt.cli.common import complain, print_table, printable
 from rubick_opt.files import replacing
 from rubick_opt.performance import Run, Servers, Training
-from rubick_opt.performance.explanations import why_nothing_fits
+from rubick_opt.performance.breakdown import why_nothing_fits
 from rubick_opt.performance.run_files import HEADER, format_runs
 from rubick_opt.performance.sensitivity import Resource
 from rubick_opt.plots import plot_sensitivity
@@ -47,19 +47,19 @@ def show_plans(training: Training, plans: Sequence[Plan]) -> None:
     )
 
 
-def show_explanation(training: Training, servers: Servers, name: str, batch_given: bool) -> None:
+def show_breakdown(training: Training, servers: Servers, name: str, batch_given: bool) -> None:
     strategy, gpu_type = performance.parse_name(name if ":" in name else f"{name}:{servers.gpu_type}")
     if gpu_type != servers.gpu_type:
         raise ValueError(f"the plan is for {gpu_type}, but --gpu is {servers.gpu_type}")
     if not batch_given:
         training = training.replace(global_batch=strategy.global_batch)
     plan = performance.plan_for(training, servers, strategy)
-    explanation = performance.explain(training, servers, strategy)
+    breakdown = performance.break_down(training, servers, strategy)
     show_plans(training, [plan])
     print(f"\nLayers per stage: {', '.join(map(str, plan.metadata['stage_layers']))}")
-    print("Predicted seconds:", ", ".join(f"{part} {value:.3f}" for part, value in explanation.seconds.items()))
-    print("Predicted GB:", ", ".join(f"{part} {value:.1f}" for part, value in explanation.gpu_memory_gb.items()))
-    print(printable(f"Ruled out: {explanation.ruled_out}" if explanation.ruled_out else "It fits."))
+    print("Predicted seconds:", ", ".join(f"{part} {value:.3f}" for part, value in breakdown.seconds.items()))
+    print("Predicted GB:", ", ".join(f"{part} {value:.1f}" for part, value in breakdown.gpu_memory_gb.items()))
+    print(printable(f"Ruled out: {breakdown.ruled_out}" if breakdown.ruled_out else "It fits."))
 
 
 def show_cells(training: Training, servers: Servers, gpus: int) -> None:

@@ -29,27 +29,27 @@ def command(
     catalogue: CatalogueOption = None,
 ) -> None:
     """Time real training steps on this machine, and write the runs for `calibrate`. Needs the `profile` extra."""
-    from rubick_opt.performance import Sweep, find_device, profile, settings_of
+    from rubick_opt.performance import ProfileGrid, find_device, profile, settings_of
     from rubick_opt.performance.run_files import HEADER, format_runs
 
     with reporting_bad_input():
         shape = catalogue_at(catalogue).shape(model)
         if checkpointing not in _CHECKPOINTING:
             raise ValueError(f"--checkpointing: expected on, off or both, got {checkpointing!r}")
-        sweep = Sweep(
-            _numbers("--micro-batch", micro_batch) or Sweep.micro_batches,
+        grid = ProfileGrid(
+            _numbers("--micro-batch", micro_batch) or ProfileGrid.micro_batches,
             _numbers("--sequence-length", sequence_length),
             _numbers("--tp", tp),
             _CHECKPOINTING[checkpointing],
-            _numbers("--offload-cpus", offload_cpus) or Sweep.offload_cpus,
+            _numbers("--offload-cpus", offload_cpus) or ProfileGrid.offload_cpus,
             layers,
         )
-        settings_of(shape, "any", sweep)  # refuse a bad sweep before PyTorch loads
+        settings_of(shape, "any", grid)  # refuse a bad grid before PyTorch loads
         earlier = out.read_text(encoding="utf-8-sig", errors="replace") if out.exists() else ""
         if earlier and not (earlier.startswith(HEADER) and earlier.endswith("\n")):
             raise ValueError(f"{out}: exists and was not written by `profile`; choose another --out")
         device, gpu = find_device(device)
-        settings = settings_of(shape, gpu, sweep)
+        settings = settings_of(shape, gpu, grid)
         name = os.path.relpath(model, out.parent) if Path(model).exists() else model
         with out.open("a", encoding="utf-8", newline="") as stream:
             stream.write("" if earlier else HEADER)

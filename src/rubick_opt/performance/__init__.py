@@ -1,15 +1,15 @@
 """From a model and its hardware to plans."""
 
+from rubick_opt.performance.breakdown import break_down
 from rubick_opt.performance.calibration import Calibration, Measurements, load_calibration
 from rubick_opt.performance.catalogue import Catalogue, load_catalogue
 from rubick_opt.performance.cells import Cell, list_cells
 from rubick_opt.performance.convergence import LossCurve, fit_loss_curve
-from rubick_opt.performance.explanations import explain
 from rubick_opt.performance.fitting import calibrate
 from rubick_opt.performance.hardware import GPUS, Gpu, find_gpu
 from rubick_opt.performance.models import MODEL_NAMES, find_model
 from rubick_opt.performance.planning import generate_plans, plan_for, ranked_plans
-from rubick_opt.performance.profiler import Sweep, find_device, profile, settings_of
+from rubick_opt.performance.profiler import ProfileGrid, find_device, profile, settings_of
 from rubick_opt.performance.run_files import read_runs
 from rubick_opt.performance.runs import Run
 from rubick_opt.performance.selection import suggest_runs
@@ -17,7 +17,7 @@ from rubick_opt.performance.sensitivity import SensitivityCurve, min_resources, 
 from rubick_opt.performance.server_training import StepModel, fit_step_model
 from rubick_opt.performance.servers import Servers, servers_of
 from rubick_opt.performance.shapes import ModelShape
-from rubick_opt.performance.strategy import Strategy, check_launches, parse_name
+from rubick_opt.performance.strategy import Strategy, parse_name
 from rubick_opt.performance.training import Training
 from rubick_opt.performance.uneven_pipelines import StageTimes, fastest_pipeline, partition_stages, pipeline_seconds
 
@@ -31,17 +31,16 @@ __all__ = [
     "LossCurve",
     "Measurements",
     "ModelShape",
+    "ProfileGrid",
     "Run",
     "SensitivityCurve",
     "Servers",
     "StageTimes",
     "StepModel",
     "Strategy",
-    "Sweep",
     "Training",
+    "break_down",
     "calibrate",
-    "check_launches",
-    "explain",
     "fastest_pipeline",
     "find_device",
     "find_gpu",

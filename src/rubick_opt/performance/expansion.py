@@ -9,10 +9,10 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
+from rubick_opt.performance.breakdown import break_down
 from rubick_opt.performance.calibration import Calibration, ScalingCurve
 from rubick_opt.performance.catalogue import Catalogue, Described, catalogue_from
 from rubick_opt.performance.curve_plans import curve_plans
-from rubick_opt.performance.explanations import explain
 from rubick_opt.performance.hardware import CPU, UnknownGpuError, find_gpu
 from rubick_opt.performance.measured_cells import Cells, cell_plans, cells_by_gpu, model_key, read_cells
 from rubick_opt.performance.models import UnknownModelError
@@ -164,7 +164,7 @@ class _Profiles:
         present = [each for each in self._servers(request) if each.gpu.name == gpu.name]
         servers = max(present, key=lambda each: each.gpu_type == gpu_type, default=Servers(gpu_type, gpu, 1))
         plan = plan_for(training, servers, strategy).replace(name=name)
-        return plan, bool(present) and not explain(training, servers, strategy).ruled_out
+        return plan, bool(present) and not break_down(training, servers, strategy).ruled_out
 
     def _measured(self, request: ModelJob) -> Mapping[str, ScalingCurve | Cells] | None:
         """By GPU type, what was measured of a job whose plans no model predicts."""

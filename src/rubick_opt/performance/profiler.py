@@ -19,7 +19,7 @@ _MOST_SETTINGS = 2_000
 
 
 @dataclass(frozen=True)
-class Sweep:
+class ProfileGrid:
     """Every combination of these is one setting."""
 
     micro_batches: Sequence[int] = (1, 2, 4)
@@ -37,14 +37,12 @@ def find_device(device: str | None = None) -> tuple[str, str]:
     return _isolated("describe_device", device)
 
 
-def settings_of(shape: ModelShape, gpu: str, sweep: Sweep) -> list[Run]:
+def settings_of(shape: ModelShape, gpu: str, grid: ProfileGrid) -> list[Run]:
     """The runs to make, as yet unmeasured, from the smallest up."""
-    degrees = sweep.tensor_degrees or (1, max(tp for tp in range(1, 9) if splits_tensors(shape, tp)))
-    lengths = sweep.sequence_lengths or (max(shape.sequence_length // 4, 1), shape.sequence_length)
-    axes = [
-        sorted(set(each)) for each in (degrees, sweep.checkpointing, sweep.offload_cpus, lengths, sweep.micro_batches)
-    ]
-    layers = None if sweep.layers == shape.layers else sweep.layers
+    degrees = grid.tensor_degrees or (1, max(tp for tp in range(1, 9) if splits_tensors(shape, tp)))
+    lengths = grid.sequence_lengths or (max(shape.sequence_length // 4, 1), shape.sequence_length)
+    axes = [sorted(set(each)) for each in (degrees, grid.checkpointing, grid.offload_cpus, lengths, grid.micro_batches)]
+    layers = None if grid.layers == shape.layers else grid.layers
     runs = []
     for tp, checkpointing, cpus, length, micro_batch in product(*axes):
         strategy = Strategy(
@@ -58,7 +56,7 @@ def settings_of(shape: ModelShape, gpu: str, sweep: Sweep) -> list[Run]:
             raise InstanceError(f"tp {tp} does not divide the model's heads and its feed-forward width")
         runs.append(Run(gpu, strategy, length, layers=layers, shard_only=tp > 1))
         if len(runs) > _MOST_SETTINGS:
-            raise InstanceError(f"the sweep has more than the limit of {_MOST_SETTINGS:,} settings")
+            raise InstanceError(f"the grid has more than the limit of {_MOST_SETTINGS:,} settings")
     return runs
 
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from rubick_opt.performance.enumeration import leanest_setups
 from rubick_opt.performance.estimates import estimate
 from rubick_opt.performance.memory import holdings, memory_breakdown_gb
@@ -14,7 +16,7 @@ from rubick_opt.performance.work import work_of
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Breakdown:
     """The model's view of one strategy. Only `ruled_out` takes a measured run of it into account."""
 
     seconds: dict[str, float]  # per iteration
@@ -23,7 +25,7 @@ class Explanation:
     ruled_out: str | None
 
 
-def explain(training: Training, servers: Servers, strategy: Strategy) -> Explanation:
+def break_down(training: Training, servers: Servers, strategy: Strategy) -> Breakdown:
     """Raises InstanceError, with the cause, for a strategy that cannot launch."""
     check_launches(training.shape, training.global_batch, strategy)
     shape, sequence = training.shape, training.tokens_per_sample
@@ -47,14 +49,13 @@ def explain(training: Training, servers: Servers, strategy: Strategy) -> Explana
             f"but a node has {servers.node_memory_gb:g} GB and {servers.node_cpus:g} CPUs"
         )
     seconds = {part: float(values[0]) for part, values in zip(("compute", "communication", "optimiser"), times)}
-    return Explanation(seconds, parts, float(row.host_memory_gb[0]), cause)
+    return Breakdown(seconds, parts, float(row.host_memory_gb[0]), cause)
 
 
 def why_nothing_fits(training: Training, servers: Servers) -> str:
     estimates = estimate(training, servers, leanest_setups(training, servers))
     if not len(estimates):
         return f"no split of the model and of a global batch of {training.global_batch} uses that many GPUs"
-    nearest = estimates.rows((estimates.gpu_memory_gb + 1e6 * ~estimates.fits_host).argsort()[:1]).setups.strategies()[
-        0
-    ]
-    return f"the smallest plan is {nearest.label}, and {explain(training, servers, nearest).ruled_out}"
+    row = np.lexsort((estimates.gpu_memory_gb, ~estimates.fits_host))[:1]
+    (nearest,) = estimates.rows(row).setups.strategies()
+    return f"the smallest plan is {nearest.label}, and {break_down(training, servers, nearest).ruled_out}"
