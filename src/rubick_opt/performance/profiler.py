@@ -33,7 +33,7 @@ class ProfileGrid:
 def find_device(device: str | None = None) -> tuple[str, str]:
     """PyTorch's name for the device, by default a GPU if there is one, and its maker's name for it."""
     if not (find_spec("torch") and find_spec("psutil")):
-        raise InstanceError("profiling needs PyTorch: install rubick-opt[profile]")
+        raise InstanceError("profiling needs PyTorch: pip install psutil torch")
     return _isolated("describe_device", device)
 
 
