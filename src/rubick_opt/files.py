@@ -1,10 +1,22 @@
-"""Write a file whole or not at all."""
+"""Read no more of a file than a limit allows, and write one whole or not at all."""
 
+import io
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
+
+_PIECE_BYTES = 1 << 20
+
+
+def read_up_to(stream: BinaryIO, most_bytes: int) -> bytes:
+    """All of it, or enough to show that it is longer. A single read would reserve memory for the whole limit."""
+    content = io.BytesIO()
+    while content.tell() <= most_bytes and content.write(stream.read(_PIECE_BYTES)):
+        pass
+    return content.getvalue()
 
 
 @contextmanager

@@ -7,10 +7,14 @@ MOST_ROWS = 12
 _MOST_CHARACTERS = 240
 
 
+def spelt_out(text: str) -> str:
+    """With escapes in place of control characters."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def shortened(text: str, most: int = _MOST_CHARACTERS) -> str:
-    """Control characters are spelt out. The middle goes, since names differ most at their ends."""
-    if not text.isprintable():
-        text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    """The middle goes, since names differ most at their ends."""
+    text = spelt_out(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[len(text) - (most - 1) // 2 :]}"
 
 

@@ -1,12 +1,16 @@
 """JSON and YAML files to plain data, with errors that name the place."""
 
 import json
+import reprlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import msgspec
+
+from rubick_opt.files import read_up_to
 from rubick_opt.problem import limits
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.records import step
@@ -23,18 +27,21 @@ def placed(place: str) -> Iterator[None]:
         raise InstanceError(f"{place}: values are nested too deeply") from None
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most_bytes: int = limits.FILE_BYTES) -> bytes:
     try:
-        check_size(path.stat().st_size, str(path))
+        check_size(path.stat().st_size, str(path), most_bytes)
         with path.open("rb") as stream:
-            return read_limited(stream)
-    except OSError as error:
-        raise InstanceError(f"{path}: {error.strerror}") from None
+            return read_stream(stream, str(path), most_bytes)
+    except InstanceError:
+        raise
+    except (OSError, ValueError) as error:  # the latter for a character that no path can hold
+        raise InstanceError(f"{path}: {getattr(error, 'strerror', error)}") from None
 
 
-def read_limited(stream: BinaryIO) -> bytes:
-    """Read enough to take the content or to refuse it as too large."""
-    return stream.read(limits.FILE_BYTES + 1)
+def read_stream(stream: BinaryIO, name: str, most_bytes: int = limits.FILE_BYTES) -> bytes:
+    content = read_up_to(stream, most_bytes)
+    check_size(len(content), name, most_bytes)
+    return content
 
 
 def read_data(path: Path) -> Any:
@@ -48,12 +55,29 @@ def parse_data(content: bytes, name: str) -> Any:
         return _parse(content, name.lower().endswith(".json"))
 
 
-def check_size(size_bytes: int, name: str) -> None:
-    if size_bytes > limits.FILE_BYTES:
-        raise InstanceError(f"{name}: larger than the limit of {limits.FILE_BYTES:,} bytes")
+def check_size(size_bytes: int, name: str, most_bytes: int = limits.FILE_BYTES) -> None:
+    if size_bytes > most_bytes:
+        raise InstanceError(f"{name}: larger than the limit of {most_bytes:,} bytes")
+
+
+def checked_json(data: object) -> bytes:
+    """Python's parser lets half of a surrogate pair through, which no output could then hold."""
+    try:
+        return msgspec.json.encode(data)
+    except UnicodeEncodeError as error:
+        raise InstanceError(f"{reprlib.repr(error.object)} is not valid Unicode text") from None
+
+
+def _repeats_no_key(content: bytes, data: object) -> bool:
+    """A quick proof for the JSON that gave `data`: a repeated key would have taken its colon along."""
+    return rb"\u003" not in content and content.count(b":") == checked_json(data).count(b":")
 
 
 def _parse(content: bytes, json_only: bool) -> Any:
+    with suppress(ValueError):
+        if _repeats_no_key(content, data := msgspec.json.decode(content)):
+            return data
+    # Python's own parser is slower, but takes any Unicode encoding and NaN, and shows where a fault is.
     repeats: dict[int, tuple[dict[str, Any], str]] = {}
 
     def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -71,11 +95,20 @@ def _parse(content: bytes, json_only: bool) -> Any:
 
             return parse_yaml(content)
         if isinstance(error, json.JSONDecodeError):
-            raise InstanceError(f"line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}") from None
+            raise InstanceError(json_fault(error)) from None
         raise InstanceError(f"not valid JSON: {error}") from None
     if repeats:
         _refuse_repeats(data, repeats, "")
+    checked_json(data)
     return data
+
+
+def json_fault(error: json.JSONDecodeError) -> str:
+    if not error.doc.strip():
+        return "the file is empty"
+    rest = error.doc[error.pos : error.pos + 20]
+    found = f", at {rest!r}" if rest else "; was it cut short?"
+    return f"line {error.lineno}, column {error.colno}: not valid JSON: {error.msg.removesuffix(' at')}{found}"
 
 
 def _refuse_repeats(value: Any, repeats: Mapping[int, tuple[object, str]], path: str) -> None:

@@ -4,11 +4,13 @@ import csv
 import io
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
+from itertools import compress, islice
 from pathlib import Path
 
+from rubick_opt.files import read_up_to
 from rubick_opt.problem.errors import InstanceError
 
 MOST_ROWS = 20_000
@@ -106,27 +108,25 @@ def read_text(path: Path, most_rows: int) -> str:
     most_bytes = most_rows * _BYTES_PER_ROW
     try:
         with path.open("rb") as stream:
-            content = stream.read(most_bytes + 1)
-        if len(content) > most_bytes:
-            raise InstanceError(f"larger than the limit of {most_bytes:,} bytes")
+            content = read_up_to(stream, most_bytes)
+    except (OSError, ValueError) as error:  # the latter for a character that no path can hold
+        raise InstanceError(str(getattr(error, "strerror", error))) from None
+    if len(content) > most_bytes:
+        raise InstanceError(f"larger than the limit of {most_bytes:,} bytes")
+    try:
         return content.decode("utf-8-sig")
-    except OSError as error:
-        raise InstanceError(str(error.strerror)) from None
     except UnicodeDecodeError:
         raise InstanceError("not UTF-8 text: save it as 'CSV UTF-8'") from None
 
 
 def find_header(text: str, is_column: Callable[[str], bool]) -> tuple[str, int, list[str]]:
     """The separator, line and cells of the row in which most cells name a column."""
-    return max(
-        (
-            (separator, line, cells)
-            for separator in _SEPARATORS
-            for _, (line, cells) in zip(range(_HEADER_WITHIN), split_rows(text, separator))
-        ),
-        key=lambda candidate: sum(map(is_column, candidate[2])),
-        default=(",", 0, []),
-    )
+    candidates = []
+    for separator in _SEPARATORS:
+        with suppress(InstanceError):  # quotes need make sense only with the right separator
+            for line, cells in islice(split_rows(text, separator), _HEADER_WITHIN):
+                candidates.append((separator, line, cells))
+    return max(candidates, key=lambda candidate: sum(map(is_column, candidate[2])), default=(",", 0, []))
 
 
 def _totals(rows: Sequence[tuple[int, list[str]]]) -> set[int]:
@@ -140,14 +140,25 @@ def _totals(rows: Sequence[tuple[int, list[str]]]) -> set[int]:
 
 
 def split_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    """Each with the line on which it begins."""
+    stream = io.StringIO(text + "\n\n", newline="")  # only a quote that is left open reaches the last line
+    reader, line = csv.reader(stream, delimiter=separator, skipinitialspace=True), 1
     try:
         for row in reader:
-            cells = [re.sub(r'^="(.*)"$', r"\1", cell.strip()).removeprefix("'") for cell in row]
+            if row and stream.tell() == len(text) + 2:
+                raise csv.Error("a quote is never closed")
+            cells = [_unmarked(cell.strip()) for cell in row]
             if any(cells):
-                yield reader.line_num, cells
+                yield line, cells
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise InstanceError(f"line {reader.line_num}: not valid CSV: {error}") from None
+        hint = "; is a quote never closed?" * (reader.line_num > line and "limit" in str(error))
+        raise InstanceError(f"line {line}: not valid CSV: {error}{hint}") from None
+
+
+def _unmarked(cell: str) -> str:
+    """Without what keeps a spreadsheet from converting it."""
+    return (cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell).removeprefix("'")
 
 
 def as_text(cell: str) -> str:

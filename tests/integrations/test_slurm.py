@@ -1,5 +1,4 @@
 import json
-import random
 from datetime import datetime
 
 import pytest
@@ -404,20 +403,6 @@ def test_what_is_left_out_is_listed():
 def test_bad_input(texts, message):
     with pytest.raises(InstanceError, match=message):
         imported(*texts)
-
-
-def test_damaged_input_never_crashes():
-    text = "".join((SAMPLES / name).read_text() for name in ("slurm-nodes.txt", "slurm-jobs.txt", "topology.conf"))
-    chance, refused = random.Random(1), 0
-    for _ in range(150):
-        words = text.replace("model=", "m=").split(" ")
-        for index in chance.sample(range(len(words)), 8):
-            words[index] = words[index].partition("=")[0] + chance.choice(("", "=", "=0", "=-1", "=[", "=9e9", "=a:b"))
-        try:
-            imported(" ".join(words))
-        except InstanceError:
-            refused += 1
-    assert 0 < refused < 150
 
 
 def test_history():

@@ -149,6 +149,19 @@ def test_no_job_is_lost_to_its_name_and_those_left_out_are_counted(read, caplog)
     assert "totals: 1 (first: line 7)" in caplog.text
 
 
+@pytest.mark.parametrize("more", [1, 20_000])
+def test_a_quote_that_is_never_closed_swallows_no_rows(read, more):
+    with pytest.raises(InstanceError, match=r"line 3: not valid CSV: .*quote.* never closed"):
+        read('submit,gpus,duration,notes\n0,1,60,\n0,1,60,"slow\n' + "5,1,60,\n" * more)
+    assert len(read('submit;gpus;duration;notes\n0;1;60;a,"b\n0;1;60;"two\nlines"').instance.jobs) == 2
+
+
+def test_what_looks_like_one_tenant_is_one(read):
+    names = ["caf\u00e9", "Cafe\u0301", "\uff43af\u00e9.", "t1.0", "t10"]
+    trace = read("submit,gpus,duration,tenant\n" + "".join(f"0,1,60,{name}\n" for name in names))
+    assert [job.tenant for job in trace.instance.jobs] == [names[0]] * 3 + names[3:]
+
+
 def test_an_instance_is_a_trace(read):
     text = "nodes: [{name: n, resources: {gpu: 2}}]\njobs: [{name: a, workers: [{resources: {gpu: 2}}]%s}]"
     trace = read(text % ", remaining_work: 70", None, "round.yaml")

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from rubick_opt.markup import spelt_out
 from rubick_opt.objectives.catalogue import OBJECTIVES
 from rubick_opt.policies.catalogue import POLICIES
 
@@ -24,8 +25,7 @@ PolicyOption = Annotated[
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot steer the terminal, and any that it cannot show."""
-    plain = text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-    return plain.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
+    return spelt_out(text).encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], figures: bool = False) -> None:

@@ -11,12 +11,12 @@ import typer
 
 from rubick_opt.cli.common import printable, reporting_bad_input
 from rubick_opt.cli.performance_options import note
-from rubick_opt.integrations.exporting import as_decision
+from rubick_opt.integrations.exporting import MASTER_PORT, as_decision
 from rubick_opt.problem.decision import Assignment, Decision
 from rubick_opt.problem.errors import InstanceError, did_you_mean
 from rubick_opt.problem.instance import Plan
 from rubick_opt.problem.records import build
-from rubick_opt.reading import parse_data, placed, read_data, read_limited
+from rubick_opt.reading import parse_data, placed, read_data, read_stream
 
 File = Annotated[Path | None, typer.Argument(metavar="FILE", help="From `solve --json` or `plan --json`, or a pipe.")]
 JobOption = Annotated[str | None, typer.Option("--job", metavar="NAME", help="Only this job of the decision.")]
@@ -28,7 +28,7 @@ def torchrun(
     file: File = None,
     job: JobOption = None,
     plan: PlanOption = None,
-    port: Annotated[int, typer.Option(min=1, max=65535, help="A free port on the first node.")] = 29500,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="A free port on the first node.")] = MASTER_PORT,
     as_json: AsJson = False,
 ) -> None:
     """The start of torchrun's command line on each node."""
@@ -102,7 +102,7 @@ def read_input(file: Path | None) -> tuple[str, Any]:
         return str(file), read_data(file)
     if file is None and sys.stdin.isatty():
         raise InstanceError("name a decision file, or pipe in the output of `rubick-opt solve --json`")
-    return "stdin", parse_data(read_limited(sys.stdin.buffer), "stdin")
+    return "stdin", parse_data(read_stream(sys.stdin.buffer, "stdin"), "stdin")
 
 
 def print_json(data: object) -> None:

@@ -15,7 +15,7 @@ from rubick_opt.cli.common import BAD_INPUT, ObjectiveOption, PolicyOption, comp
 from rubick_opt.cli.parallel import DaskOption, ResumeOption, WorkersOption, executor_of, progress, resuming
 from rubick_opt.files import replacing
 from rubick_opt.parallel import Failed, Lost
-from rubick_opt.reading import read_limited
+from rubick_opt.reading import read_stream
 
 
 def command(
@@ -77,7 +77,7 @@ def _find_sources(paths: Sequence[Path]) -> tuple[list[Source], bool]:
     sources, all_good = [], True
     for path in paths:
         try:
-            sources += sources_from(read_limited(sys.stdin.buffer)) if str(path) == "-" else sources_in(path)
+            sources += sources_from(read_stream(sys.stdin.buffer, "stdin")) if str(path) == "-" else sources_in(path)
         except (ValueError, OSError) as error:
             complain(describe(error))
             all_good = False

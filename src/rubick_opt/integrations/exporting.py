@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from rubick_opt.problem import limits
 from rubick_opt.problem.decision import Assignment, Decision, Waiting
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Plan, WorkerGroup
+
+MASTER_PORT = 29500  # torchrun's own default
 
 
 class Start(NamedTuple):
@@ -25,6 +28,9 @@ def as_decision(decision: Decision | Mapping[str, Any]) -> Decision:
     for entry in checked.assignments:
         if not entry.nodes or len(entry.nodes) != sum(group.count for group in entry.workers):
             raise InstanceError(f"the job {entry.job!r} does not have one node for each worker")
+        for gpus in (group.resources.get("gpu", 0) for group in entry.workers):
+            if gpus > limits.GPUS_PER_NODE or (gpus > 1 and gpus % 1):
+                raise InstanceError(f"the job {entry.job!r} has a worker with {gpus:g} GPUs, which no node can give")
     return checked
 
 

@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rubick_opt.integrations.exporting import configuration
+from rubick_opt.integrations.exporting import MASTER_PORT, configuration, workers
+from rubick_opt.performance.quantities import Count
 from rubick_opt.performance.strategy import Strategy
 from rubick_opt.problem.decision import Assignment
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Plan
 from rubick_opt.problem.records import build
-
-MASTER_PORT = 29500
 
 
 class Launch(NamedTuple):
@@ -22,14 +21,13 @@ class Launch(NamedTuple):
 
 def torchrun_launches(plan: Plan | Assignment, port: int = MASTER_PORT) -> list[Launch]:
     """One launch for each node, with a process for each GPU. Fixed node ranks keep neighbouring ranks close."""
-    gpus = [group.resources.get("gpu", 0) for group in plan.workers for _ in range(group.count)]
-    sizes = {max(1, int(each)) for each in gpus if each}
-    if len(sizes) != 1:
+    with_gpus = [group for group in plan.workers if group.resources.get("gpu")]
+    if len(sizes := {max(1, int(group.resources["gpu"])) for group in with_gpus}) != 1:
         raise InstanceError("torchrun needs workers with GPUs, and equally many on each")
     (size,) = sizes
     if isinstance(plan, Plan):
-        return [Launch(_world(sum(map(bool, gpus)), size), {})]
-    counts = Counter(node for node, each in zip(plan.nodes, gpus) if each)
+        return [Launch(_world(sum(group.count for group in with_gpus), size), {})]
+    counts = Counter(node for node, group in workers(plan) if group.resources.get("gpu"))
     if len(set(counts.values())) == 1:
         size, counts = size * max(counts.values()), Counter(list(counts))
     # Where nodes hold unequally many workers, each worker gets an agent and its own part of the job's devices.
@@ -52,18 +50,19 @@ def megatron_launch(plan: Plan | Assignment) -> Launch:
     s, settings = _strategy(plan), configuration(plan)
     if s.offload_cpus:
         raise InstanceError(f"Megatron-LM does not offload as {s.label} does; export it for DeepSpeed")
-    is_fsdp, length = s.sharding in ("zero2", "zero3", "hsdp"), settings.get("sequence_length")
+    is_fsdp = s.sharding in ("zero2", "zero3", "hsdp")
+    length = build(Count | None, settings.get("sequence_length"), "sequence_length")
     options = {
         "tensor-model-parallel-size": s.tp,
         "pipeline-model-parallel-size": s.pp,
         "micro-batch-size": s.micro_batch,
         "global-batch-size": s.global_batch,
         "seq-length": length,
-        "sequence-parallel": s.tp > 1 and isinstance(length, int) and length % s.tp == 0,
+        "sequence-parallel": s.tp > 1 and length is not None and length % s.tp == 0,
         "expert-model-parallel-size": s.ep > 1 and s.ep,
         "expert-tensor-parallel-size": s.tp > 1 and 1,  # it would otherwise split experts too
         "num-layers-per-virtual-pipeline-stage": s.chunk_layers,
-        **_uneven_stages(settings.get("stage_layers", ())),
+        **_uneven_stages(build(tuple[Count, ...], settings.get("stage_layers", ()), "stage_layers")),
         "use-distributed-optimizer": s.sharding != "none",
     }
     if is_fsdp:

@@ -12,7 +12,7 @@ from unicodedata import normalize
 from rubick_opt.performance.curve_plans import fewest_nodes, whole_workers
 from rubick_opt.performance.quantities import MOST_GPUS, folded
 from rubick_opt.performance.run_columns import GB_PER_UNIT, find_columns, is_column
-from rubick_opt.performance.run_files import Row, required, status_of
+from rubick_opt.performance.run_rows import Row
 from rubick_opt.performance.servers import Servers
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Plan
@@ -58,9 +58,9 @@ def read_cells(path: Path, gpu_name: Callable[[str], str]) -> dict[str, Cells]:
         for line, cells in sheet.rows:
             row = Row(sheet, columns, {name: cells[at] for name, at in columns.items() if cells[at]})
             with placed(f"line {line}"):
-                if status_of(row) != "ok" or any(row.cells.get(name, "").startswith("-") for name in _SPEEDS):
+                if row.status != "ok" or any(row.cells.get(name, "").startswith("-") for name in _SPEEDS):
                     continue
-                repeats = timed[model_key(required(row, "model") + row.cells.get("size", ""))][_cell(row, gpu_name)]
+                repeats = timed[model_key(row.required("model") + row.cells.get("size", ""))][_cell(row, gpu_name)]
                 repeats.append(_throughput(row))
                 if max(repeats) > _REPEATS_WITHIN * min(repeats):
                     raise InstanceError(
@@ -74,7 +74,7 @@ def read_cells(path: Path, gpu_name: Callable[[str], str]) -> dict[str, Cells]:
 
 def _cell(row: Row, gpu_name: Callable[[str], str]) -> MeasuredCell:
     gpus, nodes, node_gpus = row.count("gpus"), row.count("nodes"), row.count("gpus_per_node")
-    gpus = gpus or (nodes or 0) * (node_gpus or 0) or int(required(row, "gpus"))
+    gpus = gpus or (nodes or 0) * (node_gpus or 0) or row.required_count("gpus")
     nodes = nodes or (node_gpus and -(-gpus // node_gpus))
     if gpus > MOST_GPUS:
         raise InstanceError(f"gpus: {gpus:,} is above the limit of {MOST_GPUS:,}")
@@ -85,17 +85,17 @@ def _cell(row: Row, gpu_name: Callable[[str], str]) -> MeasuredCell:
     if product > gpus or (len(degrees) == len(_DEGREES) and product != gpus):
         raise InstanceError(f"{gpus} GPUs, but {' x '.join(degrees)} is {product}")
     batch, sequence = row.count("global_batch"), row.count("sequence_length")
-    return MeasuredCell(gpu_name(required(row, "gpu")), batch, sequence, gpus, nodes, tuple(degrees.items()))
+    return MeasuredCell(gpu_name(row.required("gpu")), batch, sequence, gpus, nodes, tuple(degrees.items()))
 
 
 def _throughput(row: Row) -> float:
     seconds = row.number("seconds") or (row.number("milliseconds") or 0) / 1000
     if not seconds:
         return row.number("throughput") or 0.0
-    return (row.count("global_batch") or int(required(row, "global_batch"))) / seconds
+    return row.required_count("global_batch") / seconds
 
 
-def cells_by_gpu(cells: Cells, **asked: int | None) -> dict[str, Cells]:
+def cells_by_gpu(cells: Cells, **asked: int | None) -> Mapping[str, Cells]:
     """Those of a job's `global_batch` and `sequence_length`. It may omit one of which the table has only one value."""
     for field, value in asked.items():
         measured = {getattr(cell, field) for cell in cells} - {None}
@@ -103,7 +103,10 @@ def cells_by_gpu(cells: Cells, **asked: int | None) -> dict[str, Cells]:
             listed = ", ".join(map(str, sorted(measured)))
             raise InstanceError(f"{field}: its model's Cells were measured at {listed}, got {value or 'none'}")
         cells = {cell: speed for cell, speed in cells.items() if not value or getattr(cell, field) in (value, None)}
-    return {gpu: {cell: cells[cell] for cell in cells if cell.gpu == gpu} for gpu in [cell.gpu for cell in cells]}
+    by_gpu: dict[str, dict[MeasuredCell, float]] = {}
+    for cell, speed in cells.items():
+        by_gpu.setdefault(cell.gpu, {})[cell] = speed
+    return by_gpu
 
 
 def cell_plans(cells: Cells, servers: Servers, wanted: Sequence[int]) -> list[Plan]:

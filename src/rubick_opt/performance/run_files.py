@@ -6,10 +6,10 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -19,87 +19,25 @@ from rubick_opt.performance.hardware import CPU, GPUS, Gpu, find_gpu
 from rubick_opt.performance.models import UnknownModelError
 from rubick_opt.performance.quantities import folded
 from rubick_opt.performance.run_columns import GB_PER_UNIT, find_columns, is_column
+from rubick_opt.performance.run_rows import FLAG_WORDS, OFFLOAD_WORDS, SHARDING_WORDS, SPEEDS, Row
 from rubick_opt.performance.runs import Run
 from rubick_opt.performance.shapes import ModelShape
 from rubick_opt.performance.stages import layer_loads
-from rubick_opt.performance.strategy import SHARDINGS, Strategy, parse_name
-from rubick_opt.problem.errors import InstanceError, did_you_mean
+from rubick_opt.performance.strategy import Strategy, parse_name
+from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.records import build
 from rubick_opt.reading import placed
-from rubick_opt.spreadsheet import Sheet, as_text, read_sheet
+from rubick_opt.spreadsheet import as_text, read_sheet
 
-_T = TypeVar("_T")
-
-
-def _meanings(words: Mapping[_T, str]) -> dict[str, _T]:
-    return {word: meaning for meaning, spellings in words.items() for word in spellings.split()}
-
-
-_FLAGS = _meanings(
-    {True: "true yes y 1 on x full wahr vrai verdadero", False: "false no n 0 off none falsch faux falso"}
-)
-_OFFLOADS = _FLAGS | {"cpu": True}
-_SHARDINGS = {name: name for name in SHARDINGS} | _meanings(
-    {
-        "none": "0 zero0 no ddp noshard",
-        "zero1": "1 stage1",
-        "zero2": "2 stage2 shardgradop",
-        "zero3": "3 stage3 fsdp fullshard",
-        "hsdp": "hybrid hybridshard",
-    }
-)
-_STATUSES = _meanings(
-    {
-        "ok": "ok success done completed",
-        "oom": "oom outofmemory",
-        "failed": "failed crashed error timeout cancelled crashedoroom",
-    }
-)
-_SPEEDS = ("seconds", "milliseconds", "tokens_per_s", "tokens_per_s_per_gpu", "throughput")
 _OF_TRANSFORMERS = ("plan", "micro_batch", "tp", "pp", "sharding", "sequence_length", "tokens_per_s")
 _OF_STRATEGY = ("dp", "tp", "pp", "ep", "micro_batch", "accumulation", "offload_cpus", "chunk_layers", "nodes")
-_NUMERIC = (*_SPEEDS, *GB_PER_UNIT, *_OF_STRATEGY, "gpus", "gpus_per_node", "global_batch", "sequence_length", "layers")
+_NUMERIC = (*SPEEDS, *GB_PER_UNIT, *_OF_STRATEGY, "gpus", "gpus_per_node", "global_batch", "sequence_length", "layers")
 _MEMORY_SLACK = 1.1  # a full device reads 7% higher in units of 10^9 bytes
 _USUAL_NODE_GPUS = 8
 _USUAL_OFFLOAD_CPUS = 4
-_UNITS = {"seconds": "s|sec|secs|seconds", "milliseconds": "ms", "memory_gb": "gb|gib", "memory_mb": "mb|mib"}
 _WRITTEN = ("model", "gpu", "gpus", "sequence_length", "global_batch", *Strategy.__struct_fields__)
 _WRITTEN += ("layers", "shard_only", "status", "seconds", "memory_gb")
 HEADER = ",".join(_WRITTEN) + "\n"
-
-
-@dataclass(frozen=True)
-class Row:
-    sheet: Sheet
-    columns: Mapping[str, int]
-    cells: Mapping[str, str]  # only those that say something
-
-    def number(self, column: str, whole: bool = False) -> float | None:
-        if column not in self.cells:
-            return None
-        text = self.cells[column]
-        if column in _UNITS:
-            text = re.sub(rf"\s*({_UNITS[column]})$", "", text, flags=re.IGNORECASE)
-        with placed(column):
-            value = self.sheet.number(text, self.columns.get(column, 0), whole)
-            zero_allowed = column in ("offload_cpus", "chunk_layers")
-            if not (value > 0 or (zero_allowed and value == 0)) or value > 1e15 or (whole and value % 1):
-                raise InstanceError(f"expected a positive {'whole ' * whole}number, got {self.cells[column]!r}")
-        return value
-
-    def count(self, column: str) -> int | None:
-        value = self.number(column, whole=True)
-        return None if value is None else int(value)
-
-    def word(self, column: str, meanings: Mapping[str, _T], default: _T) -> _T:
-        if column not in self.cells:
-            return default
-        text = self.cells[column]
-        word = folded(re.sub(r"(?<=\d)[.,]0+$", "", text))
-        if word not in meanings:
-            expected = ", ".join(dict.fromkeys(str(meaning).lower() for meaning in meanings.values()))
-            raise InstanceError(f"{column}: expected one of {expected}, got {text!r}{did_you_mean(word, meanings)}")
-        return meanings[word]
 
 
 def read_runs(
@@ -117,8 +55,8 @@ def read_runs(
     with placed(str(path)):
         sheet = read_sheet(Path(path), is_column)
         columns, others = find_columns(sheet.header)
-        if not columns.keys() & set(_SPEEDS):
-            raise InstanceError(f"no column gives the speed: name one of {', '.join(_SPEEDS)}")
+        if not columns.keys() & set(SPEEDS):
+            raise InstanceError(f"no column gives the speed: name one of {', '.join(SPEEDS)}")
         sheet = replace(sheet, numeric=[at for name, at in columns.items() if name in _NUMERIC])
         if sheet.skipped:
             assumed["passed over, as a comment or a total"] += sheet.skipped
@@ -127,11 +65,11 @@ def read_runs(
             own = {name: cells[at] for name, at in columns.items() if cells[at]}
             row = Row(sheet, columns, given | own)
             with placed(f"line {line}"):
-                status = status_of(row)
+                status = row.status
                 if status not in ("ok", "oom"):
                     assumed[f"passed over, as {status}"].append(line)
                     continue
-                model = required(row, "model")
+                model = row.required("model")
                 try:
                     shape = shape_of(model)
                 except UnknownModelError:
@@ -142,13 +80,13 @@ def read_runs(
                         continue
                     model = names.setdefault(folded(model), model)
                     point = {
-                        "gpus": row.count("gpus") or required(row, "gpus"),
+                        "gpus": row.required_count("gpus"),
                         "throughput": row.number("throughput"),
                     }
-                    points[model][catalogue.gpu_name(required(row, "gpu"))].append(build(Point, point))
+                    points[model][catalogue.gpu_name(row.required("gpu"))].append(build(Point, point))
                     continue
                 model = names.setdefault(shape, model)  # spellings of one model share their runs
-                gpu = gpu_of(parse_name(row.cells["plan"])[1] if "plan" in row.cells else required(row, "gpu"))
+                gpu = gpu_of(parse_name(row.cells["plan"])[1] if "plan" in row.cells else row.required("gpu"))
                 if "gpu" in own and gpu_of(own["gpu"]) != gpu:
                     raise InstanceError(f"gpu: {own['gpu']!r} contradicts the plan {row.cells['plan']!r}")
                 shapes[model], gpus[gpu.name] = shape, gpu
@@ -163,18 +101,6 @@ def read_runs(
     ]
     notes += [f"columns not used: {', '.join(others)}"] if others else []
     return Measurements(shapes, gpus, dict(runs), {model: dict(each) for model, each in points.items()}, notes)
-
-
-def required(row: Row, column: str) -> str:
-    if column not in row.cells:
-        raise InstanceError(f"{column}: {'this cell' if column in row.columns else 'this column'} is required")
-    return row.cells[column]
-
-
-def status_of(row: Row) -> str:
-    speeds = [folded(row.cells[column]) for column in _SPEEDS if column in row.cells]
-    status = row.word("status", _STATUSES, _STATUSES.get(speeds[0], "ok") if speeds else "ok")
-    return "not yet measured" if status == "ok" and not speeds else status
 
 
 def _run(row: Row, shape: ModelShape, gpu: Gpu, fitted: bool, notes: list[str]) -> Run:
@@ -212,7 +138,7 @@ def _run(row: Row, shape: ModelShape, gpu: Gpu, fitted: bool, notes: list[str]) 
         "memory_gb": sizes[0] if sizes else None,
         "fewest_node_gpus": fewest if fewest * strategy.nodes < strategy.gpus else None,
         "layers": None if layers == shape.layers else layers,
-        "shard_only": row.word("shard_only", _FLAGS, False) and strategy.gpus > 1,
+        "shard_only": row.word("shard_only", FLAG_WORDS, False) and strategy.gpus > 1,
     }
     run = build(Run, fields)
     _check_possible(run, shape.cut_to(run.layers), gpu)
@@ -240,10 +166,10 @@ def _named_strategy(row: Row) -> Strategy:
     offloads = s.offload_cpus > 0
     agrees = {column: row.count(column) in (None, getattr(s, column)) for column in _OF_STRATEGY}
     agrees |= {
-        "sharding": row.word("sharding", _SHARDINGS, s.sharding) == s.sharding or (s.dp == 1 and not offloads),
-        "checkpointing": row.word("checkpointing", _FLAGS, s.checkpointing) == s.checkpointing,
-        "offload": row.word("offload", _OFFLOADS, offloads) == offloads,
-        "across_racks": row.word("across_racks", _FLAGS, s.across_racks) == s.across_racks or s.nodes == 1,
+        "sharding": row.word("sharding", SHARDING_WORDS, s.sharding) == s.sharding or (s.dp == 1 and not offloads),
+        "checkpointing": row.word("checkpointing", FLAG_WORDS, s.checkpointing) == s.checkpointing,
+        "offload": row.word("offload", OFFLOAD_WORDS, offloads) == offloads,
+        "across_racks": row.word("across_racks", FLAG_WORDS, s.across_racks) == s.across_racks or s.nodes == 1,
     }
     for column, holds in agrees.items():
         if not holds:
@@ -260,7 +186,7 @@ def _strategy(row: Row, placement: list[int], notes: list[str]) -> Strategy:
         row.count("gpus_per_node"),
     )
     gpus = row.count("gpus") or sum(placement) or (nodes or 0) * (node_gpus or 0)
-    dp = row.count("dp") or max((gpus or int(required(row, "gpus"))) // (tp * pp), 1)
+    dp = row.count("dp") or max((gpus or row.required_count("gpus")) // (tp * pp), 1)
     batch, micro_batch, accumulation = (row.count(name) for name in ("global_batch", "micro_batch", "accumulation"))
     if not (batch or micro_batch):
         raise InstanceError("needs global_batch or micro_batch")
@@ -271,12 +197,12 @@ def _strategy(row: Row, placement: list[int], notes: list[str]) -> Strategy:
     if nodes > 1 and not row.cells.keys() & {"nodes", "placement", "gpus_per_node"}:
         notes.append(f"taken to have {_USUAL_NODE_GPUS} GPUs a node")
     cpus = row.count("offload_cpus") or 0
-    if not row.word("offload", _OFFLOADS, cpus > 0):
+    if not row.word("offload", OFFLOAD_WORDS, cpus > 0):
         cpus = 0
     elif not cpus:
         cpus = _USUAL_OFFLOAD_CPUS
         notes.append(f"taken to offload to {cpus} CPUs a GPU")
-    sharding = row.word("sharding", _SHARDINGS, "zero2" if cpus else "none")
+    sharding = row.word("sharding", SHARDING_WORDS, "zero2" if cpus else "none")
     if cpus and sharding == "none":
         raise InstanceError("sharding: offload needs a ZeRO stage")
     fields: dict[str, Any] = {
@@ -287,17 +213,17 @@ def _strategy(row: Row, placement: list[int], notes: list[str]) -> Strategy:
         "micro_batch": micro_batch,
         "accumulation": accumulation or max((batch or 1) // (dp * micro_batch), 1),
         "sharding": sharding if dp > 1 or cpus else "none",
-        "checkpointing": row.word("checkpointing", _FLAGS, False),
+        "checkpointing": row.word("checkpointing", FLAG_WORDS, False),
         "offload_cpus": cpus,
         "chunk_layers": row.count("chunk_layers") or 0,
         "nodes": nodes,
-        "across_racks": row.word("across_racks", _FLAGS, False) and nodes > 1,
+        "across_racks": row.word("across_racks", FLAG_WORDS, False) and nodes > 1,
     }
     return build(Strategy, fields)
 
 
 def _seconds(row: Row, strategy: Strategy, sequence: int) -> float:
-    column = next(column for column in _SPEEDS if column in row.cells)
+    column = next(column for column in SPEEDS if column in row.cells)
     value, tokens = row.number(column) or 0.0, strategy.global_batch * sequence
     done = {"throughput": strategy.global_batch, "tokens_per_s": tokens, "tokens_per_s_per_gpu": tokens / strategy.gpus}
     return done[column] / value if column in done else value / 1000 if column == "milliseconds" else value

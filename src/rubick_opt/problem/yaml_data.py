@@ -1,5 +1,6 @@
 """YAML to the data that JSON can hold, with the scalars of YAML 1.2: 1e3 is a number, and `no` and dates are text."""
 
+import json
 import math
 import re
 from functools import lru_cache
@@ -8,6 +9,7 @@ from typing import Any
 import yaml
 from yaml import AliasEvent, MappingEndEvent, ScalarEvent, SequenceEndEvent, SequenceStartEvent
 
+from rubick_opt.markup import shortened
 from rubick_opt.problem import limits
 from rubick_opt.problem.errors import InstanceError
 
@@ -28,7 +30,7 @@ def parse_yaml(content: bytes) -> Any:
         return _Builder(content).document()
     except yaml.MarkedYAMLError as error:
         cause = ", ".join(filter(None, (error.context, error.problem)))
-        raise _error(error.problem_mark, f"not valid YAML: {cause}") from None
+        raise _error(error.problem_mark, f"not valid YAML: {cause}{_quoted(content, error)}") from None
     except yaml.YAMLError as error:
         raise InstanceError(f"not valid YAML: {' '.join(str(error).split())}") from None
 
@@ -120,6 +122,13 @@ def _tagged(event: Any, value: Any) -> Any:
     if type(value) is not _TAGS.get(name):
         raise _error(event.start_mark, f"not valid YAML data: cannot read this as {event.tag}")
     return value
+
+
+def _quoted(content: bytes, error: yaml.MarkedYAMLError) -> str:
+    """The line itself, in which a tab or a no-break space shows."""
+    lines = content.decode(json.detect_encoding(content), "replace").splitlines()
+    marks = [mark for mark in (error.problem_mark, error.context_mark) if mark and mark.line < len(lines)]
+    return f", in '{shortened(lines[marks[0].line], 80)}'" if marks else ""
 
 
 def _error(mark: Any, cause: str) -> InstanceError:

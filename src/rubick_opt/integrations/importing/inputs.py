@@ -3,9 +3,11 @@
 import os
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import BinaryIO
 
 from rubick_opt.problem.errors import InstanceError
+from rubick_opt.reading import check_size, read_bytes, read_stream
 
 Source = str | os.PathLike[str] | bytes | BinaryIO  # a path, the output itself, or a pipe
 MOST_BYTES = 2_000_000_000  # kubectl prints about 10 kB for each pod
@@ -15,23 +17,13 @@ def contents(sources: Sequence[Source]) -> Iterator[tuple[str, bytes]]:
     """Each source's name and content."""
     for number, source in enumerate(sources, 1):
         if isinstance(source, str | os.PathLike):
-            name = os.fspath(source)
-            try:
-                _check_size(os.path.getsize(name), name)
-                with open(name, "rb") as stream:
-                    content = stream.read(MOST_BYTES + 1)
-            except OSError as error:
-                raise InstanceError(f"{name}: {error.strerror}") from None
+            name, content = os.fspath(source), read_bytes(Path(source), MOST_BYTES)
         elif isinstance(source, bytes):
             name, content = f"input {number}", source
+            check_size(len(content), name, MOST_BYTES)
         else:
-            name, content = str(getattr(source, "name", f"input {number}")), source.read(MOST_BYTES + 1)
-        _check_size(len(content), name)
+            name = str(getattr(source, "name", f"input {number}"))
+            content = read_stream(source, name, MOST_BYTES)
         if not (content := content.removeprefix(BOM_UTF8)) or content.isspace():
             raise InstanceError(f"{name}: it is empty; did the command that wrote it fail?")
         yield name, content
-
-
-def _check_size(size_bytes: int, name: str) -> None:
-    if size_bytes > MOST_BYTES:
-        raise InstanceError(f"{name}: larger than the limit of {MOST_BYTES:,} bytes")

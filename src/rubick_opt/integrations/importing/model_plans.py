@@ -15,6 +15,7 @@ from rubick_opt.reading import placed, read_data
 if TYPE_CHECKING:
     from rubick_opt.performance.catalogue import Catalogue
 
+_OF_MODEL = ("model", "global_batch", "sequence_length", "min_gpus", "max_gpus")
 _HOST_RESOURCES = {"cpu": ("cpus_per_gpu", 2), "memory_gb": ("memory_gb_per_gpu", 8)}  # with the generator's defaults
 
 
@@ -41,7 +42,7 @@ class Generator:
     def plans(self, entry: Entry, hints: Hints, pools: Mapping[str, Pool]) -> list[Plan]:
         """The same list for jobs that ask for the same. Raises InstanceError if there is no plan."""
         has_limit = entry.fields.get("time_limit_seconds") is not None
-        key = entry.request, entry.rules, hints, has_limit
+        key = entry.request, entry.rules, has_limit, *(getattr(hints, name) for name in _OF_MODEL)
         if key not in self._made:
             try:
                 self._made[key] = self._generate(entry.request, hints, pools, has_limit)
@@ -60,7 +61,7 @@ class Generator:
             raise InstanceError("model: expected a name, not a path; describe it under models in a catalogue")
         groups = request.layouts(frozenset().union(*(pool.sizes for pool in pools.values())))[0]
         gpus, worker = int(sum(count * amounts["gpu"] for count, amounts in groups)), groups[0][1]
-        job = {key: getattr(hints, key) for key in ("model", "global_batch", "sequence_length", "min_gpus", "max_gpus")}
+        job = {key: getattr(hints, key) for key in _OF_MODEL}
         if has_limit and not hints.min_gpus:  # on fewer GPUs it would run into its limit
             job["min_gpus"] = min(gpus, hints.max_gpus or gpus)
         for resource, (name, usual) in _HOST_RESOURCES.items():

@@ -1,16 +1,17 @@
 """The nodes on which Kubernetes would let pods start."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from rubick_opt.integrations.importing.snapshot import Rule, UnsupportedError
-from rubick_opt.integrations.kubernetes.gangs import marks, required
+from rubick_opt.integrations.kubernetes.gangs import marks
 from rubick_opt.integrations.kubernetes.kueue import KUEUE
 from rubick_opt.integrations.kubernetes.nodes import HOSTNAME, blocking_taints, gpus_on
-from rubick_opt.integrations.kubernetes.objects import Pod, Taint, Toleration
+from rubick_opt.integrations.kubernetes.objects import Other, Pod, Requirement, Selector, Taint, Toleration
 from rubick_opt.integrations.kubernetes.reading import Objects
 from rubick_opt.integrations.kubernetes.resources import GPUS, gpu_resources
 from rubick_opt.integrations.kubernetes.selectors import Index, taint_name, tolerates
+
+_REQUIRED_LEVEL = f"{KUEUE}podset-required-topology"
 
 
 class Constraints:
@@ -43,21 +44,20 @@ class Constraints:
             if any(key.startswith(f"{KUEUE}podset-slice-required") for key in pod.metadata.annotations or ()):
                 raise UnsupportedError("that require a topology for slices")
             rules += [self._index.having(*label) for label in (pod.spec.node_selector or {}).items()]
-            if terms := required(pod, "nodeAffinity"):
-                rules.append(self._index.any_of("affinity", terms["nodeSelectorTerms"]))
+            if (terms := pod.spec.node_terms) is not None:
+                rules.append(self._index.any_of("affinity", terms))
             for volume in self._volumes(pod):
-                if volume and (terms := volume.spec.node_affinity.get("required")):
-                    rules.append(self._index.any_of("volume", terms["nodeSelectorTerms"]))
-            if label := marks(pod).get(f"{KUEUE}podset-required-topology"):
-                rules.append(
-                    self._index.any_of("topology", [{"matchExpressions": [{"key": label, "operator": "Exists"}]}])
-                )
+                if volume and (affinity := volume.spec.node_affinity) and affinity.required:
+                    rules.append(self._index.any_of("volume", affinity.required.node_selector_terms))
+            if label := marks(pod).get(_REQUIRED_LEVEL):
+                labelled = Selector(match_expressions=[Requirement(label, "Exists")])
+                rules.append(self._index.any_of("topology", [labelled]))
         unique = sorted(set(rules), key=lambda rule: rule[:2])
         if len({rule.key for rule in unique}) < len(unique):
             raise UnsupportedError("whose pods select different nodes")
         return unique
 
-    def _volumes(self, pod: Pod) -> list[Any]:
+    def _volumes(self, pod: Pod) -> list[Other | None]:
         """The persistent volumes that it claims, with None for each that we do not know."""
         found = []
         for volume in pod.spec.volumes or ():
@@ -72,7 +72,7 @@ class Constraints:
         return all(volume for pod in pods for volume in self._volumes(pod))
 
     def span(self, pods: Sequence[Pod]) -> str:
-        labels = {marks(pod).get(f"{KUEUE}podset-required-topology") for pod in pods} - {None}
+        labels = {marks(pod).get(_REQUIRED_LEVEL) for pod in pods} - {None}
         spans = {HOSTNAME: "node", **self._levels}
         if not labels.issubset(spans):
             raise UnsupportedError("that require a topology level which we do not know (get topologies too)")

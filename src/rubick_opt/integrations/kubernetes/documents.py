@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from rubick_opt.integrations.kubernetes.objects import Metadata
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.reading import parse_data
 
@@ -20,10 +19,14 @@ _KIND = re.compile(rb'\{\s*(?:"apiVersion":\s*"[^"]*",\s*)?"kind":\s*"(\w+)"')
 
 class _Head(msgspec.Struct):
     kind: str = ""
-    metadata: Metadata = msgspec.field(default_factory=Metadata)
+
+
+class _Page(msgspec.Struct):
+    continue_: str = msgspec.field(default="", name="continue")
 
 
 class _Document(_Head):
+    metadata: _Page = msgspec.field(default_factory=_Page)
     items: list[msgspec.Raw] | None = None
     message: Any = None
 

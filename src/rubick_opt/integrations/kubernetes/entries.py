@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from rubick_opt.integrations.importing.hints import hint_name, is_no
-from rubick_opt.integrations.importing.snapshot import Amounts, Entry, Host, Notes, UnsupportedError
+from rubick_opt.integrations.importing.snapshot import Amounts, Entry, Host, Notes, Rule, UnsupportedError
 from rubick_opt.integrations.kubernetes.constraints import Constraints
 from rubick_opt.integrations.kubernetes.gangs import HINT, PodsRequest, marks
 from rubick_opt.integrations.kubernetes.kueue import Queues
@@ -17,7 +17,7 @@ from rubick_opt.integrations.kubernetes.reading import Objects
 from rubick_opt.integrations.kubernetes.resources import gpu_resources
 from rubick_opt.integrations.kubernetes.selectors import Index
 from rubick_opt.problem import limits
-from rubick_opt.problem.errors import InstanceError
+from rubick_opt.reading import placed
 
 Member = tuple[Pod, Amounts]  # and what it needs
 
@@ -39,17 +39,12 @@ class Reader:
         self.neighbours = Neighbours(objects, index)
         self.queues = Queues(objects, notes)
         self.resources = {"gpu", "cpu", "memory_gb", "pods"}  # and any other that a job which may start needs
+        self._besides: dict[str, Rule] = {}
 
     @contextmanager
     def reading(self, name: str) -> Iterator[None]:
-        try:
+        with placed(name), self.notes.skipping("jobs", name):
             yield
-        except UnsupportedError as error:
-            self.notes.skip("jobs", str(error), name)
-        except InstanceError as error:
-            raise InstanceError(f"{name}: {error}") from None
-        except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:  # affinity is read untyped
-            raise InstanceError(f"{name}: not as Kubernetes writes it ({type(error).__name__}: {error})") from None
 
     def entry(self, name: str, pods: Sequence[Pod], tenant: str | None, origin: dict[str, Any]) -> Entry:
         """`origin` is what the export will need."""
@@ -81,8 +76,21 @@ class Reader:
         entry.fields["metadata"]["kubernetes"]["gpu"] = gpu_resources(pod.spec for pod in pods)[0]
         self.resources = resources
 
-    def seconds_since(self, timestamp: str | None) -> float:
-        return max(0.0, self._now - datetime.fromisoformat(timestamp).timestamp()) if timestamp else 0.0
+    def beside(self, bound: Sequence[Pod], span: str) -> Rule:
+        """The rest of a gang joins its running pods' GPU type and domain."""
+
+        def place(host: Host) -> str:
+            domain = host.name if span == "node" else host.domains.get(span)
+            return repr(host.gpu_type) + f" in {span} {domain!r}" * (span != "cluster")
+
+        places = {place(self.hosts[pod.spec.node_name]) for pod in bound if pod.spec.node_name in self.hosts}
+        if (key := f"beside {' or '.join(sorted(places))}") not in self._besides:
+            nodes = frozenset([name for name, host in self.hosts.items() if place(host) in places])
+            self._besides[key] = Rule(key, "ok", nodes)
+        return self._besides[key]
+
+    def seconds_since(self, moment: datetime | None) -> float:
+        return max(0.0, self._now - moment.timestamp()) if moment else 0.0
 
 
 def _hints(pod: Pod) -> dict[str, str]:

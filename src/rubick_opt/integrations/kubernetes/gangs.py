@@ -1,13 +1,11 @@
 """Which pods make one job."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from rubick_opt.integrations.importing.hints import is_no
 from rubick_opt.integrations.importing.snapshot import Amounts, Group, Size
 from rubick_opt.integrations.kubernetes.kueue import KUEUE
 from rubick_opt.integrations.kubernetes.objects import Pod
-from rubick_opt.integrations.kubernetes.selectors import REQUIRED
 
 HINT = "rubick-opt/"
 WITH_POD_GROUP = ("scheduling.k8s.io/group-name", "pod-group-name")  # Volcano and KAI always make a PodGroup
@@ -59,7 +57,3 @@ class PodsRequest:
 
 def has_ended(pod: Pod) -> bool:
     return pod.status.phase in ("Succeeded", "Failed")
-
-
-def required(pod: Pod, kind: str) -> Any:
-    return ((pod.spec.affinity or {}).get(kind) or {}).get(REQUIRED)

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from rubick_opt.integrations.exporting import is_generated, origin, workers
+from rubick_opt.integrations.kubernetes.objects import REQUIRED
 from rubick_opt.integrations.kubernetes.resources import GPUS, IN_BYTES
 from rubick_opt.problem.decision import Assignment, Waiting
 from rubick_opt.problem.errors import InstanceError
@@ -53,7 +54,7 @@ def pod_specs(assignment: Assignment) -> list[dict[str, Any]]:
         # Devices and huge pages need a limit that equals the request.
         limits = {name: amount for name, amount in requests.items() if "/" in name or name.startswith("hugepages-")}
         terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]
-        affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+        affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
         specs.append({"affinity": affinity, "resources": {"requests": requests, "limits": limits}})
     return specs
 

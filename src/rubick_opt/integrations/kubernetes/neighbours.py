@@ -2,12 +2,11 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 from rubick_opt.integrations.importing.snapshot import Rule, UnsupportedError
-from rubick_opt.integrations.kubernetes.gangs import has_ended, required
+from rubick_opt.integrations.kubernetes.gangs import has_ended
 from rubick_opt.integrations.kubernetes.nodes import HOSTNAME
-from rubick_opt.integrations.kubernetes.objects import Pod
+from rubick_opt.integrations.kubernetes.objects import Pod, PodTerm
 from rubick_opt.integrations.kubernetes.reading import Objects
 from rubick_opt.integrations.kubernetes.selectors import Index
 
@@ -20,26 +19,22 @@ class Neighbours:
 
     def keeps_apart(self, pods: Sequence[Pod], gang: Collection[str]) -> bool:
         """Whether the pods need a node each. That is the one rule between pods that an instance can state."""
-        is_apart = False
         for pod in pods:
             spreading = pod.spec.topology_spread_constraints or ()
-            if required(pod, "podAffinity") or any(
-                each.get("whenUnsatisfiable") == "DoNotSchedule" for each in spreading
-            ):
+            if pod.spec.attractions or any(each.when_unsatisfiable == "DoNotSchedule" for each in spreading):
                 raise UnsupportedError("that require pod affinity or a spread")
-            for term in required(pod, "podAntiAffinity") or ():
-                if term.get("topologyKey") != HOSTNAME or not _avoided(self._pods, pod, term).issubset(gang):
-                    raise UnsupportedError("that must avoid other jobs' pods, or more than a node")
-                is_apart = True
-        return is_apart
+        for namespace, term in (repulsions := _repulsions(pods)):
+            if term.topology_key != HOSTNAME or not _avoided(self._pods, namespace, term).issubset(gang):
+                raise UnsupportedError("that must avoid other jobs' pods, or more than a node")
+        return bool(repulsions)
 
     def avoiding(self, pods: Sequence[Pod]) -> list[Rule]:
         """The nodes that bound pods close to these, by the anti-affinity of either."""
         closed: set[str] = set()
         for pod in pods:
             closed.update(self._repelled.get(f"{pod.metadata.namespace}/{pod.metadata.name}", ()))
-            for term in required(pod, "podAntiAffinity") or ():  # by host, or `keeps_apart` would have refused it
-                closed.update(self._live[key].spec.node_name for key in _avoided(self._pods, pod, term))
+        for namespace, term in _repulsions(pods):  # by host, or `keeps_apart` would have refused it
+            closed.update(self._live[key].spec.node_name for key in _avoided(self._pods, namespace, term))
         closed &= self._index.every
         return [Rule(f"away from {','.join(sorted(closed))}", "ok", self._index.every - closed)] if closed else []
 
@@ -59,12 +54,18 @@ class Neighbours:
         for pod in self._live.values():
             if not (node := self._objects["Node"].get(pod.spec.node_name)):
                 continue
-            for term in required(pod, "podAntiAffinity") or ():
-                label = term.get("topologyKey", "")
+            for term in pod.spec.repulsions:
+                label = term.topology_key
                 near = self._index.having(label, (node.metadata.labels or {}).get(label, "")).nodes
-                for key in _avoided(waiting, pod, term):
+                for key in _avoided(waiting, pod.metadata.namespace, term):
                     found.setdefault(key, set()).update(near)
         return found
+
+
+def _repulsions(pods: Sequence[Pod]) -> list[tuple[str, PodTerm]]:
+    """Each once, with its namespace: the pods of a gang repeat them."""
+    every = [(pod.metadata.namespace, term) for pod in pods for term in pod.spec.repulsions]
+    return list({repr(each): each for each in every}.values())
 
 
 def _indexed(pods: Mapping[str, Pod]) -> Index:
@@ -73,12 +74,12 @@ def _indexed(pods: Mapping[str, Pod]) -> Index:
     )
 
 
-def _avoided(pods: Index, pod: Pod, term: Mapping[str, Any]) -> frozenset[str]:
-    """Those that a term of this pod's anti-affinity selects. A namespaceSelector is taken to select all namespaces."""
-    if term.get("labelSelector") is None:
+def _avoided(pods: Index, namespace: str, term: PodTerm) -> frozenset[str]:
+    """Those that a pod's term selects, seen from its namespace. A namespaceSelector is taken to select all."""
+    if term.label_selector is None:
         return frozenset()
-    found = pods.matching(term["labelSelector"])
-    if term.get("namespaceSelector") is not None:
+    found = pods.matching(term.label_selector)
+    if term.namespace_selector is not None:
         return found
-    namespaces = term.get("namespaces") or [pod.metadata.namespace]
+    namespaces = term.namespaces or [namespace]
     return frozenset[str]().union(*(found & pods.having(_NAMESPACE, each).nodes for each in namespaces))

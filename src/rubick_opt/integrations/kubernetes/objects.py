@@ -1,10 +1,14 @@
 """The fields that we read of Kubernetes' objects. The decoder skips all others, which is what makes it quick."""
 
-from typing import Any
+from datetime import datetime
+from typing import Annotated, Any
 
 import msgspec
 
 Quantities = dict[str, str | int | float]
+_Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 class _Part(msgspec.Struct, rename="camel", gc=False):
@@ -21,12 +25,11 @@ class Metadata(_Part):
     namespace: str = "default"
     uid: str = ""
     resource_version: str = ""
-    creation_timestamp: str | None = None
-    deletion_timestamp: str | None = None
+    creation_timestamp: _Moment | None = None
+    deletion_timestamp: _Moment | None = None
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
     owner_references: list[Owner] | None = None
-    continue_: str = msgspec.field(default="", name="continue")
 
 
 class Taint(msgspec.Struct, frozen=True):
@@ -88,6 +91,53 @@ class Volume(_Part):
     ephemeral: Any = None
 
 
+class Requirement(_Part):
+    key: str
+    operator: str
+    values: list[str] | None = None
+
+
+class Selector(_Part):
+    """Of pods by their labels, or one term for nodes."""
+
+    match_labels: dict[str, str] | None = None
+    match_expressions: list[Requirement] | None = None
+    match_fields: list[Requirement] | None = None
+
+
+class NodeSelector(_Part):
+    node_selector_terms: list[Selector]
+
+
+class PodTerm(_Part):
+    topology_key: str = ""
+    label_selector: Selector | None = None
+    namespace_selector: Selector | None = None
+    namespaces: list[str] | None = None
+
+
+class NodeAffinity(_Part):
+    required: NodeSelector | None = msgspec.field(default=None, name=REQUIRED)
+
+
+class PodAffinity(_Part):
+    required: list[PodTerm] | None = msgspec.field(default=None, name=REQUIRED)
+
+
+class Affinity(_Part):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class VolumeAffinity(_Part):
+    required: NodeSelector | None = None
+
+
+class Spread(_Part):
+    when_unsatisfiable: str = ""
+
+
 class PodSpec(_Part):
     node_name: str = ""
     containers: list[Container] = []
@@ -95,19 +145,37 @@ class PodSpec(_Part):
     overhead: Quantities | None = None
     resources: Resources | None = None
     node_selector: dict[str, str] | None = None
-    affinity: dict[str, Any] | None = None
+    affinity: Affinity | None = None
     tolerations: list[Toleration] | None = None
-    topology_spread_constraints: list[dict[str, Any]] | None = None
+    topology_spread_constraints: list[Spread] | None = None
     scheduling_gates: list[Any] | None = None
     resource_claims: list[Any] | None = None
     volumes: list[Volume] | None = None
     priority: int = 0
     active_deadline_seconds: int | None = None
 
+    @property
+    def node_terms(self) -> list[Selector] | None:
+        """Those of which its node must meet one."""
+        own = self.affinity and self.affinity.node_affinity
+        return own.required.node_selector_terms if own and own.required else None
+
+    @property
+    def attractions(self) -> list[PodTerm]:
+        return _terms(self.affinity.pod_affinity) if self.affinity else []
+
+    @property
+    def repulsions(self) -> list[PodTerm]:
+        return _terms(self.affinity.pod_anti_affinity) if self.affinity else []
+
+
+def _terms(affinity: PodAffinity | None) -> list[PodTerm]:
+    return affinity.required if affinity and affinity.required else []
+
 
 class PodStatus(_Part):
     phase: str = ""
-    start_time: str | None = None
+    start_time: _Moment | None = None
 
 
 class Pod(_Part):
@@ -118,7 +186,7 @@ class Pod(_Part):
 
 class PodSet(_Part):
     template: Pod
-    count: int = 1
+    count: Annotated[int, msgspec.Meta(ge=0)] = 1
 
 
 class WorkloadSpec(_Part):
@@ -180,7 +248,7 @@ class Spec(_Part):
     min_member: int = 0  # PodGroup
     suspend: bool = False  # Job
     volume_name: str = ""  # PersistentVolumeClaim
-    node_affinity: dict[str, Any] = {}  # PersistentVolume
+    node_affinity: VolumeAffinity | None = None  # PersistentVolume
 
 
 class Other(_Part):

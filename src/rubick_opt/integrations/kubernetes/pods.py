@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from rubick_opt.integrations.importing.snapshot import Amounts, Entry, Host, Rule, UnsupportedError, natural
+from rubick_opt.integrations.importing.snapshot import Amounts, Entry, UnsupportedError, natural
 from rubick_opt.integrations.kubernetes.entries import Member, Reader
 from rubick_opt.integrations.kubernetes.gangs import WITH_POD_GROUP, gang_name, has_ended, marks
 from rubick_opt.integrations.kubernetes.kueue import KUEUE
@@ -87,7 +87,7 @@ def _waiting(
     entry.rules += tuple(reader.neighbours.avoiding(pods))
     if bound:
         entry.hints = {key: text for key, text in entry.hints.items() if key != "model"}
-        entry.rules += (_beside(reader, name, entry.request.span_of(2), bound),)
+        entry.rules += (reader.beside([pod for pod, _ in bound], entry.request.span_of(2)),)
     group, found = reader.objects["PodGroup"].get(name.replace("/podgroup/", "/")), marks(pods[0])
     total = found.get(f"{KUEUE}pod-group-total-count", "0")
     members_needed = max(float(total) if total.isdecimal() else 0, group.spec.min_member if group else 0)
@@ -108,14 +108,3 @@ def _waiting(
             entry.fields["metadata"]["kubernetes"]["unchecked"] = cause
             reader.notes.add(f"advice but no binding for jobs {cause}", entry.name)
     return entry
-
-
-def _beside(reader: Reader, name: str, span: str, bound: Sequence[Member]) -> Rule:
-    """The rest of a gang joins its running pods' GPU type and domain."""
-
-    def place(host: Host) -> object:
-        return host.gpu_type, host.name if span == "node" else host.domains.get(span)
-
-    hosts = reader.hosts
-    places = {place(hosts[pod.spec.node_name]) for pod, _ in bound if pod.spec.node_name in hosts}
-    return Rule(f"beside {name}", "ok", frozenset([node for node, host in hosts.items() if place(host) in places]))

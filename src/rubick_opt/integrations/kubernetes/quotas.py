@@ -7,7 +7,7 @@ from typing import Any
 
 from rubick_opt.integrations.importing.snapshot import Host, Notes, ancestry
 from rubick_opt.integrations.kubernetes.kueue import gpu_quotas
-from rubick_opt.integrations.kubernetes.objects import Spec
+from rubick_opt.integrations.kubernetes.objects import Selector, Spec
 from rubick_opt.integrations.kubernetes.reading import Objects
 from rubick_opt.integrations.kubernetes.resources import quantity
 from rubick_opt.integrations.kubernetes.selectors import Index
@@ -33,7 +33,7 @@ def read_tenants(objects: Objects, hosts: Mapping[str, Host], index: Index, note
 
     type_of = {}
     for name, flavor in objects["ResourceFlavor"].items():
-        nodes = index.matching({"matchLabels": flavor.spec.node_labels})
+        nodes = index.matching(Selector(flavor.spec.node_labels))
         if len(types := {hosts[node].gpu_type for node in nodes} - {None}) <= 1:
             type_of[name] = next(iter(types), None) or f"flavor {name}"
     gpu_types = sorted({host.gpu_type for host in hosts.values() if host.gpu_type})

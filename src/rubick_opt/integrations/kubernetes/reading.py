@@ -24,20 +24,29 @@ _IN_NAMESPACE = {"Pod": Pod, "Workload": Workload} | dict.fromkeys(
 _DECODERS = {kind: msgspec.json.Decoder(shape) for kind, shape in (_OF_CLUSTER | _IN_NAMESPACE).items()}
 
 
+class _Name(msgspec.Struct):
+    name: str = ""
+    namespace: str = ""
+
+
+class _Named(msgspec.Struct):
+    metadata: _Name
+
+
 def read_objects(sources: Sequence[Source], notes: Notes) -> Objects:
     objects: Objects = defaultdict(dict)
     for name, content in contents(sources):
         with placed(name):
-            for kind, raw in objects_in(content):
+            for number, (kind, raw) in enumerate(objects_in(content), 1):
                 if kind not in _DECODERS:
                     notes.skip("objects", f"of the kind {kind}", _name(raw))
                     continue
                 try:
                     item = _DECODERS[kind].decode(raw)
                 except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                    raise InstanceError(f"{kind} {_name(raw)!r}: {error}") from None
+                    raise InstanceError(f"object {number}, the {kind} {_name(raw)!r}: {error}") from None
                 if not (key := item.metadata.name):
-                    raise InstanceError(f"a {kind} has no metadata.name")
+                    raise InstanceError(f"object {number}, a {kind}, has no metadata.name")
                 key = f"{item.metadata.namespace}/{key}" if kind in _IN_NAMESPACE else key
                 known = objects[kind].setdefault(key, item)
                 if known is not item:
@@ -51,5 +60,9 @@ def _recency(item: Any) -> tuple[object, ...]:
 
 
 def _name(raw: Any) -> str:
-    data = msgspec.json.decode(raw).get("metadata")
-    return "/".join(str(data[key]) for key in ("namespace", "name") if key in data) if isinstance(data, dict) else ""
+    """As far as it can be told, of an object that may be faulty."""
+    try:
+        about = msgspec.json.decode(raw, type=_Named).metadata
+    except ValueError:
+        return ""
+    return "/".join(filter(None, (about.namespace, about.name)))

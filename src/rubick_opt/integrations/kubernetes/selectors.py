@@ -3,12 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from rubick_opt.integrations.importing.snapshot import Rule, UnsupportedError
-from rubick_opt.integrations.kubernetes.objects import Taint, Toleration
-
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+from rubick_opt.integrations.kubernetes.objects import Requirement, Selector, Taint, Toleration
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,19}")
 
@@ -33,32 +30,31 @@ class Index:
     def having(self, key: str, value: str) -> Rule:
         return Rule(key, value, self.values(key).get(value, frozenset()))
 
-    def matching(self, selector: Mapping[str, Any]) -> frozenset[str]:
-        found = [self.having(*label).nodes for label in (selector.get("matchLabels") or {}).items()]
-        found += [self._meeting(each) for each in selector.get("matchExpressions") or ()]
-        for field in selector.get("matchFields") or ():  # metadata.name is the only one
-            found.append(
-                (self.every.intersection if field["operator"] == "In" else self.every.difference)(field["values"])
-            )
+    def matching(self, selector: Selector) -> frozenset[str]:
+        found = [self.having(*label).nodes for label in (selector.match_labels or {}).items()]
+        found += [self._meeting(each) for each in selector.match_expressions or ()]
+        for field in selector.match_fields or ():  # metadata.name is the only one
+            keep = self.every.intersection if field.operator == "In" else self.every.difference
+            found.append(keep(field.values or ()))
         return frozenset.intersection(*sorted(found, key=len)) if found else self.every
 
-    def _meeting(self, expression: Mapping[str, Any]) -> frozenset[str]:
-        operator, values = expression["operator"], expression.get("values") or []
-        present = self.values(expression["key"])
+    def _meeting(self, expression: Requirement) -> frozenset[str]:
+        operator, values = expression.operator, expression.values or []
+        present = self.values(expression.key)
         if operator in ("In", "NotIn"):
             chosen: Iterable[str] = values
         elif operator in ("Exists", "DoesNotExist"):
             chosen = present
         elif operator in ("Gt", "Lt"):
             sign = 1 if operator == "Gt" else -1
-            numbers = filter(_INTEGER.fullmatch, present) if _INTEGER.fullmatch(values[0]) else ()
+            numbers = filter(_INTEGER.fullmatch, present) if values and _INTEGER.fullmatch(values[0]) else ()
             chosen = [each for each in numbers if sign * (int(each) - int(values[0])) > 0]
         else:
             raise UnsupportedError(f"that select with the operator {operator}")
         names = frozenset[str]().union(*(present.get(value, ()) for value in chosen))
         return self.every - names if operator in ("NotIn", "DoesNotExist") else names
 
-    def any_of(self, kind: str, terms: Sequence[Mapping[str, Any]]) -> Rule:
+    def any_of(self, kind: str, terms: Sequence[Selector]) -> Rule:
         """The nodes that meet any of the terms. An empty term is met by none."""
         key = f"{kind} " + " or ".join(" and ".join(_words(term)) for term in terms)
         if key not in self._rules:
@@ -67,10 +63,10 @@ class Index:
         return self._rules[key]
 
 
-def _words(term: Mapping[str, Any]) -> list[str]:
-    expressions = (*(term.get("matchExpressions") or ()), *(term.get("matchFields") or ()))
-    return [f"{key}={value}" for key, value in (term.get("matchLabels") or {}).items()] + [
-        f"{each['key']} {each['operator']} {','.join(each.get('values') or ())}".rstrip() for each in expressions
+def _words(term: Selector) -> list[str]:
+    expressions = (*(term.match_expressions or ()), *(term.match_fields or ()))
+    return [f"{key}={value}" for key, value in (term.match_labels or {}).items()] + [
+        f"{each.key} {each.operator} {','.join(each.values or ())}".rstrip() for each in expressions
     ]
 
 

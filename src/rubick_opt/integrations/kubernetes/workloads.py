@@ -2,7 +2,7 @@
 
 from rubick_opt.integrations.importing.snapshot import Entry, UnsupportedError, natural
 from rubick_opt.integrations.kubernetes.entries import Reader
-from rubick_opt.integrations.kubernetes.objects import Workload
+from rubick_opt.integrations.kubernetes.objects import Selector, Workload
 from rubick_opt.integrations.kubernetes.resources import pod_needs
 from rubick_opt.problem import limits
 
@@ -40,7 +40,7 @@ def _entry(reader: Reader, workload: Workload) -> Entry:
     reader.confine(entry, [(each.template, needs) for each, needs in sets for _ in range(each.count)], ())
     flavors = [flavor.spec for flavor in queues.flavors(queue)]
     if flavors and all(flavor.node_labels for flavor in flavors):
-        entry.rules += (reader.index.any_of("flavor", [{"matchLabels": flavor.node_labels} for flavor in flavors]),)
+        entry.rules += (reader.index.any_of("flavor", [Selector(flavor.node_labels) for flavor in flavors]),)
     entry.fields |= {
         "priority": spec.priority,
         "held": not spec.active or queues.is_stopped(about.namespace, spec.queue_name),

@@ -9,10 +9,10 @@ from rubick_opt.integrations.importing import RESTART_SECONDS
 from rubick_opt.integrations.importing.assembling import assemble
 from rubick_opt.integrations.importing.inputs import Source
 from rubick_opt.integrations.importing.snapshot import Imported, Notes
+from rubick_opt.integrations.slurm.configuration import Configuration
 from rubick_opt.integrations.slurm.history import TraceRow, read_history
 from rubick_opt.integrations.slurm.jobs import Queue
 from rubick_opt.integrations.slurm.nodes import close_unexplained, read_machines
-from rubick_opt.integrations.slurm.policy import Policy
 from rubick_opt.integrations.slurm.reading import read_records
 from rubick_opt.integrations.slurm.records import Records, by_name
 from rubick_opt.integrations.slurm.topology import read_topology
@@ -76,13 +76,13 @@ def cluster_in(
     topology = read_topology(records, machines, notes)
     for name, domains in topology.domains.items():
         machines[name].host.domains = domains
-    policy = Policy(records, machines, now, notes)
-    queue = Queue(by_name(records["job"], "JobId", "JobState").values(), machines, policy, topology, now, notes)
+    configuration = Configuration(records, machines, now, notes)
+    queue = Queue(by_name(records["job"], "JobId", "JobState").values(), machines, configuration, topology, now, notes)
     entries = queue.read()
     close_unexplained(machines, queue.explained_cpus, notes)
     fields = {
         "topology": topology.levels,
-        "reservations": policy.reservations,
+        "reservations": configuration.reservations,
         "tenants": [{"name": name} for name in sorted({entry.fields["tenant"] for entry in entries} - {None})],
     }
     hosts = {name: machine.host for name, machine in machines.items()}

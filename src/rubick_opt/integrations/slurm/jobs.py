@@ -11,8 +11,8 @@ from rubick_opt.integrations.importing.snapshot import Entry, Host, Notes, Rule,
 from rubick_opt.integrations.slurm import requests
 from rubick_opt.integrations.slurm.allocations import seats_of
 from rubick_opt.integrations.slurm.arrays import Arrays
+from rubick_opt.integrations.slurm.configuration import Configuration
 from rubick_opt.integrations.slurm.nodes import Machine
-from rubick_opt.integrations.slurm.policy import Policy
 from rubick_opt.integrations.slurm.records import Record
 from rubick_opt.integrations.slurm.requests import NODE_SHARE, NODE_SHARES, JobRequest
 from rubick_opt.integrations.slurm.submissions import submission
@@ -34,19 +34,20 @@ class Queue:
         self,
         jobs: Iterable[Record],
         machines: Mapping[str, Machine],
-        policy: Policy,
+        configuration: Configuration,
         topology: Topology,
         now: float,
         notes: Notes,
     ) -> None:
-        self._machines, self._policy, self._topology, self._now, self._notes = machines, policy, topology, now, notes
-        self._jobs = list(map(policy.with_defaults, jobs))
+        self._machines, self._configuration, self._topology = machines, configuration, topology
+        self._now, self._notes = now, notes
+        self._jobs = list(map(configuration.with_defaults, jobs))
         running = [job for job in self._jobs if job["JobState"] in _HOLDING]
         waiting = [job for job in self._jobs if job["JobState"] in _WAITING]
         hosts = [machine.host for machine in machines.values()]
         self._stated = _scheduled_resources(hosts, running + waiting)
         self._arrays = Arrays(running, waiting, sum(host.size.gpus for host in hosts), notes)
-        ranks = sorted({whole(job["Priority"]) for job in waiting})
+        ranks = sorted({job.whole("Priority") for job in waiting})
         self._weights = {priority: round(1 + rank / len(ranks), 6) for rank, priority in enumerate(ranks)}
         self._mixed_types = {each.gres_type for each in machines.values() if each.is_mixed}
         self._held: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
@@ -77,7 +78,7 @@ class Queue:
             requests.read_request(job, self._stated),
             span="rack" if job["Switches"].partition("@")[0] == "1" else self._topology.widest,
             block_nodes=self._topology.block_nodes,
-            partition_nodes=self._policy.most_nodes(job),
+            partition_nodes=self._configuration.most_nodes(job),
         )
 
     def _waiting(self, job: Record, request: JobRequest) -> list[Entry]:
@@ -100,13 +101,13 @@ class Queue:
             "with priority 0": job["Priority"] == "0",
             "with a dependency": job["Dependency"],
             "until their begin time": eligible > max(submitted, self._now),
-            "as their partition is closed": not self._policy.open_partitions(job),
+            "as their partition is closed": not self._configuration.open_partitions(job),
         }
         return next((cause for cause, is_so in causes.items() if is_so), "")
 
     def _rules(self, job: Record, request: JobRequest) -> tuple[Rule, ...]:
         requests.check_supported(job, request)
-        return self._policy.rules(job, request, _hints(job))
+        return self._configuration.rules(job, request, _hints(job))
 
     def _running(self, job: Record, request: JobRequest) -> Entry:
         seats, knows_gpus = seats_of(job, request, self._machines)
@@ -139,13 +140,15 @@ class Queue:
         origin |= submission(job, request) | {"gres_types": gres_types}
         fields = {
             "tenant": job["Account"] or None,
-            "priority": self._policy.tier(job),
+            "priority": self._configuration.tier(job),
             "time_limit_seconds": duration_seconds(job["TimeLimit"]),
             "age_seconds": max(0.0, self._now - (epoch_seconds(job["SubmitTime"]) or self._now)),
             "tolerations": [f"reservation {name}" for name in job["Reservation"].split(",") if name],
             "metadata": {"slurm": origin},
         }
-        return Entry(_name(job), request, fields, _hints(job), rules, preemptible=self._policy.is_preemptible(job))
+        return Entry(
+            _name(job), request, fields, _hints(job), rules, preemptible=self._configuration.is_preemptible(job)
+        )
 
 
 def _scheduled_resources(hosts: Sequence[Host], jobs: Sequence[Record]) -> frozenset[str]:

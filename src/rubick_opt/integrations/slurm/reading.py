@@ -9,7 +9,7 @@ from rubick_opt.integrations.importing.inputs import Source, contents
 from rubick_opt.integrations.slurm import structured, tables
 from rubick_opt.integrations.slurm.records import Record, Records
 from rubick_opt.problem.errors import InstanceError
-from rubick_opt.reading import parse_data, placed
+from rubick_opt.reading import checked_json, json_fault, parse_data, placed
 
 _KINDS = {
     "nodename": "node",
@@ -53,22 +53,26 @@ def read_records(sources: Sequence[Source]) -> Records:
 
 def _records(name: str, content: str) -> Iterator[Record]:
     """Outputs in text and in JSON may follow each other."""
-    start = 0
+    start, line = 0, 1
     while start < len(content):
         brace = _NEXT_JSON.match(content, start) or _JSON.search(content, start)
         text = content[start : brace.end() if brace else None]
         if _YAML.match(re.sub(r"\A(\s*#.*)*\s*", "", text)):
             yield from structured.records_in(parse_data(text.encode(), name), name)
         else:
-            yield from _text_records(name, re.split(r"\r\n?|\n", text), content.count("\n", 0, start) + 1)
+            yield from _text_records(name, re.split(r"\r\n?|\n", text), line)
         if not brace:
             return
         with placed(name):
             try:
-                data, start = json.JSONDecoder().raw_decode(content, brace.end())
+                data, end = json.JSONDecoder().raw_decode(content, brace.end())
             except json.JSONDecodeError as error:
-                raise InstanceError(f"line {error.lineno}: not valid JSON: {error.msg}; was it cut short?") from None
+                raise InstanceError(json_fault(error)) from None
+            except ValueError as error:
+                raise InstanceError(f"not valid JSON: {error}") from None
+            checked_json(data)
         yield from structured.records_in(data, name)
+        start, line = end, line + content.count("\n", start, end)
 
 
 def _blocks(name: str, lines: Sequence[str], first_line: int) -> list[tuple[str, int, list[str]]]:

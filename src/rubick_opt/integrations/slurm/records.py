@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rubick_opt.integrations.importing.snapshot import natural
+from rubick_opt.integrations.slurm.syntax import whole
 from rubick_opt.problem.errors import InstanceError
+from rubick_opt.reading import placed
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,11 @@ class Record:
 
     def __getitem__(self, key: str) -> str:
         return self.fields.get(key, "")
+
+    def whole(self, key: str) -> int:
+        """For a number that is read ahead of its record's turn, so that an error still names the place."""
+        with placed(f"{self.place}: {key}"):
+            return whole(self[key])
 
     def require(self, *keys: str) -> None:
         for key in keys:
@@ -36,6 +43,8 @@ def by_name(records: Iterable[Record], key: str, *state: str) -> dict[str, Recor
     found: defaultdict[str, list[Record]] = defaultdict(list)
     for record in records:
         record.require(key)
+        if not record[key]:
+            raise InstanceError(f"{record.place}: this {record.kind} has an empty {key}")
         found[record[key]].append(record)
     for name, same in found.items():
         if len(same) > 1 and any(len({each[field] for each in same if field in each.fields}) > 1 for field in state):

@@ -1,5 +1,6 @@
 """Slurm's JSON and YAML, of release 22.05 and later, and topology.yaml."""
 
+import reprlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -62,14 +63,15 @@ def records_in(data: Any, name: str) -> Iterator[Record]:
     if data.get("errors"):
         raise InstanceError(f"{name}: Slurm reported an error: {data['errors']}")
     for key, read in readers.items():
-        items = data.get(key) or []
+        if not isinstance(items := data.get(key) or [], list):
+            raise InstanceError(f"{name}: {key}: expected a list, got {reprlib.repr(items)}")
         if key == "topologies":  # the first is the default, unless another says so
             items = sorted(items, key=lambda item: not _at(item, "cluster_default"))[:1]
         for index, item in enumerate(items):
             place = f"{name}: {key}[{index}]"
             try:
                 yield from read(item, place)
-            except (AttributeError, KeyError, TypeError, ValueError) as error:
+            except (AttributeError, LookupError, TypeError, ValueError, ArithmeticError) as error:
                 raise InstanceError(f"{place}: not as Slurm writes it ({type(error).__name__}: {error})") from None
 
 
@@ -103,7 +105,7 @@ def _summary(item: Any, place: str) -> list[Record]:
     names = item["nodes"]["nodes"]
     fields = _fields(item, _SUMMARY) | {"State": _state(item["node"]["state"])}
     fields["CPUAlloc"] = str(-(-item["cpus"]["allocated"] // max(len(names), 1)))
-    return [Record("summary", place, fields | {"NodeName": name}) for name in names]
+    return [Record("summary", place, fields | {"NodeName": _text(name)}) for name in names]
 
 
 def _job(item: Any, place: str) -> list[Record]:
@@ -116,8 +118,8 @@ def _job(item: Any, place: str) -> list[Record]:
         if fields.get(key) == "0":
             del fields[key]
     states = item["job_state"] if isinstance(item["job_state"], list) else [item["job_state"]]
-    fields["JobState"] = "COMPLETING" if "COMPLETING" in states else states[0]
-    fields["ArrayTaskId"] = item.get("array_task_string") or _fields(item, {"id": "array_task_id"}).get("id", "")
+    fields["JobState"] = "COMPLETING" if "COMPLETING" in states else _text(states[0])
+    fields["ArrayTaskId"] = _text(item.get("array_task_string") or _fields(item, {"id": "array_task_id"}).get("id", ""))
     if fields.get("MinMemoryCPU", "0") == "0":
         fields |= {"MinMemoryCPU": "", "MinMemoryNode": fields.get("MinMemoryNode", "0")}
     if states[0] == "PENDING" or "JOB_CPUS_SET" in item.get("flags", ()):  # 22.05 never states it
@@ -129,7 +131,7 @@ def _job(item: Any, place: str) -> list[Record]:
     modes = ",".join(_text(item.get(key) or "") for key in ("exclusive", "shared")).lower().split(",")
     fields["Exclusive"] = next((_EXCLUSIVE[mode] for mode in modes if mode in _EXCLUSIVE), "NO")
     nodes, gres = hostlist(fields.get("NodeList", "")), item.get("gres_detail") or []
-    details = [(node, "", "", each) for node, each in zip(nodes, gres)] if len(gres) == len(nodes) else []
+    details = [(node, "", "", _text(each)) for node, each in zip(nodes, gres)] if len(gres) == len(nodes) else []
     return [Record("job", place, fields, details)]
 
 

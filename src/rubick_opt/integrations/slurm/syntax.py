@@ -13,7 +13,8 @@ from rubick_opt.problem import limits
 from rubick_opt.problem.errors import InstanceError
 
 _UNITS = "KMGTP"
-_CNT = re.compile(r"CNT:(\d+)")
+_DIGITS = r"\d{1,18}"  # Slurm's numbers fit in 64 bits
+_CNT = re.compile(f"CNT:({_DIGITS})")
 _NO_TIME = {"", "0", "unknown", "none", "n/a"}
 _NO_LIMIT = {"", "unlimited", "infinite", "partition_limit", "invalid", "n/a", "none", "not_set"}
 
@@ -43,7 +44,8 @@ def hostlist(text: str) -> list[str]:
 def _numbers(ranges: str, text: str) -> list[str]:
     numbers: list[str] = []
     for part in ranges.split(","):
-        if not (match := re.fullmatch(r"(\d+)(?:-(\d+))?", part.strip())) or int(match[2] or match[1]) < int(match[1]):
+        match = re.fullmatch(rf"({_DIGITS})(?:-({_DIGITS}))?", part.strip())
+        if not match or int(match[2] or match[1]) < int(match[1]):
             raise InstanceError(f"{part!r} in the host list {text!r} is not a range such as 01-16")
         first, last = int(match[1]), int(match[2] or match[1])
         _check_count(len(numbers) + last - first + 1, text)
@@ -58,7 +60,7 @@ def _check_count(count: int, text: str) -> None:
 
 def index_ranges(text: str) -> list[range]:
     """`0-3,8` or, of an array, `1-9:2`."""
-    found = [re.fullmatch(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?", part) for part in text.split(",")]
+    found = [re.fullmatch(rf"({_DIGITS})(?:-({_DIGITS})(?::(?!0)({_DIGITS}))?)?", part) for part in text.split(",")]
     if not all(found):
         raise InstanceError(f"expected indices such as 0-3,8, got {text!r}")
     return [range(int(each[1]), int(each[2] or each[1]) + 1, int(each[3] or 1)) for each in found if each]
@@ -124,7 +126,7 @@ def duration_seconds(text: str) -> float | None:
     """`[DD-][HH:]MM:SS`, or None for no limit."""
     if text.lower() in _NO_LIMIT:
         return None
-    if not (match := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)", text)):
+    if not (match := re.fullmatch(rf"(?:({_DIGITS})-)?(?:({_DIGITS}):)?({_DIGITS}):(\d\d?(?:\.\d+)?)", text)):
         raise InstanceError(f"expected a duration such as 1-12:00:00, got {text!r}")
     return sum(float(part or 0) * scale for part, scale in zip(match.groups(), (86400, 3600, 60, 1)))
 
@@ -134,8 +136,8 @@ def epoch_seconds(text: str) -> float | None:
     if text.lower() in _NO_TIME:
         return None
     try:
-        return float(text) if text.isdecimal() else datetime.fromisoformat(text).timestamp()
-    except (ValueError, OverflowError):
+        return float(text) if re.fullmatch(_DIGITS, text) else datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError, OSError):
         raise InstanceError(
             f"expected a time such as 2026-03-01T12:00:00, got {text!r}; unset SLURM_TIME_FORMAT"
         ) from None

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 from rubick_opt.performance.quantities import MOST_GPUS, folded
 from rubick_opt.problem.errors import InstanceError, did_you_mean
@@ -50,7 +51,7 @@ def read_plain(
         rows = [row for row in rows if row.number("gpus")]
         times, durations = submits_and_deadlines(rows, found, day_first), duration_seconds(rows, found["duration"])
         sizes = node_sizes(cluster)
-        tenants = {tenant.name.casefold(): tenant.name for tenant in cluster.tenants}
+        tenants = {_tenant_key(tenant.name): tenant.name for tenant in cluster.tenants}
         profiles: dict[str, list[Plan]] = {}
         jobs = []
         for row, job, gpu_type, (_, deadline), seconds in zip(
@@ -66,7 +67,7 @@ def read_plain(
                     "requested_plan": profiles[profile][0].name,
                     "remaining_work": seconds,
                     "restart_seconds": _RESTART_SECONDS,
-                    "tenant": tenants.setdefault(tenant.casefold(), tenant) if tenant else None,
+                    "tenant": tenants.setdefault(_tenant_key(tenant), tenant) if tenant else None,
                     "priority": row.count("priority", least=-LARGEST) if row.get("priority") else 0,
                     "weight": row.number("weight") if row.get("weight") else 1.0,
                     "deadline_seconds": deadline,
@@ -74,6 +75,11 @@ def read_plain(
             )
         instance = with_jobs(cluster, jobs, profiles, map(Tenant, tenants.values()))
         return Trace(instance, [submit for submit, _ in times], name)
+
+
+def _tenant_key(name: str) -> str:
+    """What looks like one name is one tenant. Inner punctuation counts, since team-1.0 is not team-10."""
+    return normalize("NFKC", name).casefold().rstrip(".")
 
 
 def _names(rows: Sequence[Row]) -> Iterator[str]:

@@ -70,7 +70,7 @@ def find_beside(trace: Path, *names: str) -> Path:
     """The nearest file of one of these names, in the trace's folder or those just above."""
     for folder in Path(os.path.abspath(trace)).parents[:_FOLDERS_UP]:
         for name in names:
-            if (folder / name).is_file():
+            if os.path.isfile(folder / name):  # which, unlike the method, takes any name
                 return folder / name
     raise InstanceError(f"found no speeds for it: put {' or '.join(names)} in its folder or one above")
 

@@ -80,7 +80,7 @@ def moment_of(text: str, day_first: bool) -> Moment:
         try:
             spelt = _YEAR_LAST.sub(year_first, text[: _LONGEST + 1], count=1)
             moment = parse(spelt, default=datetime.min, tzinfos=offset_of)
-        except (ValueError, OverflowError):
+        except (ValueError, ArithmeticError):
             moment = datetime.min
     if moment.year == 1 or len(text) > _LONGEST:
         raise InstanceError(f"expected a date with its year, such as 2025-03-14 09:30:00, got {text[:_LONGEST]!r}")

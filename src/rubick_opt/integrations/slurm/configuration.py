@@ -9,7 +9,7 @@ from rubick_opt.integrations.importing.snapshot import Notes, Rule, UnsupportedE
 from rubick_opt.integrations.slurm.nodes import Machine
 from rubick_opt.integrations.slurm.records import Record, Records, by_name
 from rubick_opt.integrations.slurm.requests import JobRequest, asked_type
-from rubick_opt.integrations.slurm.syntax import epoch_seconds, hostlist, nodes_with, tres, whole
+from rubick_opt.integrations.slurm.syntax import epoch_seconds, hostlist, nodes_with, tres
 from rubick_opt.problem import limits
 from rubick_opt.reading import placed
 
@@ -17,10 +17,12 @@ _DEFAULTS = ("DefCpuPerGPU", "DefMemPerGPU")
 _FREEING = {"REQUEUE", "CANCEL"}  # a suspended job keeps its GPUs
 
 
-class Policy:
+class Configuration:
     def __init__(self, records: Records, machines: Mapping[str, Machine], now: float, notes: Notes) -> None:
         self._notes, self._every = notes, frozenset(machines)
         self._partitions = by_name(records["partition"], "PartitionName", "State")
+        self._tiers = {name: each.whole("PriorityTier") for name, each in self._partitions.items()}
+        self._most_nodes = {name: each.whole("MaxNodes") for name, each in self._partitions.items()}
         self._config = {key: value for each in records["config"] for key, value in each.fields.items()}
         self._qos = by_name(records["qos"], "name")
         self._rules: dict[str, Rule] = {}
@@ -59,10 +61,9 @@ class Policy:
                 self._notes.add("reserved nodes, closed to all until `scontrol show reservation` says to whom", name)
 
     def _is_below_another(self, name: str) -> bool:
-        tier, nodes = whole(self._partitions[name]["PriorityTier"]), self._members["partition", name]
-        return not _FREEING.isdisjoint(self._partitions[name]["PreemptMode"].upper().split(",")) and any(
-            whole(other["PriorityTier"]) > tier and nodes & self._members["partition", other_name]
-            for other_name, other in self._partitions.items()
+        tier, nodes = self._tiers[name], self._members["partition", name]
+        return not _FREEING.isdisjoint(self._field(name, "PreemptMode").upper().split(",")) and any(
+            other_tier > tier and nodes & self._members["partition", other] for other, other_tier in self._tiers.items()
         )
 
     def is_preemptible(self, job: Record) -> bool:
@@ -85,11 +86,11 @@ class Policy:
         return replace(job, fields={**job.fields, **{key: defaults.get(key, "") for key in _DEFAULTS}})
 
     def tier(self, job: Record) -> int:
-        return min(whole(self._field(name, "PriorityTier")) for name in job["Partition"].split(","))
+        return min(self._tiers.get(name, 0) for name in job["Partition"].split(","))
 
     def most_nodes(self, job: Record) -> int:
         names = job["Partition"].split(",")
-        return min(whole(self._field(name, "MaxNodes")) or limits.WORKERS_PER_GROUP for name in names)
+        return min(self._most_nodes.get(name) or limits.WORKERS_PER_GROUP for name in names)
 
     def _field(self, partition: str, key: str) -> str:
         return self._partitions[partition][key] if partition in self._partitions else ""
