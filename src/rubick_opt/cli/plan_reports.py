@@ -13,7 +13,6 @@ from rubick_opt.performance import Run, Servers, Training
 from rubick_opt.performance.breakdown import why_nothing_fits
 from rubick_opt.performance.run_files import HEADER, format_runs
 from rubick_opt.performance.sensitivity import Resource
-from rubick_opt.plots import plot_sensitivity
 from rubick_opt.problem.instance import Plan
 
 
@@ -90,6 +89,8 @@ def show_runs_to_measure(training: Training, servers: Servers, count: int) -> No
 
 def draw(training: Training, servers: Servers, resource: str, path: Path) -> None:
     from matplotlib.figure import Figure
+
+    from rubick_opt.plots import plot_sensitivity
 
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ValueError(f"{path}: expected a name ending in .png, .svg or .pdf")

@@ -1,13 +1,11 @@
 """The `cost` objective: the least money per unit of work."""
 
-from functools import cache
-
 import numpy as np
 
 from rubick_opt.objectives.offers import Floats, Offers
 from rubick_opt.objectives.throughput import reward_staying
 from rubick_opt.objectives.timing import Timing
-from rubick_opt.problem.instance import WorkerGroup
+from rubick_opt.problem.instance import Node, WorkerGroup
 from rubick_opt.problem.pricing import hourly_cost, price_tier
 
 
@@ -29,22 +27,25 @@ def cost(offers: Offers, timing: Timing) -> Floats:
 def _hourly_costs(offers: Offers) -> Floats:
     """A kept job pays for its own nodes, and any other offer for the dearest that it may land on."""
     nodes = {node.name: node for node in offers.instance.nodes}
-    kinds = {(n.gpu_type, n.price_per_hour, *n.resources.items()): n for n in nodes.values()}.values()
+    models = {(n.gpu_type, n.price_per_hour, *n.resources.items()): n for n in nodes.values()}.values()
+    ceilings, ceiling = np.unique(offers.ceilings, return_inverse=True)
+    admitted = np.array([price_tier(node) for node in models]) <= ceilings[:, None]
 
-    @cache
-    def dearest(ceiling: float, types: tuple[str, ...], *needs: tuple[str, float]) -> float:
-        group = WorkerGroup(dict(needs))
-        suited = [n for n in kinds if (not types or n.gpu_type in types) and price_tier(n) <= ceiling]
-        fitting = [n for n in suited if all(n.resources.get(name, 0) >= amount for name, amount in needs)]
-        return max([hourly_cost(node, group) for node in fitting], default=np.inf)
+    def dearest(shape: WorkerGroup) -> Floats:
+        """Under each ceiling."""
+        costs = np.array([hourly_cost(node, shape) if _suits(node, shape) else -1 for node in models])
+        most = np.where(admitted, costs, -1).max(axis=1, initial=-1)
+        return np.where(most < 0, np.inf, most)
 
-    by_plan = np.array([
-        sum([group.count * dearest(ceiling, group.gpu_types, *group.resources.items()) for group in plan.workers])
-        for plan, ceiling in zip(offers.plans, offers.ceilings)
-    ])  # fmt: skip
+    by_plan = offers.needs.total(np.array(list(map(dearest, offers.needs.shapes))))[np.arange(len(ceiling)), ceiling]
     hourly = np.minimum(by_plan, 10 * by_plan.max(where=by_plan < np.inf, initial=0.1))[offers.plan]
     for at in offers.stays.tolist():
         running, plan = offers.instance.jobs[offers.job[at]].running, offers.plans[offers.plan[at]]
         hosts = zip(running.nodes if running else (), plan.each_worker)
         hourly[at] = sum([hourly_cost(nodes[name], group) for name, group in hosts if name in nodes])
     return hourly
+
+
+def _suits(node: Node, worker: WorkerGroup) -> bool:
+    has_room = all(node.resources.get(name, 0) >= amount for name, amount in worker.resources.items())
+    return has_room and (worker.gpu_type is None or node.gpu_type in worker.gpu_types)

@@ -1,5 +1,7 @@
 """The `makespan` objective: finish all present jobs together, and soon."""
 
+from functools import cache
+
 import numpy as np
 
 from rubick_opt.objectives.offers import Floats, Offers
@@ -57,17 +59,18 @@ def _shares(offers: Offers) -> Floats:
     for node in offers.instance.nodes:
         for name, amount in node.available.items():
             pool = name, node.gpu_type if name == "gpu" else None
-            supply[pool] = supply.get(pool, 0) + amount
-    pools = [pool for pool, amount in supply.items() if amount]
-    drawn: dict[tuple[str, tuple[str, ...]], Floats] = {}
-    shares = np.zeros((len(offers.plans), len(pools) or 1))
-    for row, plan in zip(shares, offers.plans):
-        for group in plan.workers:
-            for name, amount in group.resources.items():
-                types = group.gpu_types if name == "gpu" else ()
-                if (name, types) not in drawn:  # workers that accept several pools take the same share of each
-                    accepted = [each == name and (not types or kind in types) for each, kind in pools]
-                    total = sum(supply[pool] for pool, can in zip(pools, accepted) if can)
-                    drawn[name, types] = np.array(accepted or [False]) / (total or 1)
-                row += drawn[name, types] * (amount * group.count)
-    return shares
+            if amount:
+                supply[pool] = supply.get(pool, 0) + amount
+    pools, totals = list(supply), np.array(list(supply.values()))
+
+    @cache
+    def drawn(name: str, types: tuple[str, ...]) -> Floats:
+        """By one unit. Workers that accept several pools take the same share of each."""
+        accepted = np.array([each == name and (not types or kind in types) for each, kind in pools])
+        return accepted / (totals @ accepted or 1)
+
+    shares = np.zeros((len(offers.needs.shapes), len(pools) or 1))
+    for row, shape in zip(shares if pools else (), offers.needs.shapes):
+        for name, amount in shape.resources.items():
+            row += drawn(name, shape.gpu_types if name == "gpu" else ()) * amount
+    return offers.needs.total(shares)

@@ -11,13 +11,16 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from rubick_opt.arrays import Flags as Flags
+from rubick_opt.arrays import Floats as Floats
+from rubick_opt.arrays import Ints as Ints
+from rubick_opt.arrays import items_of as items_of
+from rubick_opt.arrays import ranges as ranges
+from rubick_opt.objectives.needs import Needs, needs_of
 from rubick_opt.objectives.supply import Supply
 from rubick_opt.problem.instance import Instance, Job, Node, Plan
 from rubick_opt.problem.pricing import price_tier
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.intp]
-Flags = NDArray[np.bool_]
 _T = TypeVar("_T", bound=np.generic)
 
 _MOST_TIERS = 8
@@ -39,11 +42,16 @@ class Offers:
     plan: Ints  # into `plans`
     kept: Flags
     throughput: Floats
+    plan_throughput: Floats  # per plan
     ceilings: Sequence[float] = ()  # per plan, if plans are listed once per tier: the dearest nodes that it may take
 
     @cached_property
     def stays(self) -> Ints:
         return np.flatnonzero(self.kept)
+
+    @cached_property
+    def needs(self) -> Needs:
+        return needs_of(self.plans)
 
     @cached_property
     def gpus(self) -> Floats:
@@ -65,7 +73,7 @@ class Offers:
 
     def in_best_gpus(self) -> tuple[Floats, float]:
         """Each offer's GPUs, and the cluster's, with a slow type counted for less."""
-        by_plan, total = self._supply.in_best_gpus(self.menu_start, np.bincount(self.menu))
+        by_plan, total = self._supply.in_best_gpus(self.plan_throughput, self.menu_start, np.bincount(self.menu))
         return by_plan[self.plan], total
 
     @cached_property
@@ -112,7 +120,7 @@ class Offers:
 
     @cached_property
     def _supply(self) -> Supply:
-        return Supply(self.instance, self.plans, self._plan_gpus)
+        return Supply(self.instance, self.plans, self.needs, self._plan_gpus)
 
     @cached_property
     def _all_fit(self) -> bool:
@@ -124,20 +132,7 @@ class Offers:
 
     @cached_property
     def _plan_gpus(self) -> Floats:
-        return np.array([plan.gpus for plan in self.plans])
-
-
-def ranges(starts: Ints, lengths: Ints) -> Ints:
-    """The ranges that begin at `starts`, one after another."""
-    ends = lengths.cumsum()
-    return np.arange(ends[-1] if len(ends) else 0) + (starts - ends + lengths).repeat(lengths)
-
-
-def items_of(start: Ints, wanted: Ints) -> tuple[Ints, Ints]:
-    """The items of some lists that are stored end to end from `start`, and for each its list's position in `wanted`."""
-    starts = start[wanted]
-    lengths = start[wanted + 1] - starts
-    return ranges(starts, lengths), np.arange(len(wanted)).repeat(lengths)
+        return self.needs.total(np.array([shape.resources.get("gpu", 0.0) for shape in self.needs.shapes]))
 
 
 def _fingerprint(job: Job) -> bytes | int:
@@ -183,7 +178,7 @@ def list_offers(instance: Instance, *, by_price: bool = False) -> Offers:
     kept = np.zeros(len(plan), dtype=bool)
     kept[stays] = True
 
-    throughput = np.array([each.throughput for each in plans], dtype=float)[plan]
+    throughput = np.array([each.throughput for each in plans], dtype=float)
     job_of = np.arange(len(menu)).repeat(lengths)
     return Offers(
         instance,
@@ -194,6 +189,7 @@ def list_offers(instance: Instance, *, by_price: bool = False) -> Offers:
         job_of,
         plan,
         kept,
+        throughput[plan],
         throughput,
         tiers * (len(plans) // (len(tiers) or 1)),
     )

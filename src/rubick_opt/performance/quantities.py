@@ -8,11 +8,12 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
+from rubick_opt.arrays import Floats as Floats
+
 GB = 2.0**30  # memory, as GPU makers and cluster managers count it; link speeds are decimal
 MOST_GPUS = 16_384  # for one job
 _MOST = 100_000_000
 
-Floats = NDArray[np.float64]
 Column = NDArray[Any]
 Count = Annotated[int, Meta(ge=1, le=_MOST, description=f"a whole number from 1 to the limit of {_MOST:,}")]
 CountOrZero = Annotated[int, Meta(ge=0, le=_MOST, description=f"a whole number from 0 to the limit of {_MOST:,}")]

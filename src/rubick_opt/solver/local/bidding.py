@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rubick_opt.arrays import numbered
 from rubick_opt.objectives.catalogue import Appraisal
 from rubick_opt.objectives.offers import Flags, Floats, Ints
 from rubick_opt.problem.decision import Price
 from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.quotas import Account, lineages
 from rubick_opt.solver.local.census import SLACK, Census
-from rubick_opt.solver.sorts import numbered
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,7 @@ def bid(appraisal: Appraisal, census: Census, accounts: Sequence[Account], price
     offers, instance = appraisal.offers, appraisal.offers.instance
     by_type = _by_type(instance, census, prices)
     shape_price = np.where(census.accepts, census.need @ by_type.T, np.inf).min(axis=1)
-    plan_price = np.add.reduceat(shape_price[census.group_shape] * census.group_count, census.group_start[:-1])
-    reduced = appraisal.values - plan_price[offers.plan]
+    reduced = appraisal.values - offers.needs.total(shape_price)[offers.plan]
     rent = float((census.capacity * by_type[census.node_type]).sum())
 
     tenants, job_tenant = numbered([job.tenant for job in instance.jobs])

@@ -7,9 +7,9 @@ from itertools import chain
 
 import numpy as np
 
+from rubick_opt.arrays import numbered
 from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers, items_of
 from rubick_opt.problem.instance import Instance, Plan
-from rubick_opt.solver.sorts import numbered
 
 ROUNDING = 1e-10  # of a node's capacity
 SLACK = 1 + 1e-9  # by which a valid decision may overfill
@@ -23,9 +23,6 @@ class Census:
     capacity: Floats  # node by resource
     need: Floats  # shape by resource
     accepts: Flags  # shape by GPU type: whether a worker may take it, and could fit one of its nodes
-    group_start: Ints  # per plan, and one past the end
-    group_shape: Ints
-    group_count: Ints
     # Per worker of a running job
     worker_job: Ints
     worker_node: Ints
@@ -44,21 +41,16 @@ def take_census(offers: Offers) -> Census | None:
     if not instance.nodes:
         return None
     gpu_types, node_type = numbered([node.gpu_type for node in instance.nodes])
-    groups = [group for plan in offers.plans for group in plan.workers]
-    shapes, group_shape = numbered([(group.gpu_type, tuple(group.resources.items())) for group in groups])
+    needs, asked = offers.needs, [shape.resources for shape in offers.needs.shapes]
     kinds, node_kind = numbered([tuple(node.available.items()) for node in instance.nodes])
-    resources = list(dict.fromkeys(["gpu", *(name for each in (*kinds, *(s[1] for s in shapes)) for name, _ in each)]))
-    capacity, need = (
-        np.array([[each.get(name, 0.0) for name in resources] for each in map(dict, amounts)])
-        for amounts in (kinds, [shape[1] for shape in shapes])
-    )
-    wanted, shape_wants = numbered([shape[0] for shape in shapes])
-    accepts = np.array([[not w or name in ((w,) if isinstance(w, str) else w) for name in gpu_types] for w in wanted])
+    held = list(map(dict, kinds))
+    resources = list(dict.fromkeys(chain(["gpu"], *held, *asked)))
+    capacity, need = (np.array([[each.get(name, 0.0) for name in resources] for each in x]) for x in (held, asked))
+    wanted, shape_wants = numbered([shape.gpu_types for shape in needs.shapes])
+    accepts = np.array([[not types or name in types for name in gpu_types] for types in wanted])
     # Otherwise a type without GPUs, which has no price for them, would make them free for all.
     largest = np.array([capacity[node_kind[node_type == each]].max(axis=0) for each in range(len(gpu_types))])
     accepts = accepts[shape_wants] & (need[:, None] <= largest * SLACK).all(axis=2)
-    group_start = np.cumsum([0, *(len(plan.workers) for plan in offers.plans)])
-    group_count = np.array([group.count for group in groups])
 
     running = [job.running for job in instance.jobs if job.running]
     if not running or len(running) != len(offers.stays) or (need[:, 0] % 1).any():
@@ -66,8 +58,9 @@ def take_census(offers: Offers) -> Census | None:
     number = {node.name: i for i, node in enumerate(instance.nodes)}
     seats = [each.nodes if each.devices is None else () for each in running]
     hosts = list(map(number.get, chain.from_iterable(seats)))
-    at, owner = items_of(group_start, offers.plan[offers.stays])
-    workers = np.bincount(owner, group_count[at])
+    at, owner = items_of(needs.group_start, offers.plan[offers.stays])
+    counts = needs.group_count[at]
+    workers = np.bincount(owner, counts)
     if None in hosts or (workers != np.fromiter(map(len, seats), np.intp, len(seats))).any():
         return None
     census = Census(
@@ -77,12 +70,9 @@ def take_census(offers: Offers) -> Census | None:
         capacity[node_kind],
         need,
         accepts,
-        group_start,
-        group_shape,
-        group_count,
-        offers.job[offers.stays][owner].repeat(group_count[at]),
+        offers.job[offers.stays][owner].repeat(counts),
         np.array(hosts),
-        group_shape[at].repeat(group_count[at]),
+        needs.group_shape[at].repeat(counts),
     )
     gangs = np.flatnonzero(workers > 1)
     paths = cache(lambda name: instance.path_of(instance.nodes[number[name]]))

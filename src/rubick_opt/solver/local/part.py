@@ -6,6 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from rubick_opt.objectives.catalogue import Appraisal
+from rubick_opt.objectives.needs import Needs
 from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers, items_of, list_offers
 from rubick_opt.problem.instance import Tenant
 from rubick_opt.problem.records import with_fields
@@ -37,7 +38,7 @@ def offers_in_doubt(appraisal: Appraisal, census: Census, bids: Bids) -> Ints | 
         return None
     jobs = np.argpartition(-pull, len(keen) + _MARGINAL_JOBS)[: len(keen) + _MARGINAL_JOBS]
     wishes = _best_offers(offers, other, keen, 1)
-    jobs = np.union1d(jobs[pull[jobs] > -np.inf], _in_the_way(appraisal, census, pull, offers.plan[wishes]))
+    jobs = np.union1d(jobs[pull[jobs] > -np.inf], _in_the_way(offers.needs, census, pull, offers.plan[wishes]))
     return np.r_[_best_offers(offers, other, jobs, _PLANS_PER_JOB), _fillers(offers, census, bids, other)]
 
 
@@ -46,7 +47,7 @@ def _fillers(offers: Offers, census: Census, bids: Bids, reduced: Floats) -> Int
     waits = np.ones(len(bids.must_run), dtype=bool)
     waits[offers.job[offers.stays]] = False
     at = np.flatnonzero(offers.spread(waits) & (offers.gpus <= _FILLER_GPUS) & (reduced > -np.inf))
-    gpu_type = census.accepts.argmax(axis=1)[census.group_shape[census.group_start[:-1]]][offers.plan[at]]
+    gpu_type = census.accepts.argmax(axis=1)[offers.needs.first_shape][offers.plan[at]]
     payer = (bids.charged @ np.arange(1, bids.charged.shape[1] + 1))[offers.job[at]]
     kind = (payer * len(census.gpu_types) + gpu_type) * (_FILLER_GPUS + 1) + offers.gpus[at]
     # One sort does for both keys, since what is added to the kind is between 0 and 1.
@@ -64,11 +65,11 @@ def _best_offers(offers: Offers, reduced: Floats, jobs: Ints, most: int) -> Ints
     return best[reduced[best] > -np.inf]
 
 
-def _in_the_way(appraisal: Appraisal, census: Census, pull: Floats, plans: Ints) -> Ints:
+def _in_the_way(needs: Needs, census: Census, pull: Floats, plans: Ints) -> Ints:
     """The jobs on the nodes that cost least to clear: for each GPU type, one for each bulky worker that wants it."""
-    groups, _ = items_of(census.group_start, plans)
-    shape = census.group_shape[groups]
-    bulky = census.accepts[shape].T @ (census.group_count[groups] * (census.need[shape, 0] > 1))
+    groups, _ = items_of(needs.group_start, plans)
+    shape = needs.group_shape[groups]
+    bulky = census.accepts[shape].T @ (needs.group_count[groups] * (census.need[shape, 0] > 1))
     regret = np.bincount(census.worker_node, np.maximum(-pull, 0)[census.worker_job], len(census.capacity))
     cleared = np.zeros(len(regret), dtype=bool)
     for gpu_type, workers in enumerate(np.ceil(bulky * min(1, _MOST_CLEARED / max(bulky.sum(), 1))).tolist()):
@@ -93,8 +94,8 @@ def part_of(
         for job, promised in zip(map(instance.jobs.__getitem__, menus), bids.guarantee[list(menus)].tolist())
     ]
     profiles = {job.name: [offers.plans[each] for each in menu] for job, menu in zip(jobs, menus.values())}
-    groups, _ = items_of(census.group_start, offers.plan[starts])
-    fewest_gpus = min(census.need[census.group_shape[groups], 0].min(), 1)
+    groups, _ = items_of(offers.needs.group_start, offers.plan[starts])
+    fewest_gpus = min(census.need[offers.needs.group_shape[groups], 0].min(), 1)
     useful = np.flatnonzero(_hosts_of(census, offers.job[stays]) | (room[:, 0] >= fewest_gpus))
     left = np.where(room > ROUNDING * census.capacity, room, 0)[useful].tolist()
     nodes = [

@@ -133,7 +133,8 @@ def _may_still_fit(
     types = [census.gpu_types.index(nodes[node].gpu_type) for node in roomy.tolist()]
     # The part's nodes may be only those with a GPU to give, which say nothing of workers that need none.
     holds = np.where(census.need[:, 0] > 0, (slots(census.need, room) * census.accepts[:, types]).sum(axis=1), np.inf)
-    fits = np.logical_and.reduceat(holds[census.group_shape] >= census.group_count, census.group_start[:-1])
+    needs = offers.needs
+    fits = np.logical_and.reduceat(holds[needs.group_shape] >= needs.group_count, needs.group_start[:-1])
     at, _ = items_of(offers.start, np.flatnonzero(waits))
     at = at[fits[offers.plan[at]] & (bids.reduced[at] > -np.inf) & ~offers.kept[at]]
     at = at if appraisal.declined is None else at[~appraisal.declined[at]]

@@ -1,0 +1,34 @@
+"""Array types, and the few operations on lists stored end to end that NumPy lacks."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from itertools import count
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
+Flags = NDArray[np.bool_]
+_Label = TypeVar("_Label", bound=Hashable)
+
+
+def ranges(starts: Ints, lengths: Ints) -> Ints:
+    """The ranges that begin at `starts`, one after another."""
+    ends = lengths.cumsum()
+    return np.arange(ends[-1] if len(ends) else 0) + (starts - ends + lengths).repeat(lengths)
+
+
+def items_of(start: Ints, wanted: Ints) -> tuple[Ints, Ints]:
+    """The items of some lists that are stored end to end from `start`, and for each its list's position in `wanted`."""
+    starts = start[wanted]
+    lengths = start[wanted + 1] - starts
+    return ranges(starts, lengths), np.arange(len(wanted)).repeat(lengths)
+
+
+def numbered(labels: Iterable[_Label]) -> tuple[list[_Label], Ints]:
+    """The distinct labels in order of appearance, and each label's position among them."""
+    numbers = defaultdict[_Label, int](count().__next__)
+    positions = np.fromiter(map(numbers.__getitem__, labels), dtype=np.intp)
+    return list(numbers), positions
