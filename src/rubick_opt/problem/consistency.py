@@ -139,7 +139,7 @@ def _check_job(job: Job, instance: Instance, tenants: Collection[str], spans: Co
     if job.tenant is not None and job.tenant not in tenants:
         raise _dangling(".tenant", job.tenant, "tenants", tenants)
     plans = instance.plans_of(job)
-    if job.requested_plan is not None and all(plan.name != job.requested_plan for plan in plans):
+    if job.requested_plan is not None and instance.plan_named(job, job.requested_plan) is None:
         raise _dangling(".requested_plan", job.requested_plan, "the job's plans", [plan.name for plan in plans])
     if job.guaranteed and job.min_throughput is not None:
         raise InstanceError(".guaranteed: give either this or min_throughput, not both")

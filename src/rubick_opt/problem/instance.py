@@ -232,15 +232,23 @@ class Instance(Record, frozen=True):
             return self.profiles[job.profile]
         return job.plans or (msgspec.structs.replace(_DEFAULT_PLAN, workers=job.workers),)
 
+    def plan_named(self, job: Job, name: str | None) -> Plan | None:
+        """The job's plan of that name, if it has one."""
+        for plan in self.plans_of(job):
+            if plan.name == name:
+                return plan
+        return None
+
     def guarantee_of(self, job: Job) -> float:
         """The throughput that the job is promised, or 0."""
         if not job.guaranteed:
             return job.min_throughput or 0.0
-        plans = self.plans_of(job)
-        return next((plan for plan in plans if plan.name == job.requested_plan), plans[0]).throughput
+        return (self.plan_named(job, job.requested_plan) or self.plans_of(job)[0]).throughput
 
     def path_of(self, node: Node) -> tuple[str, ...]:
         """The node's domain at each level of the topology, the widest first. A missing name counts as one name."""
+        if self.topology == ("rack",):  # the usual case, and twice as quick
+            return (node.rack or "",)
         return tuple(
             [(node.rack if level == "rack" else node.topology.get(level)) or "" for level in self.topology[::-1]]
         )

@@ -58,38 +58,33 @@ def _payers(instance: Instance, assignments: Sequence[Assignment]) -> Mapping[st
     }
     placed = {entry.job: entry for entry in assignments}
     types = {node.name: node.gpu_type for node in instance.nodes}
-    profiles = {name: {plan.name: plan.workers for plan in plans} for name, plans in instance.profiles.items()}
     spare = [account.limit for account in accounts]
     freed, wanted = ([list[tuple[str, float]]() for _ in accounts] for _ in range(2))
     for job in instance.jobs:
         entry, running = placed.get(job.name), job.running
         if not (entry or running):
             continue
-        new = entry.workers if entry else ()
-        old, moves = new, not entry or entry.action != "keep"
-        if moves:
-            old = ()
-            if running:
-                plans = profiles[job.profile] if job.profile else {p.name: p.workers for p in instance.plans_of(job)}
-                old = plans.get(running.plan, ())
+        old = new = entry.workers if entry else ()
+        if running and not (entry and entry.plan == running.plan):
+            old = plan.workers if (plan := instance.plan_named(job, running.plan)) else ()
         for i, gpu_type in chain[job.tenant]:
             before = _gpus_held(old, running.nodes, gpu_type, types) if running else 0
             spare[i] -= before
-            if moves:
+            if not entry or entry.action != "keep":
                 after = _gpus_held(new, entry.nodes, gpu_type, types) if entry else 0
                 if after < before:
                     freed[i].append((job.name, before - after))
                 if after:
                     wanted[i].append((job.name, after - before if after > before else 0))
     for room, supply, demand in zip(spare, freed, wanted):
-        for name, payer in _match(room, supply, demand):
-            payers[name].append(payer)
+        for name, stops in _match(room, supply, demand):
+            payers[name] += stops
     return payers
 
 
 def _match(
     spare: float, freed: Sequence[tuple[str, float]], wanted: Sequence[tuple[str, float]]
-) -> Iterator[tuple[str, str]]:
+) -> Iterator[tuple[str, list[str]]]:
     """Deal out each freed GPU once, so that the starts are safe in any order. All wait for an excess to be shed."""
     stops = iter(freed)
     first: list[str] = []
@@ -106,7 +101,8 @@ def _match(
             last.append(stop[0])
             spare += stop[1]
         spare -= gpus
-        yield from ((name, payer) for payer in (*first, *last[due:]))
+        if first or last:
+            yield name, first + last[due:]
 
 
 def _gpus_held(
