@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections import defaultdict
+from functools import cache
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from rubick_opt.problem.decision import Assignment, Decision
 from rubick_opt.problem.drafting import assign, conclude, hold
 from rubick_opt.problem.errors import InvalidDecisionError
 from rubick_opt.problem.verification import check_decision
+from rubick_opt.solver.rounds import collector_paused
 
 
 def to_pyomo(instance: InstanceLike, objective: ObjectiveLike = "jct") -> Any:
@@ -26,7 +28,8 @@ def to_pyomo(instance: InstanceLike, objective: ObjectiveLike = "jct") -> Any:
     """
     from rubick_opt.integrations.pyomo_rows import build_model
 
-    return build_model(trace(as_instance(instance), find_objective(objective)))
+    with collector_paused():
+        return build_model(trace(as_instance(instance), find_objective(objective)))
 
 
 def from_pyomo(model: Any) -> Decision:
@@ -74,11 +77,17 @@ def write_model(instance: InstanceLike, path: str | os.PathLike[str], objective:
     path = Path(path)
     if path.suffix.lower() not in (".mps", ".lp"):
         raise ValueError(f"{path}: expected a name that ends in .mps or .lp")
-    model, serial = to_pyomo(instance, objective), count()
+    serial = count()
+
+    @cache
+    def plain(word: object) -> str:
+        return re.sub("[^A-Za-z0-9]+", "_", str(word)).strip("_")
 
     def label(part: Any) -> str:
         # The formats allow few characters, so names that differ only in others need the number.
-        return f"{re.sub('[^A-Za-z0-9]+', '_', part.name)[:200].strip('_')}_{next(serial)}"
+        index = () if (own := part.index()) is None else own if isinstance(own, tuple) else (own,)
+        words = map(plain, (part.parent_component().local_name, *index))
+        return f"{'_'.join(filter(None, words))[:200]}_{next(serial)}"
 
-    with replacing(path, path.suffix.lower()) as scratch:
-        model.write(str(scratch), io_options={"labeler": label})
+    with collector_paused(), replacing(path, path.suffix.lower()) as scratch:
+        to_pyomo(instance, objective).write(str(scratch), io_options={"labeler": label})

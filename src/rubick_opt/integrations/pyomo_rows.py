@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 import pyomo.environ as pyo
@@ -54,13 +55,20 @@ def _add_decisions(model: Any, origin: Origin) -> None:
     open_to = {
         held: [node for node, gate in gated if not obstacle(held, gate, instance.reservations)] for held in set(passes)
     }
-    nodes = {job.name: [] if job.held else open_to[held] for job, held in zip(instance.jobs, passes)}
+    pass_of = {job.name: held for job, held in zip(instance.jobs, passes)}
+    hosts: dict[Key, list[str]] = {}
+
+    def hosts_of(job: Job, group: WorkerGroup) -> list[str]:
+        if (key := (pass_of[job.name], group.gpu_types, *group.resources.items())) not in hosts:
+            hosts[key] = [node.name for node in open_to[pass_of[job.name]] if _suits(node, group)]
+        return hosts[key]
+
     most = {
-        (*key, index, node.name): 1 if plan.distinct_nodes else group.count
+        (*key, index, node): 1 if plan.distinct_nodes else group.count
         for key, (job, plan) in origin.plans.items()
+        if not job.held
         for index, group in enumerate(plan.workers)
-        for node in nodes[job.name]
-        if _suits(node, group)
+        for node in hosts_of(job, group)
     }
     model.start = pyo.Var(list(origin.plans), domain=pyo.Binary, doc="starts this plan afresh")
     model.keep = pyo.Var(list(origin.keep_value), domain=pyo.Binary, doc="stays as it runs now")
@@ -91,9 +99,10 @@ def _add_placement_rules(model: Any, origin: Origin) -> None:
     paths = {node.name: (*instance.path_of(node), node.name) for node in instance.nodes}
     in_domain, on_node, of_type = Sums(list), Sums(list), Sums(list)
     domains = defaultdict[Key, dict[str, None]](dict)
+    labels = {span: {node: repr(path[:size]) for node, path in paths.items()} for span, size in depth.items()}
     for (name, plan_name, group, node), variable in model.workers.items():
         job, plan = origin.plans[name, plan_name]
-        domain = repr(paths[node][: depth[plan.span]])
+        domain = labels[plan.span][node]
         domains[name, plan_name][domain] = None
         in_domain[name, plan_name, domain, group].append(variable)
         if plan.distinct_nodes and len(plan.workers) > 1:
@@ -126,13 +135,19 @@ def _add_limits(model: Any, origin: Origin, occupants: list[_Occupants]) -> None
     accounts, lineage = list_accounts(origin.instance), lineages(origin.instance)
     available = {node.name: node.available for node in origin.instance.nodes}
     load, held = Sums(list), Sums(list)
+
+    @cache
+    def charged(tenant: str | None, gpu_type: str | None) -> list[Key]:
+        """The accounts that a GPU counts against."""
+        own = [each for each in accounts if each.tenant in lineage[tenant] and each.gpu_type in (None, gpu_type)]
+        return [(each.tenant, each.gpu_type or "", each.limit) for each in own]
+
     for _, job, group, node, workers, _ in occupants:
         for resource, amount in group.resources.items():
             if amount:  # as a share of the node, so that no unit upsets a solver's tolerances
                 load[node.name, resource].append(amount / available[node.name][resource] * workers)
-        for tenant, gpu_type, limit in accounts if group.resources.get("gpu") else ():
-            if tenant in lineage[job.tenant] and gpu_type in (None, node.gpu_type):
-                held[tenant, gpu_type or "", limit].append(group.resources["gpu"] * workers)
+        for account in charged(job.tenant, node.gpu_type) if group.resources.get("gpu") else ():
+            held[account].append(group.resources["gpu"] * workers)
     _constrain(model, "node_capacity", {key: pyo.quicksum(shares) <= 1 for key, shares in load.items()})
     _constrain(model, "tenant_limit", {key[:2]: pyo.quicksum(gpus) <= key[2] for key, gpus in held.items()})
 
