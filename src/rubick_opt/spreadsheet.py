@@ -87,6 +87,7 @@ def read_sheet(
     separator, header_line, header = find_header(text, is_column)
     if sum(map(is_column, header)) < 2:
         raise InstanceError(f"found no header row that names columns such as {examples}, in UTF-8")
+    width = max(at for at, heading in enumerate(header, 1) if heading)  # a sheet may be saved with all its columns
     rows, skipped = [], []
     for line, cells in split_rows(text, separator):
         if line <= header_line or cells == header:
@@ -96,12 +97,13 @@ def read_sheet(
             continue
         if any(cells[len(header) :]):
             raise InstanceError(f"line {line}: more cells than the header has; is a {separator!r} part of a value?")
-        cells = ["" if cell.casefold() in _BLANKS else cell for cell in cells]
-        rows.append((line, (cells + [""] * len(header))[: len(header)]))
+        cells = ["" if cell.casefold() in _BLANKS else cell for cell in cells[:width]]
+        rows.append((line, cells + [""] * (width - len(cells))))
         if len(rows) > most_rows:
             raise InstanceError(f"more rows than the limit of {most_rows:,}")
     totals = _totals(rows)
-    return Sheet(header, [row for row in rows if row[0] not in totals], separator, sorted({*skipped, *totals}))
+    kept = [row for row in rows if row[0] not in totals]
+    return Sheet(header[:width], kept, separator, sorted({*skipped, *totals}))
 
 
 def read_text(path: Path, most_rows: int) -> str:

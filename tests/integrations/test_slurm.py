@@ -362,6 +362,16 @@ def test_a_partition_without_nodes_and_a_name_that_is_not_utf_8_harm_nobody():
     assert (entry.job, entry.nodes) == ("1:\N{REPLACEMENT CHARACTER}", ("n",))
 
 
+@pytest.mark.parametrize("name", ["", "a b", "a" + " " * 100_000 + "b"], ids=len)
+@pytest.mark.parametrize("ids", ["", "\n   SLUID=s1", " SLUID=s1 HetJobIdSet=1-2\n  "])
+def test_a_name_ends_where_slurms_fields_begin(name, ids):
+    assert imported(node("n"), job(1, JobName=name + ids)).instance.jobs[0].name == f"1:{name}"
+
+
+def test_an_array_that_scontrol_cut_short_loses_its_last_index():
+    assert outcome(node("n"), job(5, ArrayJobId=5, ArrayTaskId="11,13,1...")) == {"5_11": ["n"], "5_13": ["n"]}
+
+
 def test_free_text_is_no_field():
     name = "x Partition=other JobState=RUNNING"
     script = job(2).replace(" WorkDir=", " SubmitLine=sbatch --wrap\n\nNodeName=$1\nstate user name\n   WorkDir=")
@@ -394,6 +404,8 @@ def test_what_is_left_out_is_listed():
         ([node("n"), node("n", used=1)], "input 1: line 1 and input 2: line 1 disagree about the node 'n'"),
         ([node("n"), job(1, SubmitTime="Ystday")], "SLURM_TIME_FORMAT"),
         ([node("n"), "SwitchName=s Nodes=n[1-999999999999]"], "more than the limit"),
+        ([node("n"), "SwitchName=s Nodes=" + "n" * 999 + "[1-99999]"], "over 255 characters"),
+        ([node("n"), "PartitionName=gpu PriorityTier=high"], "input 2: line 1: PriorityTier: expected a whole number"),
         ([node("n"), "SwitchName=s Nodes=n\nSwitchName=t Switches=s,t"], "form a loop"),
         (['{"nodes": [{"name": "n"}]}'], r"nodes\[0\]: not as Slurm writes it"),
         (['{"nodes": [\n{"name": '], "input 1: line 2"),

@@ -113,6 +113,7 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n
         ("a.yaml", "nodes: &n [*n]", "line 1, column 12: not valid YAML: no value above has the anchor &n"),
         ("a.yaml", "nodes: {<<: 1}", "line 1, column 9: not valid YAML: << takes"),
         ("a.yaml", "nodes: []\n---\njobs: []", "line 2, column 1: a second document"),
+        ("a.yaml", f"a: &a {'x' * 500_000}\nb: [{'*a,' * 3000}]", "limit"),
         ("a.yaml", ALIAS_BOMB, "limit"),
         ("a.yaml", "a: " + "[" * 50_000, "nest"),
         ("a.json", "[" * 50_000, "nested too deeply"),

@@ -1,6 +1,7 @@
 """A table of measured Cells, whose rows become plans as they are, with no model of the job behind them."""
 
 import re
+from bisect import insort
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -61,8 +62,8 @@ def read_cells(path: Path, gpu_name: Callable[[str], str]) -> dict[str, Cells]:
                 if row.status != "ok" or any(row.cells.get(name, "").startswith("-") for name in _SPEEDS):
                     continue
                 repeats = timed[model_key(row.required("model") + row.cells.get("size", ""))][_cell(row, gpu_name)]
-                repeats.append(_throughput(row))
-                if max(repeats) > _REPEATS_WITHIN * min(repeats):
+                insort(repeats, _throughput(row))
+                if repeats[-1] > _REPEATS_WITHIN * repeats[0]:
                     raise InstanceError(
                         f"an earlier row gives this Cell a speed that is over {_REPEATS_WITHIN:g}x off: "
                         "name different jobs apart in the column model, or drop the run that stalled"

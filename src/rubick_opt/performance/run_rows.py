@@ -53,7 +53,7 @@ class Row:
             return None
         text = self.cells[column]
         if column in _UNITS:
-            text = re.sub(rf"\s*({_UNITS[column]})$", "", text, flags=re.IGNORECASE)
+            text = re.sub(f"({_UNITS[column]})$", "", text, flags=re.IGNORECASE).rstrip()
         with placed(column):
             value = self.sheet.number(text, self.columns.get(column, 0), whole)
             zero_allowed = column in ("offload_cpus", "chunk_layers")

@@ -22,6 +22,7 @@ _NUMBER = re.compile(
     r"(?P<whole>[-+]?\d+(_\d+)*)|(?P<word>[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN))|[-+]?(\.\d+|\d+(\.\d*)?)([eE][-+]?\d+)?",
     re.ASCII,
 )
+_VALUE_CHARACTERS = 50  # a long text counts as several values
 _TAGS = {"str": str, "int": int, "float": float, "bool": bool, "null": type(None), "seq": list, "map": dict}
 
 
@@ -58,6 +59,7 @@ class _Builder:
         self._values += 1
         if kind is ScalarEvent:
             value = event.value if event.style else _scalar(event.value)
+            self._values += len(event.value) // _VALUE_CHARACTERS
         elif kind is AliasEvent:
             return self._alias(event)
         elif kind is SequenceStartEvent:
@@ -93,6 +95,7 @@ class _Builder:
                 raise _error(event.start_mark, f"duplicate key {key!r}")
             if key == "<<" and type(event) is ScalarEvent and not event.style:
                 merge = event
+            self._values += len(key) // _VALUE_CHARACTERS
             own[key] = self._value(self._next())
         if merge is None:
             return own

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from rubick_opt.integrations.importing.hints import hint_name, is_no
 from rubick_opt.integrations.importing.snapshot import Amounts, Entry, Host, Notes, Rule, UnsupportedError
@@ -19,9 +19,13 @@ from rubick_opt.integrations.kubernetes.selectors import Index
 from rubick_opt.problem import limits
 from rubick_opt.reading import placed
 
-Member = tuple[Pod, Amounts]  # and what it needs
-
 _PREEMPTIBLE = {"volcano.sh/preemptable": "true", "kai.scheduler/preemptibility": "preemptible"}
+
+
+class Member(NamedTuple):
+    pod: Pod
+    needs: Amounts
+    copies: int = 1  # of a workload's template
 
 
 class Reader:
@@ -64,10 +68,10 @@ class Reader:
 
     def confine(self, entry: Entry, members: Sequence[Member], gang: Collection[str]) -> None:
         """Say what the job needs in order to start. `gang` names all of its pods, with GPUs or without."""
-        pods = list({id(pod): pod for pod, _ in members}.values())
-        alike = groupby([tuple(sorted(needs.items())) for _, needs in members])
-        groups = tuple([(len(list(same)), needs) for needs, same in alike])
-        resources = self.resources.union(*(needs for _, needs in members))
+        pods = [each.pod for each in members]
+        alike = groupby(members, lambda each: tuple(sorted(each.needs.items())))
+        groups = tuple([(sum([each.copies for each in same]), needs) for needs, same in alike])
+        resources = self.resources.union(*(each.needs for each in members))
         if len(groups) > limits.GROUPS_PER_PLAN or len(resources) > limits.RESOURCE_NAMES:
             raise UnsupportedError("with too many kinds of pod or of resource")
         entry.request = PodsRequest(groups, self.constraints.span(pods), self.neighbours.keeps_apart(pods, gang))

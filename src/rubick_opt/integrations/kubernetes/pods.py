@@ -32,12 +32,12 @@ def pod_entries(reader: Reader) -> list[Entry]:
         if cause:
             reader.notes.skip("pods", cause + " (their room counts as used)" * bool(host), key)
         else:
-            with_gpus[name].append((pod, needs))
+            with_gpus[name].append(Member(pod, needs))
     entries = []
     for name in sorted(with_gpus, key=natural):
-        members = sorted(with_gpus[name], key=lambda each: natural(each[0].metadata.name))
-        bound = [each for each in members if each[0].spec.node_name]
-        waiting = [each for each in members if not each[0].spec.node_name]
+        members = sorted(with_gpus[name], key=lambda each: natural(each.pod.metadata.name))
+        bound = [each for each in members if each.pod.spec.node_name]
+        waiting = [each for each in members if not each.pod.spec.node_name]
         with reader.reading(name):
             if bound:
                 entries.append(_running(reader, name, bound, gangs[name], is_whole=not waiting))
@@ -62,9 +62,9 @@ def _entry(reader: Reader, name: str, pods: Sequence[Pod]) -> Entry:
 
 
 def _running(reader: Reader, name: str, members: Sequence[Member], gang: Collection[str], is_whole: bool) -> Entry:
-    pods = [pod for pod, _ in members]
+    pods = [each.pod for each in members]
     entry = _entry(reader, name, pods)
-    entry.seats = [(pod.spec.node_name, needs) for pod, needs in members]
+    entry.seats = [(each.pod.spec.node_name, each.needs) for each in members]
     entry.elapsed_seconds = max(reader.seconds_since(pod.status.start_time) for pod in pods)
     if entry.preemptible:
         try:
@@ -81,13 +81,13 @@ def _running(reader: Reader, name: str, members: Sequence[Member], gang: Collect
 def _waiting(
     reader: Reader, name: str, members: Sequence[Member], gang: Collection[str], bound: Sequence[Member]
 ) -> Entry:
-    pods = [pod for pod, _ in members]
+    pods = [each.pod for each in members]
     entry = _entry(reader, f"{name} (waiting pods)" if bound else name, pods)
     reader.confine(entry, members, gang)
     entry.rules += tuple(reader.neighbours.avoiding(pods))
     if bound:
         entry.hints = {key: text for key, text in entry.hints.items() if key != "model"}
-        entry.rules += (reader.beside([pod for pod, _ in bound], entry.request.span_of(2)),)
+        entry.rules += (reader.beside([each.pod for each in bound], entry.request.span_of(2)),)
     group, found = reader.objects["PodGroup"].get(name.replace("/podgroup/", "/")), marks(pods[0])
     total = found.get(f"{KUEUE}pod-group-total-count", "0")
     members_needed = max(float(total) if total.isdecimal() else 0, group.spec.min_member if group else 0)

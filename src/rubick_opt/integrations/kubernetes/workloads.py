@@ -1,7 +1,7 @@
 """Kueue's workloads that wait to be admitted, as jobs. They have no pods yet."""
 
 from rubick_opt.integrations.importing.snapshot import Entry, UnsupportedError, natural
-from rubick_opt.integrations.kubernetes.entries import Reader
+from rubick_opt.integrations.kubernetes.entries import Member, Reader
 from rubick_opt.integrations.kubernetes.objects import Selector, Workload
 from rubick_opt.integrations.kubernetes.resources import pod_needs
 from rubick_opt.problem import limits
@@ -27,17 +27,17 @@ def _entry(reader: Reader, workload: Workload) -> Entry:
     about, spec, queues = workload.metadata, workload.spec, reader.queues
     if sum(each.count for each in spec.pod_sets) > limits.WORKERS_PER_GROUP:
         raise UnsupportedError(f"of more than {limits.WORKERS_PER_GROUP:,} pods")
-    sets = [(each, needs) for each in spec.pod_sets if each.count and "gpu" in (needs := pod_needs(each.template.spec))]
-    if not sets:
+    sets = [Member(each.template, pod_needs(each.template.spec), each.count) for each in spec.pod_sets if each.count]
+    if not (members := [each for each in sets if "gpu" in each.needs]):
         raise UnsupportedError("that need no GPU")
     queue = queues.behind(about.namespace, spec.queue_name)
     if queue is None or queue not in reader.objects["ClusterQueue"]:
         raise UnsupportedError("whose queue is not among the clusterqueues and localqueues")
-    pods = [each.template for each, _ in sets]
+    pods = [each.pod for each in members]
     for pod in pods:
         pod.metadata.namespace, pod.metadata.creation_timestamp = about.namespace, about.creation_timestamp
     entry = reader.entry(f"{about.namespace}/workload/{about.name}", pods, queue, {})
-    reader.confine(entry, [(each.template, needs) for each, needs in sets for _ in range(each.count)], ())
+    reader.confine(entry, members, ())
     flavors = [flavor.spec for flavor in queues.flavors(queue)]
     if flavors and all(flavor.node_labels for flavor in flavors):
         entry.rules += (reader.index.any_of("flavor", [Selector(flavor.node_labels) for flavor in flavors]),)

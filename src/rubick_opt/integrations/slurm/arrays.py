@@ -1,6 +1,5 @@
 """A waiting array, as a job for each task that may start."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,14 +22,16 @@ class Arrays:
     def tasks(self, job: Record, entry: Entry) -> list[Entry]:
         """Any other job is its own only task."""
         array = job["ArrayJobId"]
-        indices = re.sub(r",?[^,]*\.\.\..*|%.*", "", job["ArrayTaskId"])  # scontrol cuts a long list short
+        indices, is_cut, _ = job["ArrayTaskId"].partition("%")[0].partition("...")
+        if is_cut:  # as scontrol does to a long list, perhaps within a number
+            indices = indices.rpartition(",")[0]
         if not array or not indices:
             return [entry]
         ranges, throttle = index_ranges(indices), whole(job["ArrayTaskThrottle"])
         room = max(0, throttle - self._started[array]) if throttle else self._most_tasks
         tasks = list(islice(chain(*ranges), min(room, self._most_tasks)))
         self._started[array] += len(tasks)
-        if len(tasks) < sum(map(len, ranges)) or "..." in job["ArrayTaskId"]:
+        if len(tasks) < sum(map(len, ranges)) or is_cut:
             cause = f"beyond their throttle, the number of GPUs, or {_MOST_TASKS:,} in all"
             self._notes.skip("tasks of arrays", cause, entry.name)
         return [_task(job, entry, index) for index in tasks]

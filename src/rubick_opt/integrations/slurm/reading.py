@@ -29,8 +29,8 @@ _NOTHING = re.compile(r"No (jobs|reservations|partitions|nodes) in the system|No
 _SETTING = re.compile(r"(\w+)\s+= (.*)")
 _PAIR = re.compile(r"(?<!\S)([A-Za-z][\w/:]*)=(\S*)")
 # Free text may hold anything, so it is cut out before the rest is read.
-_JOB_NAME = re.compile(r"JobName=(.*?)\s+(?:SLUID=\S+\s+)?(?:HetJobIdSet=\S+\s+)?(?=UserId=\S+ GroupId=)", re.DOTALL)
-_OWNER = re.compile(r"\sUserId=\S+ GroupId=")
+_AFTER_NAME = re.compile(r"(?<!\s)\s+(?:SLUID=\S+\s+)?(?:HetJobIdSet=\S+\s+)?\Z")
+_OWNER = re.compile(r"(?<=\s)(?=UserId=\S+ GroupId=)")
 _COMMENT = re.compile(
     r".*\sComment=(.*?)(?=\n|\s(?:Extra|StdErr|Switches|Power|SegmentSize|\w+PerTres|Tres[A-Z]\w+|MailUser)=|$)",
     re.DOTALL,
@@ -127,7 +127,7 @@ def _record(kind: str, place: str, text: str) -> Record:
     if kind == "job":
         return _job(place, text)
     if kind in ("switch", "block"):  # written by hand: any letter case, with comments
-        bare = re.sub(r"\s*([=,])\s*", r"\1", re.sub(r'#.*|\\\s*\n|"', "", text))
+        bare = re.sub(r"(?<!\s)\s+(?=[=,])|(?<=[=,])\s+", "", re.sub(r'#.*|\\\s*\n|"', "", text))
         return Record(kind, place, {key.lower(): value for key, value in _PAIR.findall(bare)})
     fields = _pairs(_NODE_TEXT.sub("", text) if kind == "node" else text)
     if kind == "node" and "CPUTot" not in fields:
@@ -142,10 +142,12 @@ def _pairs(text: str) -> dict[str, str]:
 
 
 def _job(place: str, text: str) -> Record:
-    if len(_OWNER.findall(text)) != 1 or not (name := _JOB_NAME.search(text)):
+    opening, *rest = _OWNER.split(text)
+    ids, is_named, name = opening.partition("JobName=")
+    if len(rest) != 1 or not is_named:
         return Record("job", place, {"JobId": text.split()[0].partition("=")[2], "JobState": "UNREADABLE"})
-    head, _, tail = (text[: name.start()] + text[name.end() :]).partition(" Command=")
-    fields = _pairs(head) | {"JobName": name[1]}
+    head, _, tail = (ids + rest[0]).partition(" Command=")
+    fields = _pairs(head) | {"JobName": _AFTER_NAME.sub("", name)}
     if comment := _COMMENT.match(tail):
         fields["Comment"], tail = comment[1].strip(), tail[comment.end() :]
     fields |= {key: value for key, value in _PAIR.findall(tail) if key in _AFTER_TEXT or key.startswith("TresPer")}

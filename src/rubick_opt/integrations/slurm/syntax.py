@@ -9,9 +9,11 @@ from itertools import product
 from typing import NamedTuple
 
 from rubick_opt.integrations.importing.snapshot import UnsupportedError
+from rubick_opt.markup import shortened
 from rubick_opt.problem import limits
 from rubick_opt.problem.errors import InstanceError
 
+_LONGEST_NAME = 255
 _UNITS = "KMGTP"
 _DIGITS = r"\d{1,18}"  # Slurm's numbers fit in 64 bits
 _CNT = re.compile(f"CNT:({_DIGITS})")
@@ -35,8 +37,12 @@ def hostlist(text: str) -> list[str]:
         raise InstanceError(f"the brackets of the host list {text!r} do not match; was it cut short?")
     for pattern in re.findall(r"(?:\[[^]]*\]|[^,\s[])+", text):
         pieces = re.split(r"\[([^]]*)\]", pattern)
-        choices = [_numbers(piece, text) if index % 2 else [piece] for index, piece in enumerate(pieces)]
-        _check_count(len(names) + math.prod(map(len, choices)), text)
+        if sum(map(len, pieces[::2])) + len(pieces) > _LONGEST_NAME:
+            raise InstanceError(f"the host list {shortened(text)!r} has names of over {_LONGEST_NAME} characters")
+        choices: list[list[str]] = []
+        for index, piece in enumerate(pieces):
+            choices.append(_numbers(piece, text) if index % 2 else [piece])
+            _check_count(len(names) + math.prod(map(len, choices)), text)
         names += map("".join, product(*choices))
     return names
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rubick_opt.integrations.slurm.records import Record
 from rubick_opt.integrations.slurm.syntax import hostlist, whole
+from rubick_opt.problem import limits
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.reading import placed
 
@@ -45,6 +46,7 @@ def records_in(lines: Sequence[str], name: str, first_line: int) -> Iterator[Rec
     if kind == "history":
         yield Record("history table", place, {})  # even an empty one asks for a trace
     wide = [i for i, column in enumerate(header) if column in _FREE_TEXT or (separator, column) == (",", "alloctres")]
+    nodes: set[str] = set()
     for number, line in enumerate(lines[1:], first_line + 1):
         if not re.search(r"\w", line):
             continue
@@ -62,7 +64,11 @@ def records_in(lines: Sequence[str], name: str, first_line: int) -> Iterator[Rec
             )
         else:
             row = dict(zip(header, (cell.strip().strip('"').removeprefix("(null)") for cell in cells)))
-            yield from _nodes(row, place) if kind == "node" else [Record(kind, place, row)]
+            records = _nodes(row, place) if kind == "node" else [Record(kind, place, row)]
+            nodes.update(record["NodeName"] for record in records)
+            if len(nodes) > limits.NODES:
+                raise InstanceError(f"{place}: more than the limit of {limits.NODES:,} nodes")
+            yield from records
 
 
 def _nodes(row: dict[str, str], place: str) -> list[Record]:

@@ -35,6 +35,8 @@ def read_topology(records: Records, nodes: Collection[str], notes: Notes) -> Top
             # scontrol also lists the nodes below a switch of switches.
             for node in () if record["switches"] else hostlist(record["nodes"]):
                 leaves.setdefault(node, name)
+            if len(leaves) > limits.NODES:
+                raise InstanceError(f"more than the limit of {limits.NODES:,} nodes")
     if not switches:
         return Topology(["rack"], {})
     paths = {
