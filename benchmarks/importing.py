@@ -13,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import yaml
+
 GPU_TYPES = ("NVIDIA-H100-80GB-HBM3", "NVIDIA-A100-SXM4-80GB", "NVIDIA-L40S")
 WHEN = "2026-03-01T08:00:00Z"
 
@@ -113,18 +115,25 @@ def kubernetes(nodes, pods, gpu_share):
     return json.dumps({"apiVersion": "v1", "items": items, "kind": "List"}, indent=4)
 
 
+def as_yaml(text):
+    items = (yaml.dump([item], Dumper=yaml.CSafeDumper) for item in json.loads(text)["items"])
+    return f"apiVersion: v1\nitems:\n{''.join(items)}kind: List\n"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--pods", type=int, default=50_000)
     parser.add_argument("--gpu-shares", type=float, nargs="+", default=[0.4, 1.0], help="of the pods, for each run")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--yaml", action="store_true", help="in place of JSON")
     options = parser.parse_args()
     print("| Pods with GPUs | Input, MB | Jobs | Seconds | CPU seconds |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        source, out = Path(folder, "cluster.json"), Path(folder, "instance.json")
+        source, out = Path(folder, "cluster"), Path(folder, "instance.json")
         for share in options.gpu_shares:
-            source.write_text(kubernetes(options.nodes, options.pods, share))
+            text = kubernetes(options.nodes, options.pods, share)
+            source.write_text(as_yaml(text) if options.yaml else text)
             command = [sys.executable, "-m", "rubick_opt", "import", "kubernetes", source, "--out", out]
             seconds, cpu_seconds = min(timed(command) for _ in range(options.repeats))
             jobs, megabytes = len(json.loads(out.read_bytes())["jobs"]), source.stat().st_size / 1e6

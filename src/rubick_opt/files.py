@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,15 +22,20 @@ def read_up_to(stream: BinaryIO, most_bytes: int) -> bytes:
 
 @contextmanager
 def replacing(path: Path, suffix: str | None = None) -> Iterator[Path]:
-    """Yield a scratch path beside `path`, which takes its place if the block ends without an error."""
+    """Yield a scratch path beside `path`, which takes its place and permissions if the block ends without an error."""
     if path.exists() and not (path.is_file() or path.is_dir()):  # a device or a pipe must not be replaced
         yield path
         return
-    scratch = path.with_name(f".{uuid.uuid4().hex}{suffix or path.suffix}")
+    target = Path(os.path.realpath(path))  # a link stays a link
+    scratch = target.parent.joinpath(f".{uuid.uuid4().hex}{suffix or path.suffix}")
     try:
         try:
+            if existed := target.is_file():
+                scratch.touch(0o600)
             yield scratch
-            os.replace(scratch, path)
+            if existed:
+                shutil.copymode(target, scratch)
+            os.replace(scratch, target)
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:

@@ -160,6 +160,23 @@ def test_from_slurm_to_every_export(tmp_path):
     )
 
 
+def test_an_output_keeps_its_permissions_and_its_link(tmp_path):
+    private, link = tmp_path / "private.json", tmp_path / "link.json"
+    private.touch(0o640)
+    link.symlink_to(private)
+    run("import", "slurm", SAMPLES / "slurm-nodes.txt", "--now", "2026-03-01 12:00", "--out", link)
+    assert (link.is_symlink(), private.stat().st_mode & 0o777) == (True, 0o640)
+    assert len(json.loads(private.read_text())["nodes"]) == 6
+
+
+def test_a_batch_of_decisions_or_an_impossible_worker_gets_a_message():
+    decision = decided((ROOT / "instances/one-job.json").read_text())
+    assert "several decisions" in run("export", "ray", stdin=decision * 2, status=2).stderr
+    damaged = json.loads(decision)
+    damaged["assignments"][0]["workers"][0]["resources"]["gpu"] = 2**63
+    assert "no node can give" in run("export", "torchrun", stdin=json.dumps(damaged), status=2).stderr
+
+
 def test_a_list_of_plans_is_exported_too():
     plans = run("plan", "gpt2", "--gpu", "H100", "--gpus", "1", "--global-batch", "8", "--json").stdout
     assert json.loads(run("export", "deepspeed", stdin=plans).stdout)["train_batch_size"] == 8

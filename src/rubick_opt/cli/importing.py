@@ -35,7 +35,7 @@ Catalogue = Annotated[
 Now = Annotated[
     datetime | None,
     typer.Option(
-        formats=["%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"],
+        parser=datetime.fromisoformat,
         metavar="TIME",
         help="When the outputs were saved, such as 2026-03-01T12:00:00; by default, now.",
     ),

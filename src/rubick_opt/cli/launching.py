@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from rubick_opt.batch.sources import sources_from
 from rubick_opt.cli.common import printable, reporting_bad_input
 from rubick_opt.cli.performance_options import note
 from rubick_opt.integrations.exporting import MASTER_PORT, as_decision
@@ -16,7 +17,7 @@ from rubick_opt.problem.decision import Assignment, Decision
 from rubick_opt.problem.errors import InstanceError, did_you_mean
 from rubick_opt.problem.instance import Plan
 from rubick_opt.problem.records import build
-from rubick_opt.reading import parse_data, placed, read_data, read_stream
+from rubick_opt.reading import parse_data, placed, read_bytes, read_stream
 
 File = Annotated[Path | None, typer.Argument(metavar="FILE", help="From `solve --json` or `plan --json`, or a pipe.")]
 JobOption = Annotated[str | None, typer.Option("--job", metavar="NAME", help="Only this job of the decision.")]
@@ -98,11 +99,15 @@ def assignment_named(decision: Decision, job: str) -> Assignment:
 
 
 def read_input(file: Path | None) -> tuple[str, Any]:
-    if file is not None and str(file) != "-":
-        return str(file), read_data(file)
     if file is None and sys.stdin.isatty():
         raise InstanceError("name a decision file, or pipe in the output of `rubick-opt solve --json`")
-    return "stdin", parse_data(read_stream(sys.stdin.buffer, "stdin"), "stdin")
+    if file is None or str(file) == "-":
+        name, content = "stdin", read_stream(sys.stdin.buffer, "stdin")
+    else:
+        name, content = str(file), read_bytes(file)
+    if len(sources_from(content)) > 1:
+        raise InstanceError(f"{name}: it holds several decisions; give one, as `solve --out DIR` writes them")
+    return name, parse_data(content, name)
 
 
 def print_json(data: object) -> None:

@@ -51,7 +51,6 @@ class StateFile:
         with ExitStack() as on_error:
             with replacing(self._path) as scratch:
                 file = on_error.enter_context(FileIO(scratch, "a"))
-                os.fchmod(file.fileno(), stat.S_IMODE(os.fstat(self._file.fileno()).st_mode))
                 fcntl.flock(file, fcntl.LOCK_EX)
                 _write(file, lines)
             on_error.pop_all()
