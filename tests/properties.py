@@ -1,6 +1,7 @@
 """What holds for every instance and objective. The tests try each briefly, and `benchmarks.hunt` at length."""
 
 import copy
+import time
 from functools import partial
 
 import pytest
@@ -8,8 +9,19 @@ import pytest
 from formulations.exact_model import optimum
 from instances.generate import with_rules
 from instances.hurtful import HURTFUL, hurtful
-from rubick_opt import solve
+from rubick_opt import load, solve
+from rubick_opt.api import in_own_thread
 from rubick_opt.objectives.catalogue import OBJECTIVES
+from rubick_opt.solver.goals import above
+from rubick_opt.solver.incumbent import Incumbent
+from rubick_opt.solver.levels import optimise
+from rubick_opt.solver.matching import Dealer
+from rubick_opt.solver.patterns import Patterns, is_tractable
+from rubick_opt.solver.pools import pool_supply
+from rubick_opt.solver.prices import price_afresh
+from rubick_opt.solver.problem import compile_problem
+from rubick_opt.solver.ranking import outranks
+from rubick_opt.solver.relaxation import Relaxation
 
 from support import (
     add_times,
@@ -59,6 +71,27 @@ def is_never_beaten(instance, objective, rng):
         assert fits_together(instance, placement)
         assert theirs[:-1] < ours[:-1] or theirs[-1] <= decision.bound * (1 + 1e-6) + 1e-8
         assert theirs[:-1] <= ours[:-1] or decision.stopped_by != "gap"
+
+
+def has_true_patterns(instance, objective, rng):
+    """The tightest relaxation, and its regrets, allow for a good decision. Dealing jobs out keeps its levels."""
+    problem = compile_problem(OBJECTIVES[objective].appraise(load(instance)))
+
+    def check(clock):
+        best = optimise(problem, 0.002, clock.share(0.005)).solution
+        floors, value = problem.ranking.sums(best.choice), problem.worth[best.choice].sum()
+        relaxation = Relaxation(problem, pool_supply(problem), above(problem, problem.worth, floors))
+        quote = price_afresh(relaxation, best.choice, clock)
+        if is_tractable(problem) and value:
+            patterns = Patterns(relaxation, quote, best, value, fine=True)
+            patterns.improve(0, rng.choice((50, 5000)), clock)
+            assert value + patterns.quote.regret[best.choice].max() <= patterns.quote.bound + 1e-6 * value
+        incumbent = Incumbent(problem, clock)
+        incumbent.best = best
+        Dealer(relaxation, quote).deal(packing := incumbent.unpacked(), 3, clock)
+        assert not outranks([each * (1 - 1e-9) for each in floors], problem.ranking.sums(packing.snapshot().choice))
+
+    in_own_thread(check, time.perf_counter() + 60)
 
 
 def is_locally_sensible(instance, objective, rng):
@@ -145,6 +178,8 @@ PROPERTIES = {
     "order": (ignores_order, partial(_mixture, 5, 8)),
     "rival": (is_never_beaten, partial(_mixture, 24, 60)),
     "hurtful-rival": (is_never_beaten, partial(_family, (64, 128, 256), 128)),
+    "patterns": (has_true_patterns, partial(_mixture, 8, 16)),
+    "hurtful-patterns": (has_true_patterns, partial(_family, (48, 96, 192), 64)),
     "sensible": (is_locally_sensible, partial(_mixture, 5, 12)),
     "again": (undoes_nothing_for_no_gain, partial(_mixture, 8, 16)),
     "units": (ignores_units, partial(_mixture, 8, 16)),

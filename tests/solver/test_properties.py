@@ -10,7 +10,15 @@ from formulations.exact_model import optimum
 
 from support import VALUES, brute_force, instances, with_coverage
 
-FEWER = {"oracle": 5, "hurtful-oracle": 60, "rival": 40, "hurtful-rival": 60, "units": 2}
+FEWER = {
+    "oracle": 5,
+    "hurtful-oracle": 60,
+    "rival": 40,
+    "hurtful-rival": 60,
+    "hurtful-patterns": 15,
+    "patterns": 2,
+    "units": 2,
+}
 
 
 @pytest.mark.parametrize("name", PROPERTIES)

@@ -5,18 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.objectives.offers import Flags, Floats, Ints
 from rubick_opt.solver.problem import Problem
 from rubick_opt.solver.ranking import KEPT, MET_NOW, PROTECTIONS, TIE
 from rubick_opt.solver.relaxation import Goal
 
 
-def above(problem: Problem, value: Floats, floors: Sequence[float]) -> Goal:
+def above(problem: Problem, value: Floats, floors: Sequence[float], ruled_out: Flags | None = None) -> Goal:
     """Maximise `value` with the first levels at these floors.
 
-    Options that alone would break a floor are banned. A floor that the bans cannot uphold becomes a row.
+    Options that are `ruled_out`, or that alone would break a floor, are banned.
+    A floor that the bans cannot uphold becomes a row.
     """
     ranking, value, rows, is_fragile = problem.ranking, value.copy(), [], False
+    if ruled_out is not None:
+        value[ruled_out] = -np.inf
     unfilled = set(ranking.open_levels(floors))
     full_classes = [
         ranking.class_of(level) for level in range(len(ranking.fixed), len(floors)) if level not in unfilled

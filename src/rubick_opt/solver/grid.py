@@ -4,7 +4,9 @@ Needs are rounded down onto the grid and some resources are ignored. So no real 
 values are true upper bounds.
 """
 
+import math
 from dataclasses import dataclass
+from operator import lt
 
 import numpy as np
 
@@ -15,6 +17,8 @@ from rubick_opt.solver.problem import Problem
 # The most cells per resource, by how many resources the grid has besides GPUs.
 _EXACT_CELLS = (0, 128, 40)
 _ROUNDED_CELLS = (0, 48, 20)
+_FINE_CELLS = (0, 512, 96)
+_MOST_STATES = 1_000_000  # on all fine grids together
 _COMMON_STATES = 12
 
 
@@ -23,6 +27,7 @@ class _Grid:
     resources: Ints  # GPUs, then at most two more
     step: Floats
     extent: tuple[int, ...]
+    is_exact: bool  # whether no need is rounded
 
     def cells(self, amounts: Floats) -> Ints:
         return (amounts[..., self.resources] // self.step).astype(np.intp)
@@ -40,7 +45,7 @@ def is_coarse(problem: Problem) -> bool:
 class Knapsacks:
     """A *state* is a room on the grid of one GPU type. Workers without a GPU have no class, and are left out."""
 
-    def __init__(self, problem: Problem, workers: Floats) -> None:
+    def __init__(self, problem: Problem, workers: Floats, *, fine: bool = False) -> None:
         """`workers` says, per shape, how many are likely to run."""
         cluster, layouts, shapes = problem.cluster, problem.layouts, problem.layouts.shapes
         live = (
@@ -48,10 +53,12 @@ class Knapsacks:
             > 0
         )
         accepts = shapes.accepts[shapes.pool] & live[:, None]
+        layer = fine * _MOST_STATES / len(cluster.types) / (cluster.capacity[:, 0].max() + 1)
         self._grids = [
-            _grid_for(cluster.capacity[cluster.type == t], shapes.need[here], workers[here])
+            _grid_for(cluster.capacity[cluster.type == t], shapes.need[here], workers[here], layer)
             for t, here in enumerate(accepts.T)
         ]
+        self.is_exact = all(grid.is_exact for grid in self._grids)
         step = np.full(shapes.need.shape, 1e300)
         for grid, here in zip(self._grids, accepts.T):
             at = np.ix_(here, grid.resources)
@@ -88,21 +95,22 @@ class Knapsacks:
         """Fill every state with the workers that pay most, at these prices per class."""
         self.value[:], self._last[:] = 0, -1
         for grid, offset, members, cells in zip(self._grids, self._offset, self._members, self._cells):
-            paid = prices[members] > 0
-            members, cells, layer = members[paid], cells[paid], grid.strides[0]
-            within = np.indices(grid.extent[1:]).reshape(len(grid.extent) - 1, layer)
-            gains = np.where((cells[:, 1:, None] <= within).all(axis=1), prices[members, None], -np.inf)
-            each = np.arange(layer)
-            for gpus in range(1, grid.extent[0]):
-                small = np.flatnonzero(cells[:, 0] <= gpus)
-                if len(small):
-                    states = offset + gpus * layer + each
-                    before = states - (cells[small] @ grid.strides)[:, None]
-                    totals = self.value.take(before, mode="clip") + gains[small]
-                    best = totals.argmax(axis=0)
-                    self.value[states] = np.maximum(totals[best, each], 0)
-                    self._last[states] = np.where(self.value[states] > 0, members[small[best]], -1)
-                    self._before[states] = before[best, each]
+            states = slice(offset, offset + math.prod(grid.extent))
+            value, last = self.value[states].reshape(grid.extent), self._last[states].reshape(grid.extent)
+            paid = np.flatnonzero((prices[members] > 0) & (cells < grid.extent).all(axis=1))
+            # The small go first, so that a class which smaller ones outbid is seen to be of no use.
+            paid = paid[np.argsort(cells[paid] @ grid.strides, kind="stable")]
+            for at, need, price in zip(paid.tolist(), cells[paid].tolist(), prices[members[paid]].tolist()):
+                is_useful = price > value[tuple(need)]
+                while is_useful and all(map(lt, need, grid.extent)):  # one such worker, then two, then four
+                    after = tuple([slice(each, None) for each in need])
+                    totals = value[tuple([slice(-each or None) for each in need])] + price
+                    np.copyto(last[after], at, where=totals > value[after])
+                    np.maximum(value[after], totals, out=value[after])
+                    need, price = [2 * each for each in need], 2 * price
+            here = np.flatnonzero(self._last[states] >= 0) + offset
+            self._before[here] = here - (cells @ grid.strides)[self._last[here]]
+            self._last[here] = members[self._last[here]]
 
     def sets_that_pay(self, states: Ints, rent: Floats, commonest: Ints, prices: Floats) -> tuple[Ints, Ints, Ints]:
         """Sets worth more than their state's rent: their states, and for each worker its set's position and class.
@@ -141,18 +149,23 @@ class Knapsacks:
         return self._members[t][fits], state - cells[fits] @ grid.strides
 
 
-def _grid_for(capacity: Floats, need: Floats, workers: Floats) -> _Grid:
-    """Span the resources that the likely workers take faster than they take GPUs, on the leaner nodes."""
+def _grid_for(capacity: Floats, need: Floats, workers: Floats, layer: float) -> _Grid:
+    """Span the resources that the likely workers take faster than they take GPUs, on the leaner nodes.
+
+    It is made finer than usual while that takes no more than `layer` states per GPU.
+    """
     share = need / np.maximum(np.quantile(capacity, 0.1, axis=0), 1)
     pressure = workers @ np.maximum(share - share[:, :1] - 1e-6, 0) * (capacity.max(axis=0) > 1e3)
     ranked = np.argsort(-pressure, kind="stable")[:2]
     extra = ranked[pressure[ranked] > max(0.2 * pressure.max(), 0.002 * (workers @ share[:, 0]))]
-    steps = [1.0]
+    steps, is_exact = [1.0], True
+    fine = min(_FINE_CELLS[len(extra)], int(layer ** (1 / max(len(extra), 1))))
     for resource in extra:
         most = capacity[:, resource].max()
         common = float(np.gcd.reduce(np.minimum(need[:, resource], 2.0**62).astype(np.int64)))
-        exact = most < common * (_EXACT_CELLS[len(extra)] + 1)
-        steps.append(common if exact else np.floor(most * (1 - 1e-9) / _ROUNDED_CELLS[len(extra)]))
+        exact = most < common * (max(_EXACT_CELLS[len(extra)], fine) + 1)
+        steps.append(common if exact else np.floor(most * (1 - 1e-9) / max(_ROUNDED_CELLS[len(extra)], fine)))
+        is_exact &= exact
     resources = np.r_[0, extra]
     extent = (capacity[:, resources].max(axis=0) // steps + 1).astype(int)
-    return _Grid(resources, np.array(steps), tuple(extent.tolist()))
+    return _Grid(resources, np.array(steps), tuple(extent.tolist()), is_exact)

@@ -1,6 +1,9 @@
 """Optimise the levels of the ranking one after another, and then the objective."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from rubick_opt.objectives.offers import Floats
 from rubick_opt.problem.decision import OPTIMAL_GAP, StoppedBy
@@ -8,14 +11,19 @@ from rubick_opt.solver import goals, steps
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.incumbent import Incumbent
 from rubick_opt.solver.packing import Solution
+from rubick_opt.solver.persistence import is_wide, pursue, pursue_level
 from rubick_opt.solver.pools import pool_supply
+from rubick_opt.solver.prices import price_afresh
 from rubick_opt.solver.problem import Problem
 from rubick_opt.solver.relaxation import Goal, Quote, Relaxation
 from rubick_opt.solver.search import Search
 
 DEFAULT_GAP = 0.01
 _FEW_OPTIONS = 100  # up to here a proof of optimality usually takes milliseconds, so it is worth a try
+_MANY_OPTIONS = 40_000  # beyond them, a search per class takes seconds
 _MAX_LEVEL_SEARCHES = 16  # beyond them, levels keep what the first draft gave them
+
+Market = tuple[Relaxation, Quote]
 
 
 @dataclass(frozen=True)
@@ -29,61 +37,99 @@ class Result:
 
 
 def optimise(problem: Problem, gap: float | None, clock: Clock, aim: float = DEFAULT_GAP) -> Result:
-    ranking, supply, incumbent = problem.ranking, pool_supply(problem), Incumbent(problem, clock)
-    effort = steps.BOUNDED if gap is None else steps.THOROUGH
-    target = aim if gap is None else gap
-    levels = len(ranking.most)
+    descent = _Descent(problem, aim if gap is None else gap, gap is not None, clock)
+    descent.draft()
+    # On a large instance, the draft usually serves a class as well as its own search would, and the objective better.
+    is_small = steps.is_small(problem)
+    descent.search_levels(classes=is_small)
+    search, market = descent.search_objective()
+    skipped_a_class = gap is None and not is_small and (descent.unproven or 0) >= len(problem.ranking.fixed)
+    if skipped_a_class and descent.unproven is not None and len(problem.owner) <= _MANY_OPTIONS and is_wide(search):
+        descent.search_levels(classes=True)
+        search, market = descent.search_objective()
+    levels_proven = descent.unproven is None
+    if not levels_proven:
+        descent.incumbent.enforce_ranks()
+    descent.incumbent.settle_start()
+    timed_out = descent.timed_out or (clock.is_up() and not search.is_proven())
+    stopped_by: StoppedBy = "time" if timed_out else "gap" if search.is_proven() and levels_proven else "stall"
+    return Result(descent.incumbent.best, search.bound, levels_proven, stopped_by, *market)
 
-    def search_for(goal: Goal, within: float, until: Clock) -> Search:
-        return Search(Relaxation(problem, supply, goal), incumbent, within, until)
 
-    def maximise_holding(value: Floats, held: int, within: float, until: Clock) -> None:
-        goal = goals.holding(problem, value, incumbent.best.choice, held)
-        steps.run(search_for(goal, max(within, DEFAULT_GAP / 2), until), steps.HASTY, is_first=False)
+class _Descent:
+    """A decision that ranks higher on a level not proven best may be lower on the later ones, so they set no floor."""
 
-    # Usually every job can have what it is owed, and then one pass settles all levels together.
-    draft = None
-    if ranking.open_levels(incumbent.rank):
-        draft = search_for(goals.all_at_once(problem, incumbent.best.choice), target, clock.share(0.5))
-        drafts_market = draft.relaxation, steps.run(draft, steps.DRAFT, is_first=True)
-    drafted, unproven, timed_out, searches = incumbent.best, list[int](), False, 0
-    for level in range(levels):
-        if not ranking.is_open(level, incumbent.rank):
-            continue
-        # On a large instance, the draft serves a class as well as its own search would, and the objective better.
-        is_due = level < len(ranking.fixed) or gap is not None or (steps.is_small(problem) and not unproven)
-        if not is_due or searches == _MAX_LEVEL_SEARCHES:
-            unproven.append(level)
-            continue
-        searches += 1
-        until, value = clock.share(0.7 if level < len(ranking.fixed) else 0.3), ranking.value(level)
-        search = search_for(goals.above(problem, value, incumbent.rank[:level]), 0.0, until)
+    def __init__(self, problem: Problem, gap: float, is_thorough: bool, clock: Clock) -> None:
+        self._problem, self._gap, self._is_thorough, self._clock = problem, gap, is_thorough, clock
+        self.incumbent = Incumbent(problem, clock)
+        self.unproven: int | None = None  # the first such level
+        self.timed_out = False
+        self._pooled = pool_supply(problem)
+        # What the levels' searches learnt about all decisions that reach their floors: rows, and useless options.
+        self._supply, self._ruled_out = self._pooled, np.zeros(len(problem.owner), dtype=bool)
+        self._draft: tuple[Search, Market] | None = None
+        self._drafted = self.incumbent.best
+
+    def draft(self) -> None:
+        """Usually every job can have what it is owed, and then one pass settles all levels together."""
+        if self._problem.ranking.open_levels(self.incumbent.rank):
+            goal = goals.all_at_once(self._problem, self.incumbent.best.choice)
+            search = self._search(goal, self._gap, self._clock.share(0.5))
+            self._draft = search, (search.relaxation, steps.run(search, steps.DRAFT, is_first=True))
+            self._drafted = self.incumbent.best
+
+    def search_levels(self, *, classes: bool) -> None:
+        ranking, first, searches = self._problem.ranking, self.unproven or 0, 0
+        self.unproven = None
+        for level in range(first, len(ranking.most)):
+            if not ranking.is_open(level, self.incumbent.rank):
+                continue
+            is_due = level < len(ranking.fixed) or self._is_thorough or (classes and self.unproven is None)
+            searches += 1
+            if not (is_due and searches <= _MAX_LEVEL_SEARCHES and self._prove(level)) and self.unproven is None:
+                self.unproven = level
+
+    def search_objective(self) -> tuple[Search, Market]:
+        problem, incumbent, levels = self._problem, self.incumbent, len(self._problem.ranking.most)
+        floors = incumbent.rank[: levels if self.unproven is None else self.unproven + 1]
+        search = self._search(self._above(problem.worth, floors), self._gap, self._clock)
+        if search.goal.is_fragile and incumbent.best is not self._drafted:
+            self._maximise_holding(problem.worth, levels, self._gap, self._clock)
+        if self._draft and not problem.ranking.open_levels(incumbent.rank):  # no decision as good pays a fine
+            search.prove(self._draft[0].bound)
+        if self._draft and search.is_proven():
+            market = self._draft[1]
+        else:
+            effort = steps.THOROUGH if self._is_thorough else steps.BOUNDED
+            market = search.relaxation, pursue(search, effort, is_first=self._draft is None)
+            if self._supply is not self._pooled or self._ruled_out.any():  # users are told the plain rows' prices
+                plain = Relaxation(problem, self._pooled, goals.above(problem, problem.worth, floors))
+                market = plain, price_afresh(plain, incumbent.best.choice, self._clock)
+        if not self._is_thorough and len(problem.owner) <= _FEW_OPTIONS:
+            steps.polish(search, OPTIMAL_GAP)
+        return search, market
+
+    def _prove(self, level: int) -> bool:
+        ranking, is_fixed = self._problem.ranking, level < len(self._problem.ranking.fixed)
+        until, value = self._clock.share(0.7 if is_fixed else 0.3), ranking.value(level)
+        search = self._search(self._above(value, self.incumbent.rank[:level]), 0.0, until)
         search.prove(ranking.most[level])
-        if search.goal.is_fragile and not steps.is_small(problem):
-            maximise_holding(value, level, 0.0, until)
-        bounded = steps.DOGGED if level < len(ranking.fixed) else steps.HASTY
-        steps.run(search, bounded if gap is None else effort, is_first=False)
-        if not search.is_proven():
-            unproven.append(level)
-            timed_out |= until.is_up()
+        if search.goal.is_fragile and not steps.is_small(self._problem):
+            self._maximise_holding(value, level, 0.0, until)
+        bounded = steps.DOGGED if is_fixed else steps.HASTY
+        search = pursue_level(search, steps.THOROUGH if self._is_thorough else bounded)
+        self.timed_out |= until.is_up() and not search.is_proven()
+        if self.unproven is None and search.value > -np.inf:
+            self._supply = search.relaxation.supply
+            self._ruled_out = self._ruled_out | search.is_hopeless(search.quote)
+        return search.is_proven()
 
-    # A decision that ranks higher on a level not proven best may be lower on the later ones, so they set no floor.
-    goal = goals.above(problem, problem.worth, incumbent.rank[: unproven[0] + 1 if unproven else levels])
-    if goal.is_fragile and incumbent.best is not drafted:
-        maximise_holding(problem.worth, levels, target, clock)
-    search = search_for(goal, target, clock)
-    relaxation = search.relaxation
-    if draft and not ranking.open_levels(incumbent.rank):  # no decision that ranks as high pays a fine
-        search.prove(draft.bound)
-    if draft and search.is_proven():
-        relaxation, quote = drafts_market
-    else:
-        quote = steps.run(search, effort, is_first=draft is None)
-    if gap is None and len(problem.owner) <= _FEW_OPTIONS:
-        steps.polish(search, OPTIMAL_GAP)
-    if unproven:
-        incumbent.enforce_ranks()
-    incumbent.settle_start()
-    timed_out |= clock.is_up() and not search.is_proven()
-    stopped_by: StoppedBy = "time" if timed_out else "gap" if search.is_proven() and not unproven else "stall"
-    return Result(incumbent.best, search.bound, not unproven, stopped_by, relaxation, quote)
+    def _maximise_holding(self, value: Floats, levels: int, gap: float, clock: Clock) -> None:
+        goal = goals.holding(self._problem, value, self.incumbent.best.choice, levels)
+        steps.run(self._search(goal, max(gap, DEFAULT_GAP / 2), clock), steps.HASTY, is_first=False)
+
+    def _above(self, value: Floats, floors: Sequence[float]) -> Goal:
+        return goals.above(self._problem, value, floors, self._ruled_out)
+
+    def _search(self, goal: Goal, gap: float, clock: Clock) -> Search:
+        return Search(Relaxation(self._problem, self._supply, goal), self.incumbent, gap, clock)

@@ -9,13 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.objectives.offers import Flags, Floats, Ints
 from rubick_opt.solver.branching import Branchable, rounded
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.grid import Knapsacks, is_coarse
 from rubick_opt.solver.highs import Entries, Program, joined, summed
 from rubick_opt.solver.packing import Solution
 from rubick_opt.solver.problem import Problem
+from rubick_opt.solver.racks import Racks
 from rubick_opt.solver.relaxation import Quote, Relaxation
 
 _PINS = 4  # running jobs per node whose staying is tied to it; any others count as mere workers
@@ -30,16 +31,22 @@ def is_tractable(problem: Problem) -> bool:
 class Patterns:
     """The rows are the pooled relaxation's with one more per class, then the cohorts, the nodes and the states."""
 
-    def __init__(self, pooled: Relaxation, quote: Quote, incumbent: Solution, scale: float) -> None:
-        """`scale` is about the size of the optimum."""
+    def __init__(
+        self, pooled: Relaxation, quote: Quote, incumbent: Solution, scale: float, *, fine: bool = False
+    ) -> None:
+        """`scale` is about the size of the optimum. A `fine` grid rounds needs less, and takes longer."""
         problem = self._problem = pooled.problem
         layouts, nodes = problem.layouts, len(problem.cluster.room)
         likely = problem.workers_under(np.r_[incumbent.choice, quote.best_options()[problem.cohort]])
-        sacks = self._sacks = Knapsacks(problem, likely)
+        sacks = self._sacks = Knapsacks(problem, likely, fine=fine)
         groups = np.flatnonzero(sacks.class_of[layouts.group_shape] >= 0)
         asks = layouts.group_layout[groups], sacks.class_of[layouts.group_shape[groups]], layouts.group_workers[groups]
         self._pooled = pooled
+        racks = self._racks = Racks(problem, np.flatnonzero(layouts.level * layouts.may_fit * fine))
         self._relaxation = pooled.with_rows(summed(Entries(*asks)), np.zeros(sacks.classes))
+        self._bundles = slice(self._relaxation.first_tenant, self._relaxation.first_tenant + racks.bundles)
+        if racks.bundles:
+            self._relaxation = self._relaxation.with_rows(racks.asks, np.zeros(racks.bundles))
         self._classes = slice(pooled.first_tenant, pooled.first_tenant + sacks.classes)
         self._factor = 1e3 / scale
         self.quote = replace(quote, bound=np.inf)  # the best of its own, once there is one
@@ -52,6 +59,7 @@ class Patterns:
         load[seated] = layouts.shapes.need[self._pinned_shape]
         room = problem.cluster.capacity[:, None] - _SUBSETS @ load
         self._possible = (room >= 0).all(axis=2) & (~seated @ _SUBSETS.T == 0)  # node by subset, like `_state`
+        self._is_open = room[:, :, 0] >= racks.open_gpus[:, None]
         self._state = sacks.states(np.maximum(room, 0))
         self._states = np.unique(self._state[self._possible])
         empty, counts = np.unique(self._state[:, 0], return_counts=True)
@@ -59,9 +67,12 @@ class Patterns:
 
         self._first_cohort = len(self._relaxation.capacity)
         self._first_node = self._first_cohort + len(problem.size)
-        self._first_state = self._first_node + nodes
+        self._first_opening = self._first_node + nodes
+        self._first_state = self._first_opening + racks.rows
         unpinned = np.bincount(self._states.searchsorted(self._state[~seated[:, 0], 0]), minlength=len(self._states))
-        upper = np.r_[self._relaxation.capacity, problem.size, np.ones(nodes), unpinned]
+        openings = np.ones(racks.rows)
+        openings[:nodes] = (self._is_open[:, 0] & ~seated[:, 0])[: racks.rows]
+        upper = np.r_[self._relaxation.capacity, problem.size, np.ones(nodes), openings, unpinned]
         lower = np.full(len(upper), -np.inf)
         required = np.flatnonzero(~np.isfinite(pooled.goal.value[problem.start[:-1]]))
         lower[self._first_cohort + required] = problem.size[required]
@@ -108,6 +119,7 @@ class Patterns:
         kept = np.isin(self._pin, incumbent.choice) @ (1 << np.arange(_PINS))
         self._add_stays(kept)
         self._add_stays(np.zeros_like(kept))
+        self._add_openings(self._is_open[nodes, kept])
         jobs = np.flatnonzero(~np.isin(incumbent.choice, self._pinned))
         groups, _ = problem.layouts.groups_of(problem.layout[incumbent.choice[jobs]])
         classes = self._sacks.class_of[problem.layouts.group_shape[groups]].repeat(
@@ -133,6 +145,18 @@ class Patterns:
         advantage[self._pin >= 0] = staying - surplus[problem.owner[self._pinned]]
         worth = np.where(self._possible, advantage @ _SUBSETS.T + sacks.value[self._state], -np.inf)
         bound = float(surplus @ problem.size + quote.prices @ self._relaxation.capacity + worth.max(axis=1).sum())
+        if self._racks.bundles:
+            # Each node is paid just what it loses by opening, which leaves its best worth as it is.
+            if_open = np.where(self._is_open, worth, -np.inf)
+            losses = worth.max(axis=1) - if_open.max(axis=1)
+            earned, opened = self._racks.best_openings(quote.prices[self._bundles], losses)
+            bound += earned
+            self._add_stays(np.where(opened, if_open.argmax(axis=1), worth.argmax(axis=1)))
+            self._add_openings(opened)
+            favourites = worth.argmax(axis=1)
+            worth += np.where(self._is_open, np.nan_to_num(losses, posinf=0)[:, None], 0)
+        else:
+            favourites = worth.argmax(axis=1)
         self._add_options(replace(quote, reduced=loose, surplus=surplus).best_options())
         if bound < self.quote.bound:
             with_seat = np.where(_SUBSETS > 0, worth[:, :, None], -np.inf).max(axis=1)
@@ -140,7 +164,7 @@ class Patterns:
             loose[self._pinned] = surplus[problem.owner[self._pinned]] - regret
             loose[waits] = quote.reduced[waits]
             self.quote = replace(quote, bound=bound, reduced=loose, surplus=surplus)
-        self._add_stays(worth.argmax(axis=1))
+        self._add_stays(favourites)
         rent = np.where(self._reached, duals[self._first_state :], np.inf)
         self._add_fills(*sacks.sets_that_pay(self._states, rent, self._common, class_price))
 
@@ -163,13 +187,20 @@ class Patterns:
         own = (row < self._classes.start) | (row >= self._classes.stop)
         states = self._states.searchsorted(self._state[nodes, subsets])
         self._reached[states] = True
+        opens = self._is_open[nodes, subsets] & bool(self._racks.bundles)
         entries = joined(
             summed(Entries(column[job[own]], row[own], coefficient[own])),
             Entries(each, self._first_node + nodes, ones),
             Entries(each, self._first_state + states, -ones),
+            Entries(each[opens], self._first_opening + nodes[opens], -ones[opens]),
         )
         values = np.bincount(column, self._pooled.goal.value[options], len(nodes)).astype(float)
         self._stay_column[nodes, subsets] = self._add(values, entries, 1.0)
+
+    def _add_openings(self, opened: Flags) -> None:
+        if self._racks.bundles:
+            count, entries = self._racks.columns(opened, self._bundles.start, self._first_opening)
+            self._add(np.zeros(count), entries, 1.0)
 
     def _add_fills(self, states: Ints, owner: Ints, classes: Ints) -> None:
         """A column per state, of the workers whose `owner` is its position."""

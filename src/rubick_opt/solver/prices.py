@@ -79,6 +79,10 @@ def find_prices(relaxation: Relaxation, start: Quote, feasible: Ints, clock: Clo
     return Pricing(best, table[0], np.unique(table[table != table[0]]))
 
 
+def price_afresh(relaxation: Relaxation, feasible: Ints, clock: Clock) -> Quote:
+    return find_prices(relaxation, relaxation.quote(np.zeros(len(relaxation.capacity))), feasible, clock).quote
+
+
 def _unmix(relaxation: Relaxation, table: Ints, block: Ints) -> Ints:
     """Resolve ties in bulk. A vertex mixes at most a block per row, so ever finer blocks leave ever fewer jobs torn."""
     parts = max(_FEW_JOBS, 4 * len(relaxation.capacity))

@@ -1,10 +1,11 @@
 """The state of the search on one level: the incumbent's value, the bound, and the prices behind it."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.objectives.offers import Flags, Floats, Ints
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.core import Core, select_core
 from rubick_opt.solver.demand import Demand
@@ -26,10 +27,19 @@ class Search:
         self.quote = relaxation.quote(np.zeros(len(relaxation.capacity)))  # the one with the lowest bound
         self.bound = self.quote.bound
         self._step = 0.0 if self.goal.size else _common_step(self.goal.value)
+        self._scored = self.goal.value
+
+    def branch(self, value: Floats) -> "Search":
+        """A new search on values no greater than these, which needs to prove only what this one does."""
+        goal = replace(self.goal, value=value, is_fragile=False)
+        branch = Search(Relaxation(self.problem, self.relaxation.supply, goal), self.incumbent, self.gap, self.clock)
+        branch._scored, branch._step = self._scored, self._step
+        branch.prove(self.bound)
+        return branch
 
     @property
     def value(self) -> float:
-        return float(self.goal.value[self.incumbent.best.choice].sum())
+        return float(self._scored[self.incumbent.best.choice].sum())
 
     @property
     def size(self) -> float:
@@ -58,6 +68,10 @@ class Search:
         if quote.bound <= self.quote.bound:
             self.quote = quote
             self.prove(quote.bound)
+
+    def is_hopeless(self, quote: Quote) -> Flags:
+        """Per option: whether every choice with it is worth less than the incumbent."""
+        return quote.regret > quote.bound - self.value + 1e-7 * self.size
 
     def promising(self, most: int) -> Core:
         """Up to `most` of the options whose regret does not already rule them out."""
