@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, TypeVar
@@ -21,7 +22,7 @@ from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.verification import check_decision
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.local.rounds import LEAST_JOBS, LOCAL_GAP, LocalRound, decide_locally
-from rubick_opt.solver.rounds import decide
+from rubick_opt.solver.rounds import collector_paused, decide
 
 _T = TypeVar("_T")
 
@@ -65,7 +66,9 @@ def solve(
     """
     began = time.perf_counter()
     method = method_of(objective, policy, gap, time_limit)
-    return run_round(as_instance(instance), method, began, {}).decision
+    # With a gap to prove, the search may run for long enough that its garbage matters.
+    with collector_paused() if gap is None else nullcontext():
+        return run_round(as_instance(instance), method, began, {}).decision
 
 
 def method_of(objective: ObjectiveLike, policy: PolicyLike | None, gap: float | None, time_limit: float) -> Method:

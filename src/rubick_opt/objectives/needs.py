@@ -1,17 +1,24 @@
-"""What plans ask for, as arrays. A cluster's many plans ask for few *shapes* of worker."""
+"""What plans ask for, as arrays. Many plans have the same *form*, and many forms have workers of the same *shape*."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
+from typing import TypeVar
 
+import msgspec
 import numpy as np
 
-from rubick_opt.arrays import Floats, Ints, numbered
+from rubick_opt.arrays import Floats, Ints, items_of, numbered
 from rubick_opt.problem.instance import Plan, WorkerGroup
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
 class Needs:
-    shapes: Sequence[WorkerGroup]  # one group for each combination of resources and GPU types; its count means nothing
+    forms: Sequence[Plan]  # one plan for each combination of workers and rules of placement
+    form: Ints  # per plan
+    shapes: Sequence[WorkerGroup]  # one group for each combination of resources and GPU types
     group_start: Ints  # per plan, and one past the end
     group_shape: Ints
     group_count: Ints
@@ -27,13 +34,19 @@ class Needs:
 
 
 def needs_of(plans: Sequence[Plan]) -> Needs:
-    groups = [group for plan in plans for group in plan.workers]
-    keys: list[Hashable] = [(group.gpu_type, *group.resources.items()) for group in groups]
-    distinct, shape = numbered(keys)
+    # Encoding runs no Python for each plan, of which there may be millions.
+    asked = map(attrgetter("workers", "span", "distinct_nodes"), plans)
+    forms, form = _one_of_each(plans, map(msgspec.msgpack.Encoder().encode, asked))
+    groups = [group for plan in forms for group in plan.workers]
+    shapes, shape = _one_of_each(groups, [(group.gpu_type, *group.resources.items()) for group in groups])
+    lengths, counts = np.array([len(plan.workers) for plan in forms]), np.array([group.count for group in groups])
+    at, _ = items_of(np.r_[0, lengths.cumsum()], form)
+    return Needs(forms, form, shapes, np.r_[0, lengths[form].cumsum()], shape[at], counts[at])
+
+
+def _one_of_each(items: Sequence[_T], labels: Iterable[Hashable]) -> tuple[list[_T], Ints]:
+    """An item for each label, and each item's position among those."""
+    distinct, position = numbered(labels)
     example = np.zeros(len(distinct), dtype=np.intp)
-    example[shape] = np.arange(len(groups))
-    start = np.arange(len(plans) + 1)
-    if len(groups) > len(plans):
-        start[1:] = np.cumsum([len(plan.workers) for plan in plans])
-    counts = np.array([group.count for group in groups], dtype=np.intp)
-    return Needs([groups[each] for each in example.tolist()], start, shape, counts)
+    example[position] = np.arange(len(items))
+    return [items[each] for each in example.tolist()], position

@@ -120,7 +120,7 @@ class Offers:
 
     @cached_property
     def _supply(self) -> Supply:
-        return Supply(self.instance, self.plans, self.needs, self._plan_gpus)
+        return Supply(self.instance, self.needs, self._plan_gpus)
 
     @cached_property
     def _all_fit(self) -> bool:

@@ -8,13 +8,13 @@ import numpy as np
 
 from rubick_opt.arrays import Floats, Ints, numbered
 from rubick_opt.objectives.needs import Needs
-from rubick_opt.problem.instance import Instance, Plan
+from rubick_opt.problem.instance import Instance
 
 
 class Supply:
     """A plan is judged by its first group of workers."""
 
-    def __init__(self, instance: Instance, plans: Sequence[Plan], needs: Needs, plan_gpus: Floats) -> None:
+    def __init__(self, instance: Instance, needs: Needs, plan_gpus: Floats) -> None:
         self._needs, self._plan_gpus, self._levels = needs, plan_gpus, ("cluster", *instance.topology[::-1])
         self._nodes = Counter([(n.gpu_type, n.resources.get("gpu", 0.0), instance.path_of(n)) for n in instance.nodes])
         # Per type and level: how many nodes have each number of GPUs in each domain.
@@ -23,11 +23,11 @@ class Supply:
             for depth, counts in enumerate(self._by_type.setdefault(name, [Counter() for _ in self._levels])):
                 counts[gpus, path[:depth]] += nodes
         self.gpus: float = sum([gpus * nodes for (_, gpus, _), nodes in self._nodes.items()])
-        spans, span = numbered([plan.span for plan in plans])
+        spans, span = numbered([plan.span for plan in needs.forms])
         sizes, size = numbered([(shape.gpu_types, shape.resources.get("gpu", 0.0)) for shape in needs.shapes])
         room = np.array([[self._most_workers(types, each, gpus) for each in spans] for types, gpus in sizes])
         workers = needs.group_count[needs.group_start[:-1]]
-        self.fits = (workers <= room[size[needs.first_shape], span]) & (plan_gpus <= self.gpus)
+        self.fits = (workers <= room[size[needs.first_shape], span[needs.form]]) & (plan_gpus <= self.gpus)
 
     def in_best_gpus(self, throughput: Floats, menu_start: Ints, jobs: Ints) -> tuple[Floats, float]:
         """Each plan's GPUs, and the cluster's, with a slow type counted for less. `jobs` says how many have each menu.

@@ -86,7 +86,7 @@ class Problem:
 def compile_problem(appraisal: Appraisal) -> Problem:
     offers, values, instance = appraisal.offers, appraisal.values, appraisal.offers.instance
     sorts = sort_nodes(instance, sorted(set(offers.ceilings)))
-    cluster = compile_cluster(instance, sorts, any(map(shares_gpus, offers.plans)))
+    cluster = compile_cluster(instance, sorts, any(map(shares_gpus, offers.needs.forms)))
     payers = find_payers(instance, cluster)
     variants = list_variants(offers, sorts, payers.typed[payers.of_job])
     layouts, variant_layout = compile_layouts(variants.all, cluster)
