@@ -1,6 +1,8 @@
 """The solver's placement, by the user's own names, for policies."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress, count
+from operator import ne
 
 import numpy as np
 
@@ -24,6 +26,7 @@ class Placer:
         self._jobs, self._names = offers.instance.jobs, [node.name for node in offers.instance.nodes]
         self._index = {job.name: i for i, job in enumerate(self._jobs)}
         self._node = {name: i for i, name in enumerate(self._names)}
+        self._free: dict[str, tuple[list[int], dict[str, float]]] = {}  # by resource: packed rooms, and their amounts
 
     def plans(self, job: Job) -> list[Plan]:
         """The job's plans, less those that it could not start even on the empty cluster."""
@@ -58,14 +61,23 @@ class Placer:
         self.undo(mark)
         return needed
 
-    def free(self, resource: str = "gpu") -> dict[str, float]:
-        """What is left on each node."""
-        cluster = self._problem.cluster
-        if resource not in cluster.resources:
-            return dict.fromkeys(self._names, 0.0)
-        column = cluster.resources.index(resource)
-        room = cluster.unpack(self._packing.free)[:, column]
-        return dict(zip(self._names, cluster.in_user_units(room, np.arange(len(room)), column).tolist()))
+    def free(self, resource: str = "gpu", nodes: Iterable[str] | None = None) -> dict[str, float]:
+        """What is left on each node, or on each of these."""
+        cluster, packed = self._problem.cluster, self._packing.free
+        if resource not in self._free:
+            self._free[resource] = [-1] * len(packed), dict.fromkeys(self._names, 0.0)
+        seen, amounts = self._free[resource]
+        if nodes is None:
+            stale = list(compress(count(), map(ne, packed, seen)))
+        else:
+            nodes = list(nodes)
+            stale = [self._node[name] for name in nodes]
+        if stale and resource in cluster.resources:
+            column = cluster.resources.index(resource)
+            room = cluster.unpack([packed[node] for node in stale])[:, column]
+            for node, amount in zip(stale, cluster.in_user_units(room, np.array(stale), column).tolist()):
+                seen[node], amounts[self._names[node]] = packed[node], amount
+        return amounts.copy() if nodes is None else {name: amounts[name] for name in nodes}
 
     def place(self, job: Job, plan: Plan, *, nodes: Sequence[str] | None = None, evicting: Iterable[Job] = ()) -> bool:
         """Run the job with this plan in place of any other: where it is or ran if it can, and otherwise by best fit.
@@ -114,6 +126,11 @@ class Placer:
     def mark(self) -> int:
         """A point that `undo` can return to."""
         return len(self._seats.journal)
+
+    def evicted_since(self, mark: int) -> list[Job]:
+        """The jobs that were placed at the mark, and wait now."""
+        hosts, first = self._packing.hosts, dict(reversed(self._seats.journal[mark:]))
+        return [self._jobs[index] for index, seat in first.items() if seat[2] and not hosts[index]]
 
     def undo(self, mark: int) -> None:
         self._seats.undo(mark)

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from operator import ge, gt
 
@@ -35,8 +36,11 @@ class _Exchange:
         self._curves = [self._curve(job, turn.placer.guarantee_of(job)) for job in jobs]
         self._points = [curve.point(turn.placer.plan_of(job)) for job, curve in zip(jobs, self._curves)]
         self._settled = np.array([_is_settled(turn, job, useful_share) for job in jobs])
+        self._number = {job.name: index for index, job in enumerate(jobs)}
         self._losses = np.full((len(jobs), 2), math.inf)  # per GPU and per CPU, by its curve
-        self._refusals = np.full((len(jobs), 3), math.inf)  # what it really lost to a bid for so many GPUs, and those
+        self._sizes = sorted({point.size[GPU] for curve in self._shared.values() for point in curve.points})
+        # The same by the GPUs that a bid is for, except where a job was seen to lose more to one that was no larger.
+        self._asks = np.empty((len(self._sizes), 2, len(jobs)))
         # Per set of GPU types that a plan names: the GPUs and CPUs there, and those of them that each job holds.
         self._pools = {
             types: (_supply(turn, types), np.zeros((2, len(jobs))))
@@ -93,18 +97,21 @@ class _Exchange:
     def _take(self, index: int, point: Point, bids: Sequence[float], spared: Flags) -> bool:
         """Move the job to this point, shrinking others that lose less per GPU or CPU than it bids."""
         placer, job, (per_gpu, per_cpu) = self._placer, self._jobs[index], bids
-        asks = np.where(self._refusals[:, 2:] <= point.size[GPU], self._refusals[:, :2], self._losses)
-        may_shrink = ((asks[:, GPU] < per_gpu) | (asks[:, CPU] < per_cpu)) & ~spared
+        size = bisect_left(self._sizes, point.size[GPU])
+        asks = self._asks[size]
+        may_shrink = ((asks[GPU] < per_gpu) | (asks[CPU] < per_cpu)) & ~spared
         supply, holdings = self._pools[point.gpu_types]
         may_shrink[index] = True
         for _ in range(_ATTEMPTS):
             if not point.plan or any(map(gt, point.size, (supply - holdings @ ~may_shrink).tolist())):
                 break
             mark, found = placer.mark(), np.flatnonzero(may_shrink)[::-1]
-            victims = [other for other in found[np.lexsort(asks[found].T[::-1])].tolist() if other != index]
-            if not placer.place(job, point.plan, evicting=[self._jobs[other] for other in victims]):
+            found = found[found != index]
+            victims = found[np.lexsort(asks[::-1, found])].tolist()
+            if not placer.place(job, point.plan, evicting=map(self._jobs.__getitem__, victims)):
                 break
-            shrunk = self._shrink([other for other in reversed(victims) if not placer.plan_of(self._jobs[other])])
+            evicted = [self._number[other.name] for other in placer.evicted_since(mark)]
+            shrunk = self._shrink(sorted(evicted, key=victims.index, reverse=True))
             refusing = {other: loss for other, (_, loss) in shrunk.items() if all(map(ge, loss, bids))}
             if not refusing:
                 self._record({index: point} | {other: to for other, (to, _) in shrunk.items()})
@@ -112,7 +119,8 @@ class _Exchange:
             placer.undo(mark)
             may_shrink[list(refusing)] = False
             if per_gpu < math.inf:  # it would lose as much to the next bid of this size, which a guarantee still tries
-                self._refusals[list(refusing)] = [(*loss, point.size[GPU]) for loss in refusing.values()]
+                for other, loss in refusing.items():
+                    self._asks[:size, :, other], self._asks[size:, :, other] = self._losses[other], loss
         return False
 
     def _repack(self, index: int, point: Point) -> bool:
@@ -154,9 +162,11 @@ class _Exchange:
         return {i: (to or WAITING, losses(self._points[i], [to] if to else [])) for i, to in landed.items()}
 
     def _note(self, index: int, point: Point) -> None:
-        self._points[index], self._refusals[index] = point, math.inf
+        self._points[index] = point
         may_shrink = point.plan and self._jobs[index].protection == "any"
-        self._losses[index] = losses(point, self._curves[index].below(point) if may_shrink else ())
+        self._losses[index] = self._asks[:, :, index] = losses(
+            point, self._curves[index].below(point) if may_shrink else ()
+        )
         for types, (_, holdings) in self._pools.items():
             holdings[:, index] = point.size if not types or (point.gpu_types and point.gpu_types <= types) else 0.0
         self._enqueue(index, 0)

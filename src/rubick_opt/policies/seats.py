@@ -22,6 +22,8 @@ class Seats:
         self._protection = [job.protection for job in offers.instance.jobs]
         self._plan: list[int] = offers.plan[problem.offer].tolist()  # per option
         self._layout: list[int] = problem.layout.tolist()
+        # By a victim's place in line. They rise steeply, so that several early victims go before one late one.
+        self._prices = [rank**3.0 for rank in range(1, len(self._protection) + 1)]
         self._menus: dict[int, dict[str, list[int]]] = {}
         self._fits_empty: dict[int, bool] = {}  # by layout
         self.journal: list[tuple[int, Seat]] = []  # each job that lost a seat, or waited and got one, and what it had
@@ -52,10 +54,9 @@ class Seats:
                 self.packing.seat(job, *seat)
 
     def clearing(self, victims: Iterable[int]) -> Clearing:
-        # Prices rise steeply, so that several early victims go before one late one.
         hosts, protection = self.packing.hosts, self._protection
         exposed = [job for job in victims if hosts[job] and protection[job] == "any"]
-        return Clearing(self.packing, {job: rank**3.0 for rank, job in enumerate(exposed, 1)})
+        return Clearing(self.packing, dict(zip(exposed, self._prices)))
 
     def take(self, job: int, plans: Sequence[Plan], clearing: Clearing) -> bool:
         """Give the job one of these plans, at the cost of those in the clearing, which it leaves."""
@@ -104,7 +105,7 @@ class Seats:
         return False
 
     def _first_hosts(self, layout: int, nodes: Sequence[int]) -> Hosts | None:
-        domain = self._problem.cluster.domain[self._problem.layouts.all[layout].level].tolist()
+        domain = self._domains[self._problem.layouts.all[layout].level]
         domains: dict[int, list[int]] = {}
         for node in nodes:
             domains.setdefault(domain[node], []).append(node)
@@ -136,6 +137,10 @@ class Seats:
             is_plain = len(self._problem.layouts.all[layout].groups) == 1
             self._fits_empty[layout] = is_plain or self._empty.find(layout) is not None
         return self._fits_empty[layout]
+
+    @cached_property
+    def _domains(self) -> list[list[int]]:
+        return self._problem.cluster.domain.tolist()
 
     @cached_property
     def _empty(self) -> Packing:
