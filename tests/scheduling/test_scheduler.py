@@ -49,6 +49,26 @@ def preempting():
     return scheduler, clock, stop
 
 
+def test_measured_speeds_do_not_outlive_the_plans_that_they_were_measured_on():
+    scheduler = Scheduler({"nodes": [node("n")], "profiles": {"m": [plan("p", 1, 3)]}}, clock=Clock())
+    scheduler.submit(job("a", 1))
+    settle(scheduler)
+    scheduler.report("a", throughput=9)
+    assert seen(scheduler, "a").plans[0].throughput == 9
+    scheduler.update("a", plans=None, profile="m")
+    instance = load(scheduler.instance().to_dict())
+    assert instance.plans_of(instance.jobs[0])[0].throughput == 3
+
+
+def test_a_snapshot_cannot_take_away_a_level_that_a_later_job_spans():
+    clock, plain = Clock(), {"nodes": [node("n")], "jobs": [], "topology": ["rack"]}
+    scheduler, clock.now = Scheduler(plain | {"topology": ["rack", "spine"]}, clock=clock), 10
+    scheduler.submit({"name": "a", "plans": [plan("p", 1, count=2, span="spine")]})
+    with pytest.raises(InstanceError, match="topology: it lacks 'spine', which job 'a' uses"):
+        scheduler.sync(plain, taken_seconds=5)
+    assert brief(settle(scheduler)) == [("start", "a")]
+
+
 def test_a_stopping_job_holds_its_room_and_then_its_beneficiary_gets_it(preempting):
     scheduler, clock, stop = preempting
     scheduler.submit(job("higher", 8, priority=2), job("small", 1))

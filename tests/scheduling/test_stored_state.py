@@ -1,6 +1,11 @@
+import json
 from pathlib import Path
 
-from rubick_opt import Scheduler
+import pytest
+
+from rubick_opt import InstanceError, Scheduler
+
+from support import job, node, plan
 
 
 def test_a_version_1_state_still_opens_and_goes_on():
@@ -13,3 +18,48 @@ def test_a_version_1_state_still_opens_and_goes_on():
     (stop,) = scheduler.open_steps
     scheduler.confirm(stop.id)
     assert [(step.action, step.job, step.nodes) for step in scheduler.decide()] == [("start", "urgent", stop.nodes)]
+
+
+def test_reservations_come_back_though_they_name_a_job_and_a_lost_node():
+    reservation = {"name": "r", "nodes": ["m", "n"], "job": "owner"}
+    jobs = [job("owner", 8, held=True), job("other", 8)]
+    scheduler = Scheduler({"nodes": [node("m"), node("n")], "jobs": jobs, "reservations": [reservation]})
+    scheduler.lose_node("m")
+    restored = Scheduler.from_json(scheduler.to_json())
+    assert [(each.nodes, each.job) for each in restored.instance().reservations] == [(("n",), "owner")]
+    assert restored.decide() == []
+
+
+def test_generated_plans_keep_their_profile_when_they_are_made_again_after_a_restore():
+    forking = {"name": "a", "plans": [plan("p", 1, span="cluster")], "max_copies": 2}
+    scheduler = Scheduler({"nodes": [node("n")], "jobs": [forking]})
+    restored = Scheduler.from_json(scheduler.to_json())
+    restored.add_node(node("m"))
+    restored.decide()
+    assert restored.instance().profiles.keys() == scheduler.instance().profiles.keys()
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda state: state["entries"].pop("high"), r"steps\[1\].job: 'high' is not among the entries"),
+        (lambda state: state["steps"].pop("0"), r"entries\['low'\].stop: steps has no stop of this job with the id 0"),
+        (lambda state: state["entries"]["high"].pop("start"), r"entries\['high'\].start: expected 1"),
+        (lambda state: state["entries"]["low"].pop("seat"), r"entries\['low'\].seat"),
+        (lambda state: state["entries"]["low"]["job"].update(name="other"), r"entries\['low'\].job.name"),
+        (lambda state: state["entries"]["low"]["job"].update(tenant="gone"), "tenant: 'gone' is not among tenants"),
+        (lambda state: state["unissued"].append(7), "unissued: steps has none with the id 7"),
+        (lambda state: state["unissued"].append(1), "unissued: expected ids in rising order"),
+        (lambda state: state["unissued"].clear(), r"steps\[1\]: a start is either unissued"),
+        (lambda state: state["cluster"]["nodes"].clear(), r"steps\[1\].nodes: 'n' is not among"),
+        (lambda state: state.update(next_step=1), r"steps\[1\].id"),
+        (lambda state: state.update(measured={"gone": {}}), "measured: 'gone' is not among"),
+        (lambda state: state.update(sizes={"": [1]}), r"sizes\[''\]: expected 48 counts"),
+    ],
+)
+def test_an_edit_that_leaves_a_dangling_reference_is_named(edit, message):
+    scheduler = Scheduler({"nodes": [node("n")], "jobs": [job("low", 8, on=["n"]), job("high", 8, priority=1)]})
+    scheduler.decide()
+    edit(state := json.loads(scheduler.to_json()))
+    with pytest.raises(InstanceError, match=f"the state is damaged: .*{message}"):
+        Scheduler.from_json(json.dumps(state))

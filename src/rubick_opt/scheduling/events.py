@@ -25,7 +25,8 @@ def enter(state: State, entry: Entry) -> None:
 
 
 def update(state: State, entry: Entry, fields: Mapping[str, Any]) -> None:
-    old, entry.job = entry.job, intake.changed(entry.job, state.cluster, fields)
+    old = entry.job
+    entry.redefine(intake.changed(old, state.cluster, fields))
     entry.changed_seconds = state.now_seconds
     if fields.keys() & {"plans", "profile", "workers"}:
         entry.recipe = None  # or the next refit would bring its old plans back

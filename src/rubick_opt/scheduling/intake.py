@@ -62,7 +62,10 @@ def generate(state: State, cluster: Instance, recipes: Sequence[Mapping[str, Any
         described["calibration"] = build(Calibration, described["calibration"], "calibration")
     stated = {name: plans for name, plans in cluster.profiles.items() if not name.startswith(GENERATED)}
     made = as_instance(described | asdict(cluster) | {"jobs": recipes, "profiles": stated, "reservations": ()})
-    names = {name: GENERATED + digest(plans) for name, plans in made.profiles.items() if name not in stated}
+    # With every field: a Plan omits a default that is the very object, which after a trip through JSON it is not.
+    names = {
+        name: GENERATED + digest([*map(asdict, plans)]) for name, plans in made.profiles.items() if name not in stated
+    }
     profiles = {**cluster.profiles, **{new: made.profiles[old] for old, new in names.items()}}
     jobs = [replace(job, profile=names.get(job.profile or "", job.profile)) for job in made.jobs]
     return with_fields(cluster, profiles=profiles), jobs

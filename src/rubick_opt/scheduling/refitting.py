@@ -72,7 +72,7 @@ def _generate_again(state: State, entries: Sequence[Entry]) -> None:
     except InstanceError:  # as when a node of an unknown GPU type was added: the plans that there are still hold
         return
     for entry, job in zip(entries, jobs):
-        entry.job = replace(entry.job, profile=job.profile, plans=job.plans, workers=job.workers)
+        entry.redefine(replace(entry.job, profile=job.profile, plans=job.plans, workers=job.workers))
 
 
 def _refit(state: State) -> None:

@@ -26,7 +26,7 @@ def instance_of(state: State, believed: Mapping[str, Sequence[Plan]]) -> Instanc
     for entry in state.entries.values():
         job = job_at(entry, now)
         if entry.measured:
-            job = replace(job, plans=corrected(cluster.plans_of(job), entry.measured), workers=None)
+            job = replace(job, plans=corrected(cluster.plans_of(job), entry.measured), profile=None, workers=None)
         is_settled = entry.start is None and entry.stop is None and entry.retry_seconds is None  # spares a call
         jobs.append(job if is_settled or not is_fixed(entry, now) else as_in_flight(job, entry, state, awaited))
     profiles = {name: believed.get(name) or cluster.profiles[name] for name in {job.profile: 0 for job in jobs} if name}

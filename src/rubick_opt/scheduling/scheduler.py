@@ -25,7 +25,8 @@ from rubick_opt.scheduling import events, intake, promises, rounds, steps, synci
 from rubick_opt.scheduling.intake import JobLike
 from rubick_opt.scheduling.progress import correct
 from rubick_opt.scheduling.speeds import corrected, learn_speed
-from rubick_opt.scheduling.state import Entry, Options, SchedulerStep, State, decode, encode
+from rubick_opt.scheduling.state import Entry, Options, SchedulerStep, State
+from rubick_opt.scheduling.storing import decode, encode
 from rubick_opt.solver.local.rounds import LocalRound
 from rubick_opt.solver.rounds import collector_paused
 
@@ -198,8 +199,7 @@ class Scheduler:
     @property
     def open_steps(self) -> list[SchedulerStep]:
         """Those that were handed out, and are neither confirmed nor failed."""
-        unissued = set(self._state.unissued)
-        return [step for step in self._state.steps.values() if step.id not in unissued]
+        return [step for step in self._state.steps.values() if not self._state.is_unissued(step.id)]
 
     @property
     def due_seconds(self) -> float | None:
@@ -320,7 +320,7 @@ class Scheduler:
             isinstance(step, bool)
             or not isinstance(step, int)
             or not 0 <= step < state.next_step
-            or step in state.unissued
+            or state.is_unissued(step)
         ):
             raise InstanceError(f"no step with the id {step!r:.60} has been handed out")
         return state.steps.get(step)

@@ -6,7 +6,7 @@ from statistics import geometric_mean, median
 from msgspec.structs import replace
 
 from rubick_opt.problem.instance import Plan
-from rubick_opt.scheduling.state import Entry, State
+from rubick_opt.scheduling.state import Entry, Speeds, State
 
 _DRIFT = 0.05  # a smaller error is taken for noise
 _JOBS_PER_PLAN = 5
@@ -43,7 +43,7 @@ def _may_be_luck(plans: Sequence[Plan], name: str, throughput: float) -> bool:
     )
 
 
-def _note_speed(measured: dict[str, dict[str, float]], plan: str, job: str, throughput: float) -> None:
+def _note_speed(measured: Speeds, plan: str, job: str, throughput: float) -> None:
     """Each job has one say per plan, and only the latest few jobs count."""
     says = measured.setdefault(plan, {})
     says.pop(job, None)

@@ -1,16 +1,15 @@
 """All that a Scheduler remembers. As JSON, this is its state file."""
 
-from typing import Any, Literal
+from bisect import bisect_left
+from typing import Annotated, Any, Literal
 
-import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from rubick_opt.problem.decision import Price, Step
 from rubick_opt.problem.drafting import WorkerDevices
-from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Instance, Job, Plan, Positive, Running
 
-VERSION = 1
+Speeds = dict[str, Annotated[dict[str, Positive], Meta(min_length=1)]]  # measured throughput by plan and job
 
 
 class SchedulerStep(Step, frozen=True, gc=False, omit_defaults=True, kw_only=True):
@@ -64,12 +63,18 @@ class Entry(Struct, omit_defaults=True):
     missed_round: bool = False  # whether a round had to leave it as it was
     failures: int = 0  # in a row
     retry_seconds: float | None = None
-    measured: dict[str, dict[str, float]] = {}  # as State.measured, for a job with plans of its own
+    measured: Speeds = {}  # for a job with plans of its own
 
     @property
     def is_starting(self) -> bool:
         """Whether its start has been handed out and is still open. In a move, the stop is the older step."""
         return self.start is not None and self.seat is not None and (self.stop is None or self.stop > self.start)
+
+    def redefine(self, job: Job) -> None:
+        """What was measured of its own plans does not hold for others."""
+        if (job.plans, job.profile, job.workers) != (self.job.plans, self.job.profile, self.job.workers):
+            self.measured = {}
+        self.job = job
 
 
 class Ending(Struct, frozen=True, gc=False, array_like=True):
@@ -100,29 +105,15 @@ class State(Struct, kw_only=True, forbid_unknown_fields=True):
     entries: dict[str, Entry] = {}
     ended: dict[str, Ending] = {}  # the latest, so that a repeated event is recognised
     steps: dict[int, SchedulerStep] = {}  # neither confirmed nor failed
-    unissued: list[int] = []  # those not yet handed out
+    unissued: list[int] = []  # those not yet handed out, in rising order
     next_step: int = 0
     due_seconds: float | None = None  # of the next round
     policy_state: dict[str, Any] = {}
     prices: tuple[Price, ...] = ()
-    measured: dict[str, dict[str, dict[str, float]]] = {}  # throughput by profile, plan and job
+    measured: dict[str, Speeds] = {}  # by profile
     sizes: dict[str, list[int]] = {}  # finished jobs by profile ("" for all) and class of size
     stale_plans: bool = False  # whether generated plans must be made again
 
-
-def encode(state: State) -> bytes:
-    try:
-        return msgspec.json.encode(state)
-    except TypeError as error:
-        raise InstanceError(f"metadata must be JSON data to be saved: {error}") from None
-
-
-def decode(data: object) -> State:
-    if not isinstance(data, dict) or "version" not in data or "options" not in data:
-        raise InstanceError("not a Scheduler's state; Scheduler.save writes one")
-    if isinstance(data["version"], int) and data["version"] > VERSION:
-        raise InstanceError(f"version {data['version']} needs a later release; this one reads up to {VERSION}")
-    try:
-        return msgspec.convert(data, State, str_keys=True)
-    except msgspec.ValidationError as error:
-        raise InstanceError(f"the state is damaged: {error}") from None
+    def is_unissued(self, step: int) -> bool:
+        at = bisect_left(self.unissued, step)
+        return self.unissued[at : at + 1] == [step]

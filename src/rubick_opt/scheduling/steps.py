@@ -1,5 +1,6 @@
 """Steps in flight. One is handed out only when it is safe, and what it holds or frees counts until it is confirmed."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
@@ -30,7 +31,8 @@ def as_in_flight(job: Job, entry: Entry, state: State, awaited: Collection[int])
         running = replace(_as_running(state.steps[entry.start]), ready_in_seconds=job.restart_seconds)
         return replace(job, running=running, disruption="none")
     if (seat := entry.seat) and seat.is_known and not has_plan(state.cluster, job, seat.plan):
-        job = replace(job, plans=(seat.plan,), profile=None, workers=None, requested_plan=None)  # what it really holds
+        held = replace(seat.plan, span="cluster")  # what it really holds, on a topology that may have changed
+        job = replace(job, plans=(held,), profile=None, workers=None, requested_plan=None)
     is_held = job.held or entry.stop is not None or seat is None
     return replace(job, running=None if entry.stop in awaited else job.running, disruption="none", held=is_held)
 
@@ -179,5 +181,5 @@ def _open(state: State, step: SchedulerStep) -> int:
 def _close(state: State, step: int | None) -> None:
     if step is not None:
         del state.steps[step]
-        if step in state.unissued:
-            state.unissued.remove(step)
+        if state.is_unissued(step):
+            del state.unissued[bisect_left(state.unissued, step)]

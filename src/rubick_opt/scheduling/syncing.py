@@ -32,6 +32,7 @@ def sync(state: State, snapshot: InstanceLike, taken_seconds: float | None, fold
     since_seconds = math.inf if taken_seconds is None else taken_seconds
     if state.snapshot_seconds is not None and since_seconds < state.snapshot_seconds:
         return  # a later one overtook it
+    _check_levels(state, cluster, since_seconds)
     state.described, state.stated_calibration = draft.described, draft.stated_calibration
     state.reserved_seconds = min(since_seconds, state.now_seconds)
     if taken_seconds is not None:
@@ -50,6 +51,23 @@ def _stated(snapshot: InstanceLike, needs_jobs: bool) -> Mapping[str, Any]:
     if not isinstance(jobs, Iterable) or isinstance(jobs, str | bytes | Mapping):
         raise InstanceError(f"jobs: expected a list, got {jobs!r:.60}")
     return {**snapshot, "jobs": list(jobs)}
+
+
+def _check_levels(state: State, cluster: Instance, since_seconds: float) -> None:
+    """What changed after the snapshot is left alone, so it must not lose a level of the topology."""
+    old = state.cluster
+    for level in (level for level in old.topology if level not in cluster.topology):
+        users = [
+            f"node {node.name!r}"
+            for node in old.nodes
+            if level in node.topology and state.node_seconds.get(node.name, -math.inf) >= since_seconds
+        ] + [
+            f"job {name!r}"
+            for name, entry in state.entries.items()
+            if entry.changed_seconds >= since_seconds and any(plan.span == level for plan in old.plans_of(entry.job))
+        ]
+        if users:
+            raise InstanceError(f"topology: it lacks {level!r}, which {users[0]} uses; that changed after the snapshot")
 
 
 def _adopt_cluster(state: State, cluster: Instance, since_seconds: float) -> None:
@@ -88,7 +106,8 @@ def _adopt_job(entry: Entry, fresh: Entry) -> None:
     known |= {
         field: getattr(old, field) for field in ("remaining_work", "estimated_work") if getattr(new, field) is None
     }
-    entry.job, entry.fingerprint, entry.recipe = replace(new, **known), fresh.fingerprint, fresh.recipe
+    entry.redefine(replace(new, **known))
+    entry.fingerprint, entry.recipe = fresh.fingerprint, fresh.recipe
     entry.submitted_seconds = min(entry.submitted_seconds, fresh.submitted_seconds)
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.scheduling.scheduler import Scheduler
-from rubick_opt.scheduling.state import decode
+from rubick_opt.scheduling.storing import decode
 from rubick_opt.serving import patches
 from rubick_opt.serving.requests import CHANGES, Seconds
 
