@@ -18,6 +18,10 @@ pytestmark = pytest.mark.parametrize("policy", POLICIES)
 INPUTS = {"remaining_work": 900, "deadline_seconds": 10**7}
 
 
+def forking(policy):
+    return {"max_copies": 2} if policy == "hadare" else {}
+
+
 def nobody(turn):
     """Leaves the running jobs where they are."""
 
@@ -66,7 +70,9 @@ def test_every_job_of_a_busy_trace_finishes(policy):
     jobs = [
         each.replace(deadline_seconds=10**7, remaining_work=each.remaining_work / 4) for each in trace.instance.jobs
     ]
-    result = simulate(Trace(trace.instance.replace(jobs=jobs), trace.submit_seconds), policy=policy, informed=True)
+    data = trace.instance.replace(jobs=jobs).to_dict()
+    instance = load(data | {"jobs": [each | forking(policy) for each in data["jobs"]]})
+    result = simulate(Trace(instance, trace.submit_seconds), policy=policy, informed=True)
     assert result.summary.unfinished == 0
 
 
@@ -89,6 +95,6 @@ def test_no_job_waits_for_a_plan_whose_groups_fit_only_one_at_a_time(policy):
 
 
 def test_jobs_finish_even_if_a_start_outlasts_the_policys_round(policy):
-    jobs = [job(f"j{i}", 8, restart_seconds=400, **INPUTS) for i in range(3)]
+    jobs = [job(f"j{i}", 8, restart_seconds=400, **INPUTS, **forking(policy)) for i in range(3)]
     trace = Trace(load({"nodes": [node("n")], "jobs": jobs}))
     assert simulate(trace, policy=policy, informed=True).summary.unfinished == 0

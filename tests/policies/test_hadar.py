@@ -8,6 +8,7 @@ import pytest
 
 from rubick_opt import InstanceError, Job, Node, Plan, Scheduler, WorkerGroup, load, solve
 from rubick_opt.policies.hadar_prices import Bid, Market, node_prices, price_ranges
+from rubick_opt.policies.hadare import hadare
 from rubick_opt.policies.tracker import Copy, aggregation_weights, divide_steps, track
 from rubick_opt.reading import read_data
 from rubick_opt.simulation import Trace, simulate
@@ -81,7 +82,11 @@ def test_a_job_is_skipped_for_two_later_ones_that_pay_more():
     assert list(map(bool, Market(nodes, bids).grant(bids))) == [False, True, True]
 
 
-@pytest.mark.parametrize("policy", [None, "hadar", "hadar-jct", "hadare"])
+def unforked(turn):
+    return hadare(turn)
+
+
+@pytest.mark.parametrize("policy", [None, "hadar", "hadar-jct", unforked])
 def test_a_mixed_gang_is_charged_its_slowest_gpu(policy):
     assert finish(example("hadar"), policy).jct_seconds == pytest.approx(8640 / 24)
 
@@ -137,3 +142,8 @@ def test_a_missing_size_is_named(policy):
 def test_hadare_says_when_no_job_may_fork(caplog):
     assert solve({"nodes": [node("n")], "jobs": [job("a", 1, remaining_work=1)]}, policy="hadare").assignments
     assert "give max_copies" in caplog.text
+
+
+def test_a_simulation_in_which_no_job_may_fork_is_not_called_hadare():
+    with pytest.raises(InstanceError, match="policy hadare needs max_copies on at least one"):
+        finish(example("hadare", max_copies=1), "hadare")

@@ -40,11 +40,16 @@ def random_call(turn, rng):
         assert all(each in others and placer.plan_of(each) for each in awaited or ())
         return
     options = {"on nodes": {"nodes": names}, "evicting": {"evicting": others}}.get(call, {})
+    mark = placer.mark()
     if not (placer.release(chosen) if call == "release" else placer.place(chosen, wanted, **options)):
         assert picture(turn) == before
         return
     assert placer.plan_of(chosen) == (None if call == "release" else wanted)
     assert placer.nodes_of(chosen) <= set(options.get("nodes", before[1]))
+    assert {each.name for each in placer.evicted_since(mark)} == {
+        name for name, seat in seats(turn).items() if before[0][name][0] and not seat[0]
+    }
+    assert placer.free("cpu", names) == {name: placer.free("cpu")[name] for name in names}
     for name, seat in seats(turn).items():
         may_go = name in [each.name for each in options.get("evicting", ())]
         assert name == chosen.name or seat == before[0][name] or (may_go and not seat[0])

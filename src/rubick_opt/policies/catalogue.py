@@ -1,6 +1,6 @@
 """The policies by name."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 
 from rubick_opt.plugins import find_function, name_of
 from rubick_opt.policies.turn import Policy
@@ -29,6 +29,5 @@ PolicyLike = str | Policy
 def find_policy(policy: PolicyLike) -> tuple[str, Policy]:
     """Its name, and the function."""
     if isinstance(policy, str) and policy in POLICIES:
-        module, function = POLICIES[policy].split(":")
-        return policy, getattr(import_module(f"{__package__}.{module}"), function)
+        return policy, resolve_name(f"{__package__}.{POLICIES[policy]}")
     return name_of(policy), find_function("policy", policy, POLICIES)

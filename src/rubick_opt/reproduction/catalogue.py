@@ -1,6 +1,6 @@
 """The experiments by name."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 
 from rubick_opt.problem.errors import did_you_mean
 from rubick_opt.reproduction.experiment import Experiment
@@ -20,5 +20,4 @@ EXPERIMENTS: dict[str, str] = {
 def find_experiment(name: str) -> Experiment:
     if name.casefold() not in EXPERIMENTS:
         raise ValueError(f"expected one of {', '.join(EXPERIMENTS)}, got {name!r}{did_you_mean(name, EXPERIMENTS)}")
-    module, experiment = EXPERIMENTS[name.casefold()].split(":")
-    return getattr(import_module(f"{__package__}.{module}"), experiment)
+    return resolve_name(f"{__package__}.{EXPERIMENTS[name.casefold()]}")

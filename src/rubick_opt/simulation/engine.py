@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from rubick_opt.objectives.catalogue import ObjectiveLike, find_objective
 from rubick_opt.plugins import name_of
 from rubick_opt.policies.catalogue import PolicyLike
+from rubick_opt.policies.inputs import check_workload
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.instance import Instance, Plan
 from rubick_opt.problem.pricing import hourly_cost
@@ -19,8 +20,9 @@ from rubick_opt.scheduling.scheduler import Scheduler
 from rubick_opt.simulation.clusters import total_gpus
 from rubick_opt.simulation.lives import Life
 from rubick_opt.simulation.metrics import results_of, summarise
+from rubick_opt.simulation.placements import Pace
 from rubick_opt.simulation.results import Result, Settings
-from rubick_opt.simulation.speeds import Pace, Speeds, as_believed
+from rubick_opt.simulation.speeds import Speeds, as_believed
 from rubick_opt.simulation.trace import Trace
 
 _FUTILE_ROUNDS = 200  # in a row, with no arrival to come and no progress, before the jobs left count as unfinished
@@ -42,6 +44,7 @@ def simulate(
     """
     goal = find_objective(objective)
     settings = Settings(policy=None if policy is None else name_of(policy), objective=goal.name, **rules)
+    check_workload(settings.policy, trace.instance)
     run = _Run(trace, settings, goal, policy, on_decision)
     run.play()
     lives = list(run.lives.values())

@@ -3,8 +3,8 @@
 import math
 
 from rubick_opt.problem.instance import Job, Plan
+from rubick_opt.simulation.placements import Pace
 from rubick_opt.simulation.results import Stint
-from rubick_opt.simulation.speeds import Pace
 
 
 class Life:

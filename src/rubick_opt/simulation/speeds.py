@@ -8,8 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from rubick_opt.problem.instance import Instance, Job, Plan
-from rubick_opt.simulation.placements import Pace as Pace
-from rubick_opt.simulation.placements import pace_of
+from rubick_opt.simulation.placements import Pace, pace_of
 from rubick_opt.simulation.results import Settings
 
 Uplink = tuple[str, ...]  # the path of the domain that it leads out of
