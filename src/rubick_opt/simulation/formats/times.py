@@ -21,9 +21,11 @@ SECONDS_PER_UNIT = {word: seconds for seconds, words in _UNITS.items() for word 
 
 _LONGEST = 100  # characters
 _CLOCK = re.compile(r"(?:(\d+)(?:-|\s*d(?:ays?)?,?\s*))?(\d+):([0-5]?\d)(?::([0-5]?\d(?:[.,]\d+)?))?", re.IGNORECASE)
-_AMOUNT = re.compile(rf"(\d[\d.,]*+)\s*({'|'.join(SECONDS_PER_UNIT)})(?![a-z])[\s,]*", re.IGNORECASE)
-_AMOUNTS = re.compile(f"(?:{_AMOUNT.pattern})+", re.IGNORECASE)
+_AMOUNT = re.compile(rf"(\d[\d.,]*+)\s*({'|'.join(SECONDS_PER_UNIT)})(?![a-z])[\s,]*")
+_AMOUNTS = re.compile(f"(?:{_AMOUNT.pattern})+")
 _YEAR_LAST = re.compile(r"(?<![\d:./-])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
+_DOTTED_TIME = re.compile(r"(?<=\d[ T])\d\d?(\.\d\d){1,2}(?![\d.])")
+_BEFORE_OFFSET = re.compile(r"(GMT|UTC) ?(?=[+-]\d)", re.IGNORECASE)
 _DATE = re.compile(r"\d[./-] ?\d\d?[./-] ?\d|\d{8}T|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 
 
@@ -38,7 +40,14 @@ def is_date(text: str) -> bool:
 
 def trailing_year(text: str) -> str:
     """The year of a date such as 01/02/25, or nothing."""
-    return date[4] if (date := _YEAR_LAST.search(text)) else ""
+    return date[4] if (date := _YEAR_LAST.search(_usual(text))) else ""
+
+
+def _usual(date: str) -> str:
+    """Python would read 08.30 as a fraction of a second after eight, and dateutil GMT+1 as an hour behind."""
+    if ":" not in date:
+        date = _DOTTED_TIME.sub(lambda time: time[0].replace(".", ":"), date)
+    return _BEFORE_OFFSET.sub("", date)
 
 
 def length_seconds(
@@ -55,14 +64,14 @@ def length_seconds(
             )
         rest = float((third or "0").replace(",", "."))
         return int(days or 0) * 86_400 + int(first) * unit + int(second) * unit / 60 + rest
-    if _AMOUNTS.fullmatch(text):
-        return sum(number(amount) * SECONDS_PER_UNIT[word.lower()] for amount, word in _AMOUNT.findall(text))
+    if _AMOUNTS.fullmatch(lower := text.lower()):
+        return sum(number(amount) * SECONDS_PER_UNIT[word] for amount, word in _AMOUNT.findall(lower))
     return number(text) * unit_seconds
 
 
 def moment_of(text: str, day_first: bool) -> Moment:
     """`day_first` says how to read 1/2/2025. With dots, the day always comes first."""
-    zones = []
+    zones, given, text = [], text, _usual(text)
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
@@ -83,7 +92,7 @@ def moment_of(text: str, day_first: bool) -> Moment:
         except (ValueError, ArithmeticError):
             moment = datetime.min
     if moment.year == 1 or len(text) > _LONGEST:
-        raise InstanceError(f"expected a date with its year, such as 2025-03-14 09:30:00, got {text[:_LONGEST]!r}")
+        raise InstanceError(f"expected a date with its year, such as 2025-03-14 09:30:00, got {given[:_LONGEST]!r}")
     if moment.tzinfo:
         return Moment(moment.timestamp(), "a date with an offset from UTC")
     return Moment(
