@@ -31,6 +31,19 @@ def with_history(instance, rng):
     return load(instance)
 
 
+def rounds_of(options, forking=False):
+    """Per family, an instance for each seed. With `forking`, the jobs that fit one node may run as four copies."""
+
+    def make(family, seed):
+        data = generate(family, options.gpus, options.jobs, seed)
+        for job in data["jobs"] if forking else ():
+            if any(sum(g.get("count", 1) for g in plan["workers"]) == 1 for plan in data["profiles"][job["profile"]]):
+                job["max_copies"] = 4
+        return with_history(data, random.Random(seed))
+
+    return [[make(family, seed) for seed in range(options.seeds)] for family in FAMILIES]
+
+
 def cpu_seconds(instance, policy):
     began = time.process_time()
     solve(instance, policy=policy)
@@ -45,13 +58,11 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--limit", type=float, default=1.0, help="seconds")
     options = parser.parse_args()
-    rounds = [
-        [with_history(generate(name, options.gpus, options.jobs, s), random.Random(s)) for s in range(options.seeds)]
-        for name in FAMILIES
-    ]
+    plain = rounds_of(options)
     print(f"| Policy | {' | '.join(FAMILIES)} |\n|---|{'--:|' * len(FAMILIES)}")
     slowest = 0.0
     for policy in options.policies:
+        rounds = rounds_of(options, forking=True) if policy == "hadare" else plain
         solve(rounds[0][0], policy=policy)  # its imports
         figures = [median([cpu_seconds(instance, policy) for instance in seeds]) for seeds in rounds]
         slowest = max(slowest, *figures)

@@ -73,3 +73,10 @@ def test_the_command():
         2,
         "error: there is no job 'probes' (did you mean 'probe'?)\n",
     )
+
+
+def test_it_says_when_time_left_changes_untried():
+    instance = {"nodes": [node("n") | {"cordoned": True}], "jobs": [job("j", 4)]}
+    hurried = explain(instance, "j", time_limit=0)
+    assert hurried.changes == () and hurried.summary.endswith("Time ran out before every change was tried.")
+    assert "Time ran out" not in explain(instance, "j").summary

@@ -50,7 +50,9 @@ def explain(
         bids = _bids(solved, index, clock)
         for waiting in solved.decision.waiting:
             if waiting.job == job:
-                return Explanation(job, waiting.action, waiting.reason, bids, find_changes(checked, index, goal, clock))
+                changes = find_changes(checked, index, goal, clock)
+                summary = waiting.reason + " Time ran out before every change was tried." * clock.is_up()
+                return Explanation(job, waiting.action, summary, bids, changes)
         entry = next(each for each in solved.decision.assignments if each.job == job)
         return Explanation(job, entry.action, _why_this_plan(solved, index, bids), bids, ())
 

@@ -1,5 +1,6 @@
 """Changes to an instance that would start a waiting job. None is reported without a decision that proves it."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -55,11 +56,7 @@ class _Trial:
         """The first of these ever larger values that starts the job, by bisection."""
         if not values or not self.starts(change(values[-1])):
             return None
-        fails, works = -1, len(values) - 1
-        while works - fails > 1:
-            middle = (fails + works) // 2
-            fails, works = (fails, middle) if self.starts(change(values[middle])) else (middle, works)
-        return values[works]
+        return values[bisect_left(values, True, hi=len(values) - 1, key=lambda each: bool(self.starts(change(each))))]
 
     def nodes_used(self, changed: Instance) -> set[str]:
         decision = self.starts(changed)
@@ -74,14 +71,10 @@ def find_changes(instance: Instance, index: int, objective: Objective, clock: Cl
     """Those that its owner can make come first, then the operator's, and last more hardware."""
     trial = _Trial(instance, index, objective, clock)
     if trial.job.held:
-        rest = (
-            ()
-            if trial.starts(released := trial.with_job(held=False))
-            else find_changes(released, index, objective, clock)
-        )
-        if rest:
-            return tuple(Change(each.field, each.value, f"release it, and {each.description}") for each in rest)
-        return (Change("held", False, "release it"),) if trial.starts(released) else ()
+        if trial.starts(released := trial.with_job(held=False)):
+            return (Change("held", False, "release it"),)
+        rest = find_changes(released, index, objective, clock)
+        return tuple(Change(each.field, each.value, f"release it, and {each.description}") for each in rest)
     return tuple(
         change for kind in (_access, _bidding, _tenant_limits, _operators_rules, _hardware) for change in kind(trial)
     )

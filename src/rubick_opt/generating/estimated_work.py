@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from rubick_opt.generating.names import is_of_a_model
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Amount, Many, Plan, Positive
 from rubick_opt.problem.records import Record, build, step
@@ -48,8 +49,7 @@ def with_estimate(job: Mapping[str, Any], convergence: Convergence, plan: Plan, 
     if job.get("estimated_work") is not None:
         raise InstanceError(f"{path}.convergence: give either this or estimated_work, not both")
     done_work = build(Amount | None, job.get("done_work"), step(path, "done_work"))
-    facts = plan.metadata if isinstance(plan.metadata, Mapping) else {}
     with placed(step(path, "convergence")):
-        if convergence.work_per_step is None and {"model", "global_batch", "sequence_length"} <= facts.keys():
-            convergence = convergence.replace(work_per_step=facts["global_batch"])  # a model's plans count samples
+        if convergence.work_per_step is None and is_of_a_model(plan):
+            convergence = convergence.replace(work_per_step=plan.metadata["global_batch"])
         return {**job, "estimated_work": estimate_work(convergence, done_work)}

@@ -32,7 +32,7 @@ class GeneratingJob(Record, frozen=True):
     convergence: Convergence | None = None  # becomes its estimated_work
 
 
-def generate(plans: Sequence[Plan], asked: GeneratingJob, topology: Sequence[str]) -> Sequence[Plan]:
+def _generate(plans: Sequence[Plan], asked: GeneratingJob, topology: Sequence[str]) -> Sequence[Plan]:
     """Each step sees the plans of those before it. A plan's name depends on nothing but the job's own fields."""
     if asked.communication is not None:
         plans = with_spans(plans, asked.communication, topology)
@@ -99,7 +99,7 @@ class _Profiles:
         if key not in self.made:
             own = self._own_plans(source, path)
             with placed(path):
-                plans = generate(own, asked, self.topology)
+                plans = _generate(own, asked, self.topology)
             # Named by content, so that instances that were loaded apart can be joined.
             name = f"{profile or 'plans'} #{sha256(repr((own, asked, self.topology)).encode()).hexdigest()[:12]}"
             self.plans[name], self.made[key] = plans, (name, own)

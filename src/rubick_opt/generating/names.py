@@ -1,8 +1,15 @@
-"""What the name of a generated plan, `mixed:STRATEGY:GPU_TYPE@LEVEL`, says about it."""
+"""What a generated plan says about itself, in its metadata and in its name, `mixed:STRATEGY:GPU_TYPE@LEVEL`."""
+
+from collections.abc import Mapping
 
 from rubick_opt.problem.instance import Plan
 
 MIXED = "mixed:"
+
+
+def is_of_a_model(plan: Plan) -> bool:
+    """If so, its metadata has these three fields, and its throughput counts samples."""
+    return isinstance(plan.metadata, Mapping) and {"model", "global_batch", "sequence_length"} <= plan.metadata.keys()
 
 
 def stem_of(plan: Plan) -> str:

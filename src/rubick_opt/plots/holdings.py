@@ -46,9 +46,7 @@ def holdings_before(instance: Instance, decision: Decision | None) -> Holdings:
         (
             (job.name, actions.get(job.name, "keep"), plan.workers, now.nodes, kept.get(job.name, now.devices))
             for job in instance.jobs
-            if (now := job.running)
-            for plan in instance.plans_of(job)
-            if plan.name == now.plan
+            if (now := job.running) and (plan := instance.plan_named(job, now.plan))
         ),
     )
 

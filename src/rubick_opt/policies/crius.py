@@ -57,9 +57,8 @@ def _schedule(turn: Turn, depth: int | None, allows: Allows) -> float | None:
 def _initial_allocations(turn: Turn, board: Board, index: int) -> list[Allocation]:
     """What the job last held or else asked for, or the nearest to that. Then those of half to twice its size."""
     job, menu = board.jobs[index], board.menus[index]
-    name = job.running.plan if job.running else job.requested_plan
-    named = [board.allocation(plan) for plan in turn.instance.plans_of(job) if plan.name == name]
-    types, gpus = named[0] if named else (None, requested_gpus(turn, job))
+    named = turn.instance.plan_named(job, job.running.plan if job.running else job.requested_plan)
+    types, gpus = board.allocation(named) if named else (None, requested_gpus(turn, job))
     first = min(menu, key=lambda each: (abs(each.gpus - gpus), each.types != types))
     return [first, *[each for each in menu if each != first and first.gpus / 2 <= each.gpus <= 2 * first.gpus]]
 

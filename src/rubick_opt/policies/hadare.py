@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rubick_opt.generating.copies import ROUND_SECONDS, copies_in
 from rubick_opt.objectives.offers import Ints
 from rubick_opt.policies.hadar import list_bids, seat
 from rubick_opt.policies.hadar_prices import Market
+from rubick_opt.policies.placer import Placer
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job, Plan
 
@@ -57,8 +59,9 @@ def hadare(turn: Turn) -> float:
     seat(turn, bids, [(job, _joined(forks[job.name], won[job.name])) for job, *_ in bids if job.name in won])
 
     growing = [bid.job for bid in bids if forks[bid.job.name].kinds]
+    gpu_types = np.array([node.gpu_type or "" for node in turn.instance.nodes])
     while growing:
-        growing = [job for job in growing if _grow(turn, job, forks[job.name])]
+        growing = [job for job in growing if _grow(turn.placer, job, forks[job.name], gpu_types)]
     return ROUND_SECONDS
 
 
@@ -70,18 +73,15 @@ def _joined(forks: _Forks, won: list[Plan]) -> list[Plan]:
     return [forks.plans[i] for i in np.flatnonzero(within)]
 
 
-def _grow(turn: Turn, job: Job, forks: _Forks) -> bool:
-    """Add as few copies as makes the job faster, on nodes that have room."""
-    placer = turn.placer
+def _grow(placer: Placer, job: Job, forks: _Forks, gpu_types: NDArray[np.str_]) -> bool:
+    """Add as few copies as makes the job faster, on nodes that have room. `gpu_types` are the nodes'."""
     held = placer.plan_of(job)
     if held is None or held.name not in forks.position:
         return False
-    at, own, free = forks.position[held.name], placer.nodes_of(job), placer.free()
-    spare = [
-        (node.gpu_type, free[node.name]) for node in turn.instance.nodes if free[node.name] and node.name not in own
-    ]
+    at, free = forks.position[held.name], placer.free() | dict.fromkeys(placer.nodes_of(job), 0.0)
+    spare = np.fromiter(free.values(), float, len(free))
     room = [
-        sum(gpus >= kind.gpus and (not types or name in types) for name, gpus in spare) if kind.gpus else len(free)
+        np.count_nonzero((spare >= kind.gpus) & (np.isin(gpu_types, types) if types and kind.gpus else True))
         for kind in forks.kinds
         for types in [kind.workers[0].gpu_types]
     ]

@@ -8,11 +8,9 @@ _BEARABLE_SPEED = 0.75  # of the fastest plan on the same GPUs
 
 def requested_gpus(turn: Turn, job: Job) -> float:
     """Those of its `requested_plan`, or else the fewest that it can run on, and 0 only if no plan has a GPU."""
-    plans = turn.instance.plans_of(job)
-    for plan in plans if job.requested_plan else ():
-        if plan.name == job.requested_plan:
-            return plan.gpus
-    return min(filter(None, [plan.gpus for plan in turn.placer.plans(job) or plans]), default=0.0)
+    if job.requested_plan and (request := turn.instance.plan_named(job, job.requested_plan)):
+        return request.gpus
+    return min(filter(None, [plan.gpus for plan in turn.placer.plans(job) or turn.instance.plans_of(job)]), default=0.0)
 
 
 def as_requested(turn: Turn, job: Job) -> list[Plan]:

@@ -70,8 +70,5 @@ class Experiment:
 def as_submitted(trace: Trace) -> Trace:
     """Each job has only the plan that it asked for."""
     instance = trace.instance
-    jobs = [
-        job.replace(profile=None, plans=[plan for plan in instance.plans_of(job) if plan.name == job.requested_plan])
-        for job in instance.jobs
-    ]
+    jobs = [job.replace(profile=None, plans=[instance.plan_named(job, job.requested_plan)]) for job in instance.jobs]
     return Trace(instance.replace(jobs=jobs), trace.submit_seconds, f"{trace.name}, as submitted")

@@ -98,8 +98,7 @@ def _entry(job: Job, cluster: Instance, fingerprint: str, recipe: dict[str, Any]
         entry.recipe = msgspec.to_builtins(lasting, enc_hook=_plain)
     entry.has_run = bool(job.running or job.done_work or job.run_seconds)
     if running := job.running:
-        unknown = replace(_UNKNOWN_PLAN, name=running.plan)
-        plan = next((each for each in cluster.plans_of(job) if each.name == running.plan), unknown)
+        plan = cluster.plan_named(job, running.plan) or replace(_UNKNOWN_PLAN, name=running.plan)
         entry.seat = Seat(
             plan,
             plan.gpus,

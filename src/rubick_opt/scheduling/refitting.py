@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from rubick_opt.generating.names import is_of_a_model
 from rubick_opt.performance.calibration import Calibration, Measurements
 from rubick_opt.performance.catalogue import Catalogue, catalogue_from
 from rubick_opt.performance.fitting import calibrate
@@ -98,12 +99,12 @@ def _measured_runs(state: State, catalogue: Catalogue) -> list[tuple[str, Run]]:
     found = []
     for profile, measured in state.measured.items():
         for plan in state.cluster.profiles[profile]:
-            facts = plan.metadata if isinstance(plan.metadata, dict) else {}
-            if plan.name in measured and {"model", "global_batch", "sequence_length"} <= facts.keys():
+            if plan.name in measured and is_of_a_model(plan):
                 try:
                     strategy, gpu_type = parse_name(plan.name)
                 except InstanceError:  # derived from a model's plan, as a mixed gang is
                     continue
+                facts = plan.metadata
                 seconds = facts["global_batch"] / [*measured[plan.name].values()][-1]
                 gpu = catalogue.gpu_name(gpu_type)
                 found.append((facts["model"], Run(gpu, strategy, facts["sequence_length"], seconds)))

@@ -39,7 +39,8 @@ def as_in_flight(job: Job, entry: Entry, state: State, awaited: Collection[int])
 
 def has_plan(cluster: Instance, job: Job, plan: Plan) -> bool:
     """At any speed."""
-    return any([each.name == plan.name and each.workers == plan.workers for each in cluster.plans_of(job)])
+    own = cluster.plan_named(job, plan.name)
+    return own is not None and own.workers == plan.workers
 
 
 def plan_steps(state: State, instance: Instance, decision: Decision) -> None:

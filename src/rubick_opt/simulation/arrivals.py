@@ -49,7 +49,6 @@ def offered_load(trace: Trace) -> float:
 
 
 def _gpu_seconds(instance: Instance, job: Job) -> float:
-    plans = instance.plans_of(job)
-    asked = [plan for plan in plans if plan.name == job.requested_plan]
-    plan = min(asked or plans, key=lambda plan: (plan.gpus, -plan.throughput))
+    asked = instance.plan_named(job, job.requested_plan)
+    plan = asked or min(instance.plans_of(job), key=lambda plan: (plan.gpus, -plan.throughput))
     return plan.gpus * (job.remaining_work or 0.0) / plan.throughput

@@ -10,6 +10,7 @@ from statistics import fmean
 from msgspec.structs import asdict, astuple
 
 from rubick_opt.files import replacing
+from rubick_opt.markup import counted, listed
 from rubick_opt.simulation.results import JobResult, Result, Summary
 from rubick_opt.spreadsheet import as_text
 
@@ -76,10 +77,10 @@ def caption(results: Sequence[Result]) -> str:
     """What the table is of."""
     first, seeds = results[0], sorted({result.settings.seed for result in results})
     others = len({result.trace for result in results}) - 1
-    trace = f"{first.trace}{f', and {others} other traces' * bool(others)}"
+    trace = f"{first.trace}{(', and ' + counted(others, 'other trace')) * bool(others)}"
     means = f" Means over {len(seeds)} seeds, with counts of jobs summed." * (len(seeds) > 1)
-    jobs, gpus = first.summary.jobs, round(first.cluster_gpus)
-    return f"{trace}: {jobs:,} job{'s' * (jobs != 1)} on {gpus:,} GPU{'s' * (gpus != 1)}. Times are in seconds.{means}"
+    jobs, gpus = counted(first.summary.jobs, "job"), counted(first.cluster_gpus, "GPU")
+    return f"{trace}: {jobs} on {gpus}. Times are in seconds.{means}"
 
 
 def unfinished_notices(results: Sequence[Result], most_names: int) -> list[str]:
@@ -87,12 +88,10 @@ def unfinished_notices(results: Sequence[Result], most_names: int) -> list[str]:
     for label, group in by_contender(results).items():
         if jobs := [job for result in group for job in result.jobs if job.finish_seconds is None]:
             names = list(dict.fromkeys(job.name for job in jobs))
-            listed = ", ".join(names[:most_names]) + f" and {len(names) - most_names:,} more" * (
-                len(names) > most_names
-            )
             notices.append(
                 f"{label} left {len(jobs):,} of {sum(result.summary.jobs for result in group):,} jobs unfinished, "
-                f"of which {sum(job.start_seconds is None for job in jobs):,} never started: {listed}. "
+                f"of which {sum(job.start_seconds is None for job in jobs):,} never started: "
+                f"{listed(names, most_names, letters=80)}. "
                 "Its JCT and makespan cover only the others."
             )
     return notices
