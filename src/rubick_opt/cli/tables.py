@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from rich.console import Console
-from rich.text import Text
 
 from rubick_opt.batch.solving import Solved
 from rubick_opt.cli.common import print_table, printable
@@ -13,7 +12,8 @@ from rubick_opt.parallel import Failed
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.display import ACTIONS, count_actions, node_list
 
-_MAX_ROWS = 60
+_MOST_ROWS = 60
+_FIGURES = ("Disturbed jobs", "GPUs", "Running", "Waiting", "Unmet", "Objective", "Gap", "Seconds")
 
 
 def show(outcomes: Sequence[tuple[str, Solved | Failed]]) -> None:
@@ -26,20 +26,8 @@ def show(outcomes: Sequence[tuple[str, Solved | Failed]]) -> None:
     if len(outcomes) == 1:
         _show_decision(console, solved[0].decision)
     else:
-        headers = (
-            "Instance",
-            "Disturbed jobs",
-            "GPUs",
-            "Running",
-            "Waiting",
-            "Unmet",
-            "Objective",
-            "Gap",
-            "Seconds",
-            "Status",
-        )
         print()
-        print_table(headers, (_summary_row(*each) for each in outcomes))
+        print_table(("Instance", *_FIGURES, "Status"), (_summary_row(*each) for each in outcomes))
 
 
 def show_explanation(explanation: Explanation) -> None:
@@ -52,10 +40,12 @@ def show_explanation(explanation: Explanation) -> None:
             *("" if x is None else f"{x:.4g}" for x in (bid.throughput, bid.value, bid.price)),
             bid.note,
         )
-        for bid in explanation.bids[:_MAX_ROWS]
+        for bid in explanation.bids[:_MOST_ROWS]
     ]
     print()
     print_table(("Plan", "GPUs", "Throughput", "Worth", "Going price", ""), rows)
+    if len(explanation.bids) > len(rows):
+        console.print(f"and {len(explanation.bids) - len(rows):,} more")
     if explanation.action in ("wait", "preempt"):
         console.print(
             "\nEach of these starts it, the smallest first:"
@@ -78,21 +68,18 @@ def _show_decision(console: Console, decision: Decision) -> None:
     console.print(", ".join(f"{actions[action]:,} {action}" for action in ACTIONS if actions[action]) or "No jobs")
     proof = "no bound" if decision.gap is None else f"bound {decision.bound:.6g}, gap {decision.gap:.2%}"
     figures = f"{decision.objective_name} objective {decision.objective:.6g}, {proof}, in {decision.seconds:.3f} s"
-    console.print(Text(printable(f"{decision.status.capitalize()}: {figures}")))
+    console.print(printable(f"{decision.status.capitalize()}: {figures}"))
     if decision.unmet_guarantees:
-        console.print(Text(printable(f"Unmet guarantees: {', '.join(decision.unmet_guarantees)}"), style="red"))
+        console.print(printable(f"Unmet guarantees: {', '.join(decision.unmet_guarantees)}"), style="red")
     for each in decision.overridden:
-        console.print(
-            Text(
-                printable(f"Overridden: {each.rule}{f' of {each.job}' if each.job else ''}. {each.reason}"), style="red"
-            )
-        )
+        rule = f"{each.rule} of {each.job}" if each.job else each.rule
+        console.print(printable(f"Overridden: {rule}. {each.reason}"), style="red")
     for reservation in decision.reservations:
         console.print(printable(f"Reserved for {reservation.job}: {node_list(reservation.nodes)}"))
     runs = sorted(decision.assignments, key=lambda entry: ACTIONS.index(entry.action))
     waits = sorted(decision.waiting, key=lambda entry: ACTIONS.index(entry.action))
-    run_rows = [(e.job, e.action, e.plan, f"{e.throughput:.4g}", node_list(e.nodes)) for e in runs[:_MAX_ROWS]]
-    wait_rows = [(entry.job, entry.action, entry.reason) for entry in waits[:_MAX_ROWS]]
+    run_rows = [(e.job, e.action, e.plan, f"{e.throughput:.4g}", node_list(e.nodes)) for e in runs[:_MOST_ROWS]]
+    wait_rows = [(entry.job, entry.action, entry.reason) for entry in waits[:_MOST_ROWS]]
     for headers, rows, total in (
         (("Job", "Action", "Plan", "Throughput", "Nodes"), run_rows, len(runs)),
         (("Job", "Action", "Reason"), wait_rows, len(waits)),
@@ -106,7 +93,7 @@ def _show_decision(console: Console, decision: Decision) -> None:
 
 def _summary_row(name: str, outcome: Solved | Failed) -> Sequence[str]:
     if isinstance(outcome, Failed):
-        return (name, *[""] * 8, "error")
+        return (name, *[""] * len(_FIGURES), "error")
     decision = outcome.decision
     counts = (
         outcome.disturbed_jobs,

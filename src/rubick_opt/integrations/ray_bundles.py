@@ -9,7 +9,7 @@ from rubick_opt.problem.errors import InstanceError
 
 NODE_LABEL = "rubick-opt/node"
 _NAMES = {"gpu": "GPU", "cpu": "CPU", "memory_gb": "memory"}
-_BOOKKEEPING = ("pods", "node_share", "port/")  # of the importers, which mean nothing to Ray
+_BOOKKEEPING = re.compile(r"pods|node_share|port/\d+")  # of the importers, which mean nothing to Ray
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)  # Ray reads !x and in(x,y) as operators
 
 
@@ -25,7 +25,7 @@ def placement_group(assignment: Assignment, node_label: str = NODE_LABEL) -> dic
         bundle = {
             _NAMES.get(name, name): round(amount * 2**30) if name == "memory_gb" else amount
             for name, amount in group.resources.items()
-            if amount and not name.startswith(_BOOKKEEPING)
+            if amount and not _BOOKKEEPING.fullmatch(name)
         }
         if not bundle:
             raise InstanceError("a worker needs no resource, and Ray takes no empty bundle")
