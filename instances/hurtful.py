@@ -59,20 +59,19 @@ def _overfill_with_classes(instance, rng):
 
 
 def _hide_a_packing(instance, rng):
-    """Cut each node into guaranteed jobs that leave one of its GPUs, at most, and a tenth of its CPUs."""
+    """Cut each node into guaranteed jobs that take all of its GPUs but one, at most, and nine tenths of its CPUs."""
     _unlike_nodes(instance, rng)
     for job in instance["jobs"]:
         job.pop("min_throughput", None)
     for node in instance["nodes"]:
-        room = node["resources"]
-        left = room["gpu"] - (rng.random() < 0.3)
-        while left:
-            gpus = rng.randint(1, min(left, 5))
-            left -= gpus
-            cpus = round(gpus / room["gpu"] * room["cpu"] * rng.uniform(0.8, 0.99), 2)
+        sizes, room = [], node["resources"]
+        while (left := room["gpu"] - sum(sizes)) > 1:
+            sizes.append(rng.randint(1, min(left, 5)))
+        appetites = [gpus * rng.uniform(0.3, 1) for gpus in sizes]
+        for gpus, appetite in zip(sizes, appetites):
+            cpus = round(0.9 * room["cpu"] * appetite / sum(appetites), 2)
             workers = [{"gpu_type": node["gpu_type"], "resources": {"gpu": gpus, "cpu": cpus}}]
-            name = f"piece-{len(instance['jobs'])}"
-            _add_job(instance, name, workers, min_throughput=1, weight=rng.randint(1, 9))
+            _add_job(instance, f"piece-{len(instance['jobs'])}", workers, min_throughput=1)
 
 
 def _add_giant(instance, rng):
@@ -131,7 +130,7 @@ HURTFUL = {
     "giant": Hurtful("one job is the size of the cluster", "gangs", _add_giant),
     "lost-rack": Hurtful("a rack of guaranteed jobs is gone", "guarantees", _lose_a_rack),
     "few-moves": Hurtful("a tenth of the running jobs may be disturbed", "gangs", _allow_few_moves),
-    "prices": Hurtful("like nodes differ in price", "elastic", _vary_prices, "cost"),
+    "prices": Hurtful("like nodes differ in price", "gangs", _vary_prices, "cost"),
 }
 
 if __name__ == "__main__":

@@ -103,10 +103,14 @@ def is_locally_sensible(instance, objective, rng):
     assert not fits_together(instance, homes) or ours >= rank_of(instance, homes, value)
     for name, home in homes.items():
         back = placement | {name: home}
+
+        def own(instance, job, *seat, name=name):  # beside the others' values, its own may vanish
+            return value(instance, job, *seat) * (job["name"] == name)
+
         assert (
             (name in placement and placement[name].kept)
             or not fits_together(instance, back)
-            or rank_of(instance, back, value) < ours
+            or rank_of(instance, back, own) < rank_of(instance, placement, own)
         )
     causes = {entry.job: entry.cause for entry in decision.waiting}
     is_open = not (instance["reservations"] or any("cordoned" in n or "used" in n for n in instance["nodes"]))

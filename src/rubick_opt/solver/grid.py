@@ -91,6 +91,14 @@ class Knapsacks:
             self._offset[gpu_type] + np.minimum(grid.cells(need), np.array(grid.extent) - 1) @ grid.strides
         ]
 
+    def bids(self) -> Floats:
+        """Per class: the most that workers would pay for its room, on the type where that is least."""
+        bids = np.full(self.classes, np.inf)
+        for grid, offset, members, cells in zip(self._grids, self._offset, self._members, self._cells):
+            states = offset + np.minimum(cells, np.array(grid.extent) - 1) @ grid.strides
+            bids[members] = np.minimum(bids[members], self.value[states])
+        return np.where(bids < np.inf, bids, 0)
+
     def solve(self, prices: Floats) -> None:
         """Fill every state with the workers that pay most, at these prices per class."""
         self.value[:], self._last[:] = 0, -1

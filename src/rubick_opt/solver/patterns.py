@@ -131,13 +131,15 @@ class Patterns:
     def _generate(self, duals: Floats) -> None:
         """Evaluate the bound that these duals prove, and add the columns that they favour."""
         problem, sacks = self._problem, self._sacks
-        quote = self._relaxation.quote(duals[: self._first_cohort])
-        class_price = quote.prices[self._classes]
-        sacks.solve(class_price)
+        prices = np.maximum(duals[: self._first_cohort], 0)
+        sacks.solve(class_price := prices[self._classes].copy())
+        # The program prices a class that it does not use at anything. Others' bids for its room are a free raise.
+        prices[self._classes] = np.maximum(class_price, sacks.bids())
+        quote = self._relaxation.quote(prices)
         # A pinned job needs no worker from the market. Its node decides whether it stays.
         loose = quote.reduced.copy()
         loose[self._pinned] = -np.inf
-        staying = quote.reduced[self._pinned] + np.r_[class_price, 0][sacks.class_of[self._pinned_shape]]
+        staying = quote.reduced[self._pinned] + np.r_[prices[self._classes], 0][sacks.class_of[self._pinned_shape]]
         waits = problem.start[problem.owner[self._pinned]]
         loose[waits] = np.maximum(loose[waits], staying - 1e3 / self._factor)  # a job that must stay pays dearly to go
         surplus = np.maximum.reduceat(loose, problem.start[:-1])

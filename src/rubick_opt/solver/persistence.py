@@ -18,6 +18,7 @@ _log = logging.getLogger(__name__)
 WIDE = 0.015
 _FAR = 0.05
 _FEW_NODES = 16  # up to here, the exact model serves better
+_SOME_NODES = 100  # and up to here, it may still close a gap that is far
 _GIANT = 0.3  # of all GPUs
 _MAX_SPLITS = 2  # one within another
 _PIVOTS = 30_000
@@ -42,7 +43,7 @@ def pursue(search: Search, effort: steps.Effort, *, is_first: bool) -> Quote:
         if is_wide(search):
             step(search)
             _log.debug("after %s: value %.6g, bound %.6g", step.__name__, search.value, search.bound)
-    if is_thorough or is_wide(search, _FAR):
+    if is_thorough or (is_wide(search, _FAR) and len(search.problem.cluster.room) <= _SOME_NODES):
         again = search.branch(search.goal.value)
         steps.run(again, effort, is_first=False)
         search.prove(again.bound)
