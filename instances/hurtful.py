@@ -89,6 +89,15 @@ def _lose_a_rack(instance, rng):
     instance["nodes"] = [node for node in instance["nodes"] if node["rack"] != lost]
 
 
+def _pin_to_nodes(instance, rng):
+    for node in instance["nodes"]:
+        node["labels"] = {"host": node["name"]}
+    for job in instance["jobs"]:
+        if rng.random() < 0.7:
+            hosts = job["running"]["nodes"] if "running" in job else [rng.choice(instance["nodes"])["name"]]
+            job["node_selector"] = {"host": hosts[0]}
+
+
 def _allow_few_moves(instance, rng):
     instance["max_disturbed_jobs"] = sum("running" in job for job in instance["jobs"]) // 10
 
@@ -130,6 +139,7 @@ HURTFUL = {
     "giant": Hurtful("one job is the size of the cluster", "gangs", _add_giant),
     "lost-rack": Hurtful("a rack of guaranteed jobs is gone", "guarantees", _lose_a_rack),
     "few-moves": Hurtful("a tenth of the running jobs may be disturbed", "gangs", _allow_few_moves),
+    "pinned": Hurtful("most jobs select one node by its name", "elastic", _pin_to_nodes),
     "prices": Hurtful("like nodes differ in price", "gangs", _vary_prices, "cost"),
 }
 

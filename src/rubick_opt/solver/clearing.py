@@ -117,7 +117,10 @@ class Clearing:
         return None
 
     def _nodes_of(self, types: tuple[int, ...]) -> Iterable[int]:
-        hosts, node_type = self.packing.hosts, self.packing.type
+        hosts, node_type, of_type = self.packing.hosts, self.packing.type, self._cluster.of_type
+        if sum([len(of_type[each]) for each in types]) < len(self.prices):
+            residents, priced = self.packing.residents, self.prices.keys()
+            return [node for each in types for node in of_type[each] if not priced.isdisjoint(residents[node])]
         return {node for job in self.prices for node in hosts[job] if node_type[node] in types}
 
     def _domains_of(self, level: int, types: tuple[int, ...]) -> Iterable[int]:

@@ -27,7 +27,7 @@ class Cluster:
     A *packed* amount holds all resources in one Python integer, a field each. Room carries a guard bit above each
     field, so a need fits exactly when `(room - need) & guards == guards`.
 
-    Nodes of a *kind* have the same GPU type and at most the kind's capacity: exactly that, unless very many differ.
+    Nodes of a *kind* have at most the kind's capacity: exactly that, unless very many differ.
     """
 
     resources: Sequence[str]
@@ -47,7 +47,6 @@ class Cluster:
     share_resource: int  # or 0
     kind: Ints
     kind_capacity: Floats
-    kind_type: Ints
 
     @cached_property
     def members(self) -> list[list[list[int]]]:
@@ -57,6 +56,14 @@ class Cluster:
             for node, domain in enumerate(domains):
                 listed[domain].append(node)
         return members
+
+    @cached_property
+    def of_type(self) -> list[list[int]]:
+        """The nodes of each type."""
+        listed: list[list[int]] = [[] for _ in self.types]
+        for node, each in enumerate(self.type.tolist()):
+            listed[each].append(node)
+        return listed
 
     def in_units(self, amounts: Floats) -> Floats:
         """Needs, rounded up past float noise, and capped just above the largest node."""
@@ -105,7 +112,7 @@ def compile_cluster(instance: Instance, sorts: Sorts, shares: bool) -> Cluster:
     first, alike = unique_rows(np.column_stack((node_type, capacity)))
     packed = _pack(capacity[first], shifts)
     room = [packed[i] | guards for i in alike.tolist()]
-    kind, kind_capacity, kind_type = _group_nodes(node_type, capacity)
+    kind, kind_capacity = _group_nodes(capacity)
     return Cluster(
         resources=resources + [SHARE] * shares,
         unit=unit,
@@ -124,26 +131,25 @@ def compile_cluster(instance: Instance, sorts: Sorts, shares: bool) -> Cluster:
         share_resource=len(resources) * shares,
         kind=kind,
         kind_capacity=kind_capacity,
-        kind_type=kind_type,
     )
 
 
-def _group_nodes(node_type: Ints, capacity: Floats) -> tuple[Ints, Floats, Ints]:
-    """Group like nodes, ever more coarsely until few groups remain or only types and GPUs tell them apart.
+def _group_nodes(capacity: Floats) -> tuple[Ints, Floats]:
+    """Group like nodes, ever more coarsely until few groups remain or only GPUs tell them apart.
 
-    Returns each node's group, and each group's largest capacity and type.
+    Returns each node's group, and each group's largest capacity.
     """
-    first, group = unique_rows(np.column_stack((node_type, capacity)))
+    first, group = unique_rows(capacity)
     if len(first) <= _MAX_KINDS:
-        return group, capacity[first], node_type[first]
+        return group, capacity[first]
     share = capacity[:, 1:] / capacity[:, 1:].max(axis=0, initial=1)
     for bins in (64, 32, 16, 8, 4, 2, 0):
-        first, group = unique_rows(np.column_stack((node_type, capacity[:, 0], np.rint(share * bins))))
+        first, group = unique_rows(np.column_stack((capacity[:, 0], np.rint(share * bins))))
         if len(first) <= _MAX_KINDS:
             break
     envelope = capacity[first]
     np.maximum.at(envelope, group, capacity)
-    return group, envelope, node_type[first]
+    return group, envelope
 
 
 def unique_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Flags, Floats, Ints
+from rubick_opt.objectives.offers import Floats, Ints
 from rubick_opt.solver.highs import Entries, Program, joined
 from rubick_opt.solver.problem import Problem
 
@@ -44,20 +44,19 @@ class Demand:
         by_pool = np.zeros((len(shapes.accepts), len(cluster.resources)))
         workers = problem.workers_under(choice)
         np.add.at(by_pool, shapes.pool, shapes.need * workers[:, None])
-        share = _share_out(
-            shapes.accepts & (by_pool.sum(axis=1, keepdims=True) > 0), by_pool / cluster.full, supply / cluster.full
-        )
-        self.stranding = [Stranding(cluster.shifts, wanted, held) for wanted, held in zip(share.T @ by_pool, supply)]
-        self.quota: Floats = (
-            share * np.bincount(shapes.pool, shapes.size * workers, len(by_pool))[:, None]
-        )  # GPUs, pool by type
+        pool, gpu_type = np.nonzero(shapes.accepts & by_pool.any(axis=1, keepdims=True))
+        share = _share_out(pool, gpu_type, by_pool / cluster.full, supply / cluster.full)
+        wanted = np.zeros(supply.shape)
+        np.add.at(wanted, gpu_type, share[:, None] * by_pool[pool])
+        self.stranding = [Stranding(cluster.shifts, *each) for each in zip(wanted, supply)]
+        gpus = share * np.bincount(shapes.pool, shapes.size * workers, len(by_pool))[pool]
+        self.quota = list(zip(pool.tolist(), gpu_type.tolist(), gpus.tolist()))  # a pool's GPUs on a type
 
 
-def _share_out(accepts: Flags, demand: Floats, supply: Floats) -> Floats:
-    """Spread each pool's workers over its GPU types, so that the flexible leave room for the choosy."""
-    if accepts.sum(axis=1).max(initial=0) <= 1:
-        return accepts.astype(float)
-    pool, gpu_type = np.nonzero(accepts)
+def _share_out(pool: Ints, gpu_type: Ints, demand: Floats, supply: Floats) -> Floats:
+    """Per pair, the share of the pool's workers on the type, such that the flexible leave room for the choosy."""
+    if np.diff(pool).all():
+        return np.ones(len(pool))
     pools, resources = demand.shape
     column, resource = np.nonzero(demand[pool])
     usage = Entries(column, pools + gpu_type[column] * resources + resource, demand[pool[column], resource])
@@ -65,7 +64,5 @@ def _share_out(accepts: Flags, demand: Floats, supply: Floats) -> Floats:
     program.add_columns(
         demand[pool].sum(axis=1), 1.0, joined(Entries(np.arange(len(pool)), pool, np.ones(len(pool))), usage)
     )
-    share = np.zeros(accepts.shape)
-    if vertex := program.solve_lp():
-        share[pool, gpu_type] = vertex.columns
-    return share
+    vertex = program.solve_lp()
+    return vertex.columns if vertex else np.zeros(len(pool))

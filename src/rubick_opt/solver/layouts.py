@@ -47,7 +47,8 @@ class Shapes:
     pool_types: Sequence[tuple[int, ...]]
     accepts: Flags  # pool by GPU type
     bulk: Floats  # the largest share that it takes of any resource of a typical node
-    slots: Floats  # shape by kind of node: how many fit on one
+    slots: Floats  # shape by kind of node: how many fit on one, whatever its type
+    nodes: Floats  # pool by kind of node: how many there are
 
 
 @dataclass(frozen=True)
@@ -150,17 +151,16 @@ def _describe_shapes(table: Floats, named_types: Sequence[Sequence[int]], cluste
     per_kind[share > 0] = np.minimum(
         per_kind[share > 0], DEVICE // share[share > 0, None] * cluster.kind_capacity[:, 0]
     )
-    roomy = np.zeros((len(cluster.types), len(need)), dtype=bool)
-    for gpu_type, counts in zip(cluster.kind_type.tolist(), per_kind.T):
-        roomy[gpu_type] |= counts > 0
-    roomy = roomy.T
+    census = np.zeros((len(cluster.types), len(cluster.kind_capacity)), dtype=np.float32)
+    np.add.at(census, (cluster.type, cluster.kind), 1)
+    roomy = (per_kind > 0).astype(np.float32) @ census.T > 0
     usable = named[table[:, 0].astype(np.intp)]
     # A shape that fits nowhere keeps its types, for the explanation.
     usable &= roomy | ~(usable & roomy).any(axis=1, keepdims=True)
-    first, pool = unique_rows(np.column_stack((usable, np.zeros(len(usable)))))
+    first, pool = unique_rows(np.packbits(np.c_[usable, usable[:, :0].any(axis=1)], axis=1, bitorder="little"))
     accepts = usable[first]
     pool_types = [tuple(np.flatnonzero(types).tolist()) for types in accepts]
-    nodes = accepts[:, cluster.kind_type] * np.bincount(cluster.kind)
+    nodes = (accepts @ census).astype(float)
     typical = nodes @ cluster.kind_capacity / np.maximum(nodes.sum(axis=1), 1)[:, None]
     bulk = np.round((need / np.maximum(typical[pool], 1e-9)).max(axis=1, initial=0), 6)
     return Shapes(
@@ -173,7 +173,8 @@ def _describe_shapes(table: Floats, named_types: Sequence[Sequence[int]], cluste
         pool_types,
         accepts,
         bulk,
-        per_kind * usable[:, cluster.kind_type],
+        per_kind,
+        nodes,
     )
 
 
@@ -187,15 +188,17 @@ def _tabulate(layouts: Sequence[Layout], shapes: Shapes, cluster: Cluster) -> La
     distinct = np.array([layout.distinct for layout in layouts])
     gpus = np.bincount(owner, shapes.size[shape] * workers, count).astype(float)
 
-    kinds = len(cluster.kind_type)
+    pool = np.array(shapes.pool, dtype=np.intp)[shape]
     per_node = np.minimum(shapes.slots[shape], np.where(distinct[owner], 1, np.inf)[:, None])
-    short = per_node @ np.bincount(cluster.kind, minlength=kinds) < workers
+    short = (per_node * shapes.nodes[pool]).sum(axis=1) < workers
     may_fit = np.bincount(owner, short, count) == 0
     for each in np.unique(level[level > 0]).tolist():
-        domain_kinds = np.zeros((cluster.domain[each].max() + 1, kinds))
-        np.add.at(domain_kinds, (cluster.domain[each], cluster.kind), 1)
+        first, alike = unique_rows(np.column_stack((cluster.type, cluster.kind)))
+        census = np.zeros((cluster.domain[each].max() + 1, len(first)))
+        np.add.at(census, (cluster.domain[each], alike), 1)
         bound = np.flatnonzero(level[owner] == each)
-        holds = per_node[bound] @ domain_kinds[unique_rows(domain_kinds)[0]].T >= workers[bound, None]
+        suited = per_node[bound][:, cluster.kind[first]] * shapes.accepts[:, cluster.type[first]][pool[bound]]
+        holds = suited @ census[unique_rows(census)[0]].T >= workers[bound, None]
         firsts = np.searchsorted(owner[bound], np.flatnonzero(level == each))
         may_fit[level == each] &= np.logical_and.reduceat(holds, firsts).any(axis=1)
     start = np.cumsum([0, *lengths])

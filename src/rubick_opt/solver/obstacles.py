@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers
-from rubick_opt.problem.access import obstacle
 from rubick_opt.problem.decision import Cause
 from rubick_opt.problem.instance import Plan
 from rubick_opt.solver.clock import Clock
@@ -71,20 +70,19 @@ class Obstacles:
     def _closed(self, held: int, gpu_types: Sequence[str]) -> tuple[str, float]:
         """A note on the nodes of these types that a pass does not open, and the free GPUs that reservations keep."""
         sorts = self.problem.sorts
-        shut = [
-            t
-            for t, name in enumerate(sorts.gpu_types)
-            if t not in sorts.admitted[held] and (name in gpu_types or not gpu_types)
-        ]
-        nodes = np.flatnonzero(np.isin(sorts.node_type, shut)).tolist() if shut else []
-        why = {
-            gate: obstacle(sorts.passes[held], gate, self.offers.instance.reservations) or ""
-            for gate in {sorts.gates[n] for n in nodes}
-        }
-        counts = Counter(why[sorts.gates[node]] for node in nodes)
-        note = ", ".join(f"{count} node{'s' * (count > 1)} {words}" for words, count in counts.most_common(3))
-        reserved = [node for node in nodes if why[sorts.gates[node]].startswith("kept by")]
-        return f"; closed to it: {note}" if note else "", self._free[reserved, 0].sum()
+        if len(sorts.admitted[held]) == len(sorts.gpu_types):
+            return "", 0.0
+        words, at = sorts.gates.obstacles(sorts.passes[held])
+        suits = np.array([name in gpu_types or not gpu_types for name in sorts.gpu_types])
+        nodes = np.flatnonzero(suits[sorts.node_type])
+        why, counts, reserved = at[sorts.gates.of_node[nodes]], Counter[str](), 0.0
+        for index in dict.fromkeys(why.tolist()):
+            if words[index]:
+                counts[words[index]] += int((why == index).sum())
+            if words[index].startswith("kept by"):
+                reserved += self._free[nodes[why == index], 0].sum()
+        note = ", ".join(f"{count} node{'s' * (count > 1)} {each}" for each, count in counts.most_common(3))
+        return f"; closed to it: {note}" if note else "", reserved
 
     def _never(self, first: int, count: int, payer: int, held: int) -> Reason:
         problem = self.problem

@@ -7,9 +7,11 @@ import numpy as np
 
 from rubick_opt.solver import steps
 from rubick_opt.solver.branching import Tree
+from rubick_opt.solver.core import Core
 from rubick_opt.solver.knapsack import solve_knapsack
 from rubick_opt.solver.matching import NODES, Dealer
 from rubick_opt.solver.patterns import Patterns, is_tractable
+from rubick_opt.solver.pools import with_every_pool
 from rubick_opt.solver.relaxation import Quote
 from rubick_opt.solver.search import Search
 
@@ -21,6 +23,8 @@ _FEW_NODES = 16  # up to here, the exact model serves better
 _SOME_NODES = 100  # and up to here, it may still close a gap that is far
 _GIANT = 0.3  # of all GPUs
 _MAX_SPLITS = 2  # one within another
+_MOST_OPTIONS, _MOST_WHOLE = 50_000, 15_000  # in one LP, and in one MIP
+_POLLS = 100
 _PIVOTS = 30_000
 _MAX_DEALS = 400
 
@@ -39,7 +43,7 @@ def pursue(search: Search, effort: steps.Effort, *, is_first: bool) -> Quote:
             pursue(again, effort, is_first=False)
             search.prove(again.bound)
         return market
-    for step in (_split, _refine_patterns, _deal):
+    for step in (_solve_every_pool, _split, _refine_patterns, _deal):
         if is_wide(search):
             step(search)
             _log.debug("after %s: value %.6g, bound %.6g", step.__name__, search.value, search.bound)
@@ -68,6 +72,28 @@ def pursue_level(search: Search, effort: steps.Effort) -> Search:
 
 def is_wide(search: Search, gap: float = WIDE) -> bool:
     return not search.may_stop() and search.bound - search.value > gap * search.size
+
+
+def _solve_every_pool(search: Search) -> None:
+    """Jobs that are pinned to single nodes make more rows than prices can serve, but a sparse program."""
+    problem, relaxation = search.problem, with_every_pool(search.relaxation)
+    options = np.flatnonzero(~search.is_hopeless(search.quote))
+    if relaxation is None or len(options) > _MOST_OPTIONS:
+        return
+    choice = search.incumbent.best.choice
+    core = Core(relaxation, choice, np.argsort(problem.cohort, kind="stable"), options)
+    model = core.pooled(search.size)
+    if (vertex := model.program.solve_lp(clock=search.clock.share(0.5))) is None:
+        return
+    search.prove(vertex.objective / model.factor)
+    search.try_choice(core.choice(vertex.columns), search.quote)
+    if is_wide(search) and len(options) <= _MOST_WHOLE:
+        start = np.bincount(choice, minlength=len(problem.owner))[options].astype(float)
+        gap = search.gap / 2 * search.size * model.factor
+        outcome = model.program.solve_mip(search.clock.share(0.5), gap=gap, polls=_POLLS, start=start)
+        search.prove(outcome.bound / model.factor)
+        if outcome.columns is not None and not search.may_stop():
+            search.try_choice(core.choice(outcome.columns.astype(float)), search.quote)
 
 
 def _split(search: Search, depth: int = _MAX_SPLITS) -> None:

@@ -1,6 +1,7 @@
 """Turn a choice of options into nodes, losing as little of its value as packing allows."""
 
 import math
+from collections import defaultdict
 from itertools import islice
 
 import numpy as np
@@ -96,7 +97,10 @@ class _Steering:
 
     def __init__(self, packing: Packing) -> None:
         self._packing, self._layouts = packing, packing.problem.layouts
-        self._quota: list[list[float]] = packing.demand.quota.tolist()
+        self._quota = defaultdict[int, dict[int, float]](dict)  # by pool and type, where there is any
+        for pool, gpu_type, gpus in packing.demand.quota:
+            if gpus > 0:
+                self._quota[pool][gpu_type] = gpus
         layouts = self._layouts
         self._size: list[float] = layouts.shapes.size.tolist()
         types = layouts.shapes.accepts.sum(axis=1)[layouts.shapes.pool][layouts.group_shape]
@@ -105,9 +109,10 @@ class _Steering:
     def narrow(self, layout: int) -> None:
         shapes = self._layouts.shapes
         for shape, workers in self._layouts.all[layout].groups:
-            quota, types = self._quota[shapes.pool[shape]], shapes.pool_types[shapes.pool[shape]]
-            enough = tuple([each for each in types if quota[each] >= self._size[shape] * workers - 1e-6])
-            self._packing.open_types[shapes.pool[shape]] = enough or tuple([each for each in types if quota[each] > 0])
+            pool, least = shapes.pool[shape], self._size[shape] * workers - 1e-6
+            quota = self._quota[pool].items()
+            enough = tuple([each for each, gpus in quota if gpus >= least]) if least > 0 else shapes.pool_types[pool]
+            self._packing.open_types[pool] = enough or tuple([each for each, gpus in quota if gpus > 0])
 
     def widen(self) -> None:
         self._packing.open_types[:] = self._layouts.shapes.pool_types
@@ -116,7 +121,8 @@ class _Steering:
         shapes, nodes = self._layouts.shapes, iter(hosts)
         for shape, workers in self._layouts.all[layout].groups:
             for node in islice(nodes, workers):
-                self._quota[shapes.pool[shape]][self._packing.type[node]] -= sign * self._size[shape]
+                quota, gpu_type = self._quota[shapes.pool[shape]], self._packing.type[node]
+                quota[gpu_type] = quota.get(gpu_type, 0.0) - sign * self._size[shape]
 
 
 def _difficulty(problem: Problem) -> Ints:
@@ -125,9 +131,8 @@ def _difficulty(problem: Problem) -> Ints:
     shapes, count = layouts.shapes, len(layouts.all)
     bulk, suited = np.zeros(count), np.full(count, np.inf)
     np.maximum.at(bulk, layouts.group_layout, shapes.bulk[layouts.group_shape])
-    np.minimum.at(
-        suited, layouts.group_layout, ((shapes.slots > 0) @ np.bincount(problem.cluster.kind))[layouts.group_shape]
-    )
+    hosts = ((shapes.slots > 0) * shapes.nodes[shapes.pool]).sum(axis=1)
+    np.minimum.at(suited, layouts.group_layout, hosts[layouts.group_shape])
     workers = layouts.workers
     bulk = np.minimum(np.where(layouts.level, bulk * workers, bulk), 1)
     keys = workers * layouts.distinct, -suited, workers * (layouts.level > 0), bulk.round(3)

@@ -6,9 +6,9 @@ import numpy as np
 
 from rubick_opt.objectives.offers import Flags, Floats, Ints
 from rubick_opt.solver.cluster import DEVICE
-from rubick_opt.solver.highs import NO_ENTRIES, Entries, joined
+from rubick_opt.solver.highs import NO_ENTRIES, Entries, joined, summed
 from rubick_opt.solver.problem import Problem
-from rubick_opt.solver.relaxation import Row, Supply, supply_of
+from rubick_opt.solver.relaxation import Relaxation, Row, Supply, supply_of
 
 _MAX_POOLS = 96
 
@@ -37,6 +37,19 @@ def pool_supply(problem: Problem) -> Supply:
             names.append(name)
             capacity.append(total)
     return supply_of(problem, joined(*parts), np.array(capacity), names)
+
+
+def with_every_pool(relaxation: Relaxation) -> Relaxation | None:
+    """With plain rows for all pools, or None if they are few enough to have had theirs."""
+    cluster, layouts, shapes = relaxation.problem.cluster, relaxation.problem.layouts, relaxation.problem.layouts.shapes
+    if len(shapes.accepts) <= _MAX_POOLS:
+        return None
+    need = shapes.need[layouts.group_shape] * layouts.group_workers[:, None] / cluster.full
+    group, resource = np.nonzero(need * layouts.may_fit[layouts.group_layout, None])
+    row = np.array(shapes.pool)[layouts.group_shape[group]] * len(cluster.full) + resource
+    held = np.array([cluster.capacity[nodes].sum(axis=0) for nodes in cluster.of_type]) / cluster.full
+    capacity = np.concatenate([held[list(types)].sum(axis=0) for types in shapes.pool_types])
+    return relaxation.with_rows(summed(Entries(layouts.group_layout[group], row, need[group, resource])), capacity)
 
 
 def _pool_rows(

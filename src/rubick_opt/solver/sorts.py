@@ -10,11 +10,34 @@ from typing import TypeVar
 import numpy as np
 
 from rubick_opt.objectives.offers import Ints
-from rubick_opt.problem.access import Gate, Pass, gates_of, obstacle, passes_of
+from rubick_opt.problem.access import Pass, gates_of, obstacle, passes_of
 from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.pricing import price_tier
 
 _Label = TypeVar("_Label", bound=Hashable)
+
+
+class Gates:
+    """The nodes' distinct gates. There may be one per node, and a pass for each, so like verdicts are given once."""
+
+    def __init__(self, instance: Instance, passes: Sequence[Pass]) -> None:
+        self._reservations = instance.reservations
+        self._all, self.of_node = numbered(gates_of(instance, passes))
+        self._unlabelled = numbered(gate._replace(labels=()) for gate in self._all)[1]
+        self._labelled = defaultdict[tuple[str, str], list[int]](list)
+        for index, gate in enumerate(self._all):
+            for label in gate.labels:
+                self._labelled[label].append(index)
+
+    def obstacles(self, held: Pass) -> tuple[list[str], Ints]:
+        """What keeps this pass out, or "" for nothing, and per gate its position among those."""
+        alike = self._unlabelled.copy()
+        for turn, (key, values) in enumerate(held.selector):
+            lacks = alike >= 0
+            lacks[[index for value in values for index in self._labelled.get((key, value), ())]] = False
+            alike[lacks] = -1 - turn
+        _, first, position = np.unique(alike, return_index=True, return_inverse=True)
+        return [obstacle(held, self._all[index], self._reservations) or "" for index in first.tolist()], position
 
 
 @dataclass(frozen=True)
@@ -25,23 +48,21 @@ class Sorts:
     job_pass: Ints
     passes: Sequence[Pass]
     admitted: Sequence[frozenset[int]]  # per pass: the types on which it may start
-    gates: Sequence[Gate]  # per node
+    gates: Gates
 
 
 def sort_nodes(instance: Instance, tiers: Sequence[float]) -> Sorts:
     """`tiers` are ceilings on price, if plans have those."""
     passes, job_pass = numbered(passes_of(instance))
-    node_gates = gates_of(instance, passes)
-    gates, node_gate = numbered(node_gates)
-    verdicts, verdict_of = numbered(
-        tuple([obstacle(each, gate, instance.reservations) is None for each in passes]) for gate in gates
-    )
+    gates = Gates(instance, passes)
+    opens = np.array([(np.array(words, dtype=str) == "")[at] for words, at in map(gates.obstacles, passes)])
+    verdict = numbered(map(bytes, opens.T.copy()))[1][gates.of_node]
     prices = [tiers[bisect_left(tiers, price_tier(node))] for node in instance.nodes] if tiers else repeat(0.0)
-    sorts, node_type = numbered(zip([n.gpu_type for n in instance.nodes], verdict_of[node_gate].tolist(), prices))
-    admitted = [frozenset(t for t, (_, v, _) in enumerate(sorts) if verdicts[v][index]) for index in range(len(passes))]
-    return Sorts(
-        [each[0] for each in sorts], [each[2] for each in sorts], node_type, job_pass, passes, admitted, node_gates
-    )
+    sorts, node_type = numbered(zip([node.gpu_type for node in instance.nodes], verdict.tolist(), prices))
+    gate = np.zeros(len(sorts), dtype=np.intp)
+    gate[node_type] = gates.of_node
+    admitted = [frozenset(np.flatnonzero(each[gate]).tolist()) for each in opens]
+    return Sorts([each[0] for each in sorts], [each[2] for each in sorts], node_type, job_pass, passes, admitted, gates)
 
 
 def numbered(labels: Iterable[_Label]) -> tuple[list[_Label], Ints]:
