@@ -49,6 +49,8 @@ def _build(data: object, folder: Path) -> Instance:
     with suppress(msgspec.ValidationError):
         return msgspec.convert(data, Instance)
     if isinstance(data, Mapping):
+        if "assignments" in data and "jobs" not in data:
+            raise InstanceError("this is a decision, and not an instance")
         if _concerns_models(data):
             from rubick_opt.performance.expansion import expand_models
 

@@ -68,14 +68,14 @@ def checked_json(data: object) -> bytes:
         raise InstanceError(f"{reprlib.repr(error.object)} is not valid Unicode text") from None
 
 
-def _repeats_no_key(content: bytes, data: object) -> bool:
+def repeats_no_key(content: bytes, data: object) -> bool:
     """A quick proof for the JSON that gave `data`: a repeated key would have taken its colon along."""
     return rb"\u003" not in content and content.count(b":") == checked_json(data).count(b":")
 
 
 def _parse(content: bytes, json_only: bool) -> Any:
     with suppress(ValueError):
-        if _repeats_no_key(content, data := msgspec.json.decode(content)):
+        if repeats_no_key(content, data := msgspec.json.decode(content)):
             return data
     # Python's own parser is slower, but takes any Unicode encoding and NaN, and shows where a fault is.
     repeats: dict[int, tuple[dict[str, Any], str]] = {}

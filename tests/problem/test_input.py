@@ -189,3 +189,12 @@ def test_python_is_validated_too():
 
 def test_a_count_names_its_nodes():
     assert [each.name for each in load({"nodes": [node("n") | {"count": 2}], "jobs": []}).nodes] == ["n-0", "n-1"]
+
+
+def test_a_decision_is_not_taken_for_an_instance():
+    with pytest.raises(InstanceError, match="this is a decision"):
+        load(solve(GOOD).to_dict())
+
+
+def test_the_smallest_share_of_a_gpu_is_placed():
+    assert solve({"nodes": [node("a")], "jobs": [job("speck", 1e-320)]}).assignments[0].nodes == ("a",)

@@ -73,8 +73,7 @@ def _with_metadata(decision: Decision, source: Source | Failed) -> Decision:
     assignments = [
         replace(entry, metadata=jobs[entry.job].metadata, plan_metadata=plan.metadata)
         for entry in decision.assignments
-        for plan in instance.plans_of(jobs[entry.job])
-        if plan.name == entry.plan
+        if (plan := instance.plan_named(jobs[entry.job], entry.plan))
     ]
     waiting = [replace(entry, metadata=jobs[entry.job].metadata) for entry in decision.waiting]
     return replace(decision, assignments=tuple(assignments), waiting=tuple(waiting))

@@ -132,9 +132,19 @@ def _solve(instance: Instance, solver: Solver) -> bytes:
     if solver.objective.text is not None:
         decision = msgspec.structs.replace(decision, objective_name=solver.objective.given)
     kept = {entry.job for entry in decision.assignments if entry.action == "keep"}
-    disturbed = [(job, job.running.plan) for job in instance.jobs if job.running and job.name not in kept]
-    gpus = sum(plan.gpus for job, name in disturbed for plan in instance.plans_of(job) if plan.name == name)
-    return msgspec.json.encode(Solved(_as_json(decision.to_dict()), len(disturbed), gpus))
+    disturbed = [instance.plan_named(j, j.running.plan) for j in instance.jobs if j.running and j.name not in kept]
+    gpus = sum(plan.gpus for plan in disturbed if plan)
+    return msgspec.json.encode(Solved(_decision_json(decision), len(disturbed), gpus))
+
+
+def _decision_json(decision: Decision) -> str:
+    """Python's encoder is ten times slower, but keeps any metadata as it came, and escapes what is not ASCII."""
+    has_metadata = any([each.metadata is not None or each.plan_metadata is not None for each in decision.assignments])
+    if not (has_metadata or any([each.metadata is not None for each in decision.waiting])):
+        encoded = msgspec.json.encode(decision)
+        if encoded.isascii():
+            return encoded.decode()
+    return _as_json(decision.to_dict())
 
 
 def _as_json(plain: object) -> str:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rubick_opt.cli.common import print_table, printable, reporting_bad_input
-from rubick_opt.cli.performance_options import CatalogueOption, catalogue_at, note
+from rubick_opt.cli.common import note, print_table, printable, reporting_bad_input
+from rubick_opt.cli.performance_options import CatalogueOption, catalogue_at
 
 if TYPE_CHECKING:
     from rubick_opt.performance.calibration import Calibration, HeldOut

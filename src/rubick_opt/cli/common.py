@@ -52,6 +52,10 @@ def describe(error: Exception) -> str:
     return f"{error.filename or 'the output'}: {error.strerror}" if isinstance(error, OSError) else str(error)
 
 
+def note(message: str) -> None:
+    print(f"note: {printable(message)}", file=sys.stderr)
+
+
 def complain(message: str) -> None:
     print(f"error: {printable(message)}", file=sys.stderr)
 

@@ -8,9 +8,8 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from rubick_opt.cli import launching
-from rubick_opt.cli.common import BAD_INPUT, complain, printable, reporting_bad_input
+from rubick_opt.cli.common import BAD_INPUT, complain, note, printable, reporting_bad_input
 from rubick_opt.cli.launching import AsJson, JobOption, assignment_named, print_json, print_line, read_input
-from rubick_opt.cli.performance_options import note
 from rubick_opt.integrations.exporting import Start, as_decision, origin, starts, stops
 from rubick_opt.integrations.ray_bundles import NODE_LABEL, placement_group
 from rubick_opt.problem.decision import Assignment, Decision, Waiting

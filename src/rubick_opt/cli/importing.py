@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from rubick_opt.cli.common import reporting_bad_input
-from rubick_opt.cli.performance_options import note
+from rubick_opt.cli.common import note, reporting_bad_input
 from rubick_opt.files import replacing
 from rubick_opt.integrations.importing import RESTART_SECONDS
 from rubick_opt.solver.rounds import collector_paused

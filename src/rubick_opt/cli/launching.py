@@ -10,8 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from rubick_opt.batch.sources import sources_from
-from rubick_opt.cli.common import printable, reporting_bad_input
-from rubick_opt.cli.performance_options import note
+from rubick_opt.cli.common import note, printable, reporting_bad_input
 from rubick_opt.integrations.exporting import MASTER_PORT, as_decision
 from rubick_opt.problem.decision import Assignment, Decision
 from rubick_opt.problem.errors import InstanceError, did_you_mean

@@ -1,12 +1,9 @@
 """What `plan`, `calibrate` and `profile` share. They import the performance model only when they run."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-
-from rubick_opt.cli.common import printable
 
 if TYPE_CHECKING:
     from rubick_opt.performance.catalogue import Catalogue
@@ -24,7 +21,3 @@ def catalogue_at(path: Path | None, folder: Path = Path()) -> "Catalogue":
     from rubick_opt.performance.catalogue import Catalogue, load_catalogue
 
     return replace(load_catalogue(path) if path else Catalogue(), folder=folder)
-
-
-def note(message: str) -> None:
-    print(f"note: {printable(message)}", file=sys.stderr)

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from rubick_opt.cli.common import reporting_bad_input
-from rubick_opt.cli.performance_options import CatalogueOption, ModelArgument, catalogue_at, note
+from rubick_opt.cli.common import note, reporting_bad_input
+from rubick_opt.cli.performance_options import CatalogueOption, ModelArgument, catalogue_at
 from rubick_opt.problem.instance import Node
 from rubick_opt.problem.records import build
 

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from rubick_opt.cli.common import printable, reporting_bad_input
-from rubick_opt.cli.performance_options import CatalogueOption, ModelArgument, catalogue_at, note
+from rubick_opt.cli.common import note, printable, reporting_bad_input
+from rubick_opt.cli.performance_options import CatalogueOption, ModelArgument, catalogue_at
 
 _CHECKPOINTING = {"both": (False, True), "on": (True,), "off": (False,)}
 

@@ -10,7 +10,7 @@ from rubick_opt.explaining import Explanation
 from rubick_opt.markup import counted
 from rubick_opt.parallel import Failed
 from rubick_opt.problem.decision import Decision
-from rubick_opt.problem.display import ACTIONS, count_actions, node_list
+from rubick_opt.problem.display import ACTIONS, describe_actions, describe_proof, node_list
 
 _MOST_ROWS = 60
 _FIGURES = ("Disturbed jobs", "GPUs", "Running", "Waiting", "Unmet", "Objective", "Gap", "Seconds")
@@ -64,11 +64,8 @@ def _console() -> Console:
 
 
 def _show_decision(console: Console, decision: Decision) -> None:
-    actions = count_actions(decision)
-    console.print(", ".join(f"{actions[action]:,} {action}" for action in ACTIONS if actions[action]) or "No jobs")
-    proof = "no bound" if decision.gap is None else f"bound {decision.bound:.6g}, gap {decision.gap:.2%}"
-    figures = f"{decision.objective_name} objective {decision.objective:.6g}, {proof}, in {decision.seconds:.3f} s"
-    console.print(printable(f"{decision.status.capitalize()}: {figures}"))
+    console.print(describe_actions(decision))
+    console.print(printable(describe_proof(decision)))
     if decision.unmet_guarantees:
         console.print(printable(f"Unmet guarantees: {', '.join(decision.unmet_guarantees)}"), style="red")
     for each in decision.overridden:

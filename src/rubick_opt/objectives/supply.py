@@ -54,7 +54,7 @@ class Supply:
         depth, domains = self._levels.index(span) if span != "node" else 0, defaultdict[object, float](float)
         for name in set(types or self._by_type):
             for (gpus, path), nodes in self._by_type[name][depth].items() if name in self._by_type else ():
-                workers = (gpus + 1e-9) // size if size else math.inf
+                workers = (gpus + 1e-9) // size if size > 1e-30 else math.inf
                 if span == "node":
                     domains[gpus] = workers
                 else:

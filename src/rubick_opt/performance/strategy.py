@@ -14,9 +14,9 @@ SHARDINGS: tuple[Sharding, ...] = get_args(Sharding)
 NONE, ZERO1, ZERO2, ZERO3, HSDP = range(5)
 
 _NAME = re.compile(
-    r"dp(?P<dp>\d+)(-tp(?P<tp>\d+))?(-pp(?P<pp>\d+))?(-chunk(?P<chunk_layers>\d+))?(-ep(?P<ep>\d+))?"
-    r"-mb(?P<micro_batch>\d+)(-ga(?P<accumulation>\d+))?(-(?P<sharding>zero[123]|hsdp))?(?P<checkpointing>-ckpt)?"
-    r"(-offload(?P<offload_cpus>\d+))?@(?P<nodes>\d+)x\d+(?P<across_racks>-racks)?:(?P<gpu_type>.+)"
+    r"dp(?P<dp>\d{1,9})(-tp(?P<tp>\d{1,9}))?(-pp(?P<pp>\d{1,9}))?(-chunk(?P<chunk_layers>\d{1,9}))?(-ep(?P<ep>\d{1,9}))?"
+    r"-mb(?P<micro_batch>\d{1,9})(-ga(?P<accumulation>\d{1,9}))?(-(?P<sharding>zero[123]|hsdp))?(?P<checkpointing>-ckpt)?"
+    r"(-offload(?P<offload_cpus>\d{1,9}))?@(?P<nodes>\d{1,9})x\d{1,9}(?P<across_racks>-racks)?:(?P<gpu_type>.+)"
 )
 
 

@@ -49,18 +49,25 @@ def count_actions(decision: Decision) -> Counter[str]:
     return Counter(entry.action for entry in entries)
 
 
-def _headlines(decision: Decision) -> list[str]:
+def describe_actions(decision: Decision) -> str:
     actions = count_actions(decision)
+    return ", ".join(f"{actions[action]:,} {action}" for action in ACTIONS if actions[action]) or "No jobs"
+
+
+def describe_proof(decision: Decision) -> str:
     proof = "no bound" if decision.gap is None else f"bound {decision.bound:.6g}, gap {decision.gap:.2%}"
     objective = f"{decision.objective_name or ''} objective {decision.objective:.6g}".lstrip()
+    return f"{decision.status.capitalize()}: {objective}, {proof}, in {decision.seconds:.3f} s"
+
+
+def _headlines(decision: Decision) -> list[str]:
     notices = {
         "Unmet guarantees": decision.unmet_guarantees,
         "Overridden": [f"{each.rule} of {each.job}" if each.job else each.rule for each in decision.overridden],
         "Nodes reserved for": [each.job or each.name for each in decision.reservations],
     }
     return [
-        (", ".join(f"{actions[action]:,} {action}" for action in ACTIONS if actions[action]) or "No jobs")
-        + f". {decision.status.capitalize()}: {objective}, {proof}, in {decision.seconds:.3f} s.",
+        f"{describe_actions(decision)}. {describe_proof(decision)}.",
         *(f"{title}: {listed(names)}." for title, names in notices.items() if names),
     ]
 

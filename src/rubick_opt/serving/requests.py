@@ -1,5 +1,6 @@
 """From a line of input to an operation and its checked arguments."""
 
+import gc
 import reprlib
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, BinaryIO
@@ -10,7 +11,7 @@ from msgspec import Meta
 from rubick_opt.problem.errors import InstanceError, did_you_mean
 from rubick_opt.problem.instance import Amount, Many, Name, Positive
 from rubick_opt.problem.records import Record, build
-from rubick_opt.reading import parse_data
+from rubick_opt.reading import parse_data, repeats_no_key
 
 LINE_BYTES = 100_000_000
 DEPTH = 64  # so that whatever is taken in can also be written out, inside the state
@@ -117,14 +118,15 @@ def parse_line(line: bytes) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise InstanceError(f"expected a JSON object on each line, got {reprlib.repr(data)}")
     for _ in range(DEPTH):
-        inner = (each.values() if isinstance(each, dict) else each for each in level)
-        if not (level := [item for items in inner for item in items if isinstance(item, dict | list)]):
-            return data
-    raise InstanceError(f"values are nested more than {DEPTH} deep")
+        level = gc.get_referents(*level)  # all that these hold, with no Python run for each value
+    if any(isinstance(each, dict | list) for each in level):
+        raise InstanceError(f"values are nested more than {DEPTH} deep")
+    return data
 
 
 def request_of(data: dict[str, Any], line: bytes) -> Request:
-    parse_data(line, "the request")  # which refuses a repeated key
+    if not repeats_no_key(line, data):
+        parse_data(line, "the request")  # which names the key
     if not isinstance(op := data.get("op"), str) or op not in OPERATIONS:
         hint = did_you_mean(reprlib.repr(op).strip("'"), OPERATIONS)
         raise InstanceError(f"op: expected one of {', '.join(OPERATIONS)}, got {reprlib.repr(op)}{hint}")
