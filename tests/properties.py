@@ -48,7 +48,7 @@ def brackets(find_best, gaps, instance, objective, rng):
     ours, noise = rank_of(instance, placement, value), 1e-5 * max(best[-1], 1)
     assert fits_together(instance, placement)
     assert ours[:-1] == pytest.approx(best[:-1], abs=1e-5)
-    assert ours[-1] == pytest.approx(decision.objective, abs=1e-8)
+    assert ours[-1] == pytest.approx(decision.objective, rel=1e-10, abs=1e-8)
     assert decision.objective - noise <= best[-1] <= decision.bound + noise
     assert decision.gap <= (0.01 if gap is None else gap) + 1e-8
     assert (decision.status == "optimal") == (decision.gap <= 1e-4)

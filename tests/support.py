@@ -353,7 +353,7 @@ def rank_of(instance, placement, value):
             levels[5, "worth"] += value(instance, each, seat.plan, seat.kept)
     levels.update({(5, "worth"): 0})
     levels[1, "kept"] = min(levels[1, "kept"], must_keep(instance))
-    return tuple(float(f"{levels[level]:.10g}") for level in sorted(levels))
+    return tuple(float(f"{levels[level]:.12g}") for level in sorted(levels))
 
 
 def brute_force(instance, value):

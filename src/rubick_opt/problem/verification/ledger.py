@@ -27,10 +27,10 @@ class Ledger:
         self.used: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))  # resource, node
         self.on_device: defaultdict[tuple[str, int], float] = defaultdict(float)
         self.held: defaultdict[Holding, float] = defaultdict(float)
-        self.accounts = accounts = list_accounts(instance)
-        self._accounts = {
-            name: [each for each in accounts if each.tenant in line] for name, line in self.lineage.items()
-        }
+        self.accounts, own = list_accounts(instance), defaultdict(list)
+        for account in self.accounts:
+            own[account.tenant].append(account)
+        self._accounts = {name: [each for up in line for each in own[up]] for name, line in self.lineage.items()}
         self.limited_by_type = {
             name for name, listed in self._accounts.items() if any(each.gpu_type for each in listed)
         }

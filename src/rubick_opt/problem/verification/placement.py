@@ -31,7 +31,7 @@ def check_placement(entry: Assignment, job: Job, plan: Plan, ledger: Ledger) -> 
     if first > 1:
         _check_gang(entry, job, plan, ledger)
     if entry.devices is not None:
-        needs = [group.resources.get("gpu", 0) for group in plan.workers for _ in range(group.count)]
+        needs = [group.resources.get("gpu", 0) for group in plan.each_worker]
         if [len(set(each)) for each in entry.devices] != [math.ceil(gpus) for gpus in needs]:
             raise InvalidDecisionError(f"job {entry.job!r} does not name each worker's devices")
         for name, gpus, devices in zip(entry.nodes, needs, entry.devices):

@@ -125,6 +125,6 @@ def _check_limits_in_passing(
 def _holdings(job: Job, plan: Plan, nodes: Sequence[str], ledger: Ledger) -> list[tuple[Holding, float]]:
     if job.tenant not in ledger.limited_by_type:
         return [((job.tenant, None), plan.gpus)]
-    needs = [group.resources.get("gpu", 0) for group in plan.workers for _ in range(group.count)]
+    needs = [group.resources.get("gpu", 0) for group in plan.each_worker]
     types = [ledger.nodes[name].gpu_type if name in ledger.nodes else None for name in nodes[: len(needs)]]
     return [((job.tenant, gpu_type), gpus) for gpu_type, gpus in zip_longest(types, needs)]
