@@ -107,7 +107,9 @@ def test_plots_show_what_happened(log):
     assert jct.lines[0].get_xydata() == pytest.approx(np.array([[100, 0], [100, 100 / 3], [140, 200 / 3]]))
     labels = [text.get_text() for text in jct.get_legend().get_texts()]
     assert labels == ["fifo, restart_seconds=0.0", "fifo, restart_seconds=25.0"]
-    seconds, percent = plot_utilisation(results, held).lines[0].get_data()
+    percent, edges, _ = plot_utilisation(results, held).patches[len(results)].get_data()
+    assert [label.get_text() for label in held.get_yticklabels()] == labels
+    seconds = (edges[1:] + edges[:-1]) / 2
     assert percent == pytest.approx(np.select([seconds < 100, seconds < 150], [100, 50]))
     image = plot_timeline(trace, results[1], ax=timeline).images[0].get_array()
     starting, idle = (image.max(axis=2) < 0.3).mean(), (image.min(axis=2) > 0.9).mean()

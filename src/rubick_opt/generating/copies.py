@@ -13,7 +13,7 @@ from rubick_opt.problem.instance import Amount, Plan, Positive, WorkerGroup
 from rubick_opt.problem.records import build
 
 MOST_PLANS = 256
-MOST_KINDS = 6  # with these, even the coarsest ladder of counts stays within MOST_PLANS
+_MOST_KINDS = 6  # with these, even the coarsest ladder of counts stays within MOST_PLANS
 ROUND_SECONDS = 360.0
 _PREFIX = "copies:"
 
@@ -64,7 +64,7 @@ def _copyable(plans: Sequence[Plan]) -> list[tuple[Plan, WorkerGroup]]:
     for plan in sorted(plans, key=lambda plan: (-plan.throughput, plan.gpus, plan.name)):
         if worker := as_one_worker(plan):
             kinds.setdefault(frozenset(worker.gpu_types), (plan, worker))
-    return list(kinds.values())[:MOST_KINDS]
+    return list(kinds.values())[:_MOST_KINDS]
 
 
 def as_one_worker(plan: Plan) -> WorkerGroup | None:

@@ -16,7 +16,7 @@ from rubick_opt.problem.records import build, step
 
 Utility = Callable[[Job, float], float]  # of finishing that many seconds after submission
 
-MOST_CELLS = 1_000_000
+_MOST_CELLS = 1_000_000
 ROUNDING = 1e-9  # the share of its work that a finished job may lack
 
 _Slots = Annotated[int, Meta(ge=1, le=1000, description="a whole number from 1 to the limit of 1,000")]
@@ -66,9 +66,9 @@ def terms_of(
     arrivals = build(tuple[Amount, ...], submit_seconds, "submit_seconds") or (0.0,) * len(jobs)
     if len(arrivals) != len(jobs):
         raise InstanceError(f"submit_seconds: expected one time for each of {len(jobs)} jobs, got {len(arrivals)}")
-    if slots * (size := sum(len(instance.plans_of(job)) for job in jobs) + len(instance.nodes)) > MOST_CELLS:
+    if slots * (size := sum(len(instance.plans_of(job)) for job in jobs) + len(instance.nodes)) > _MOST_CELLS:
         raise InstanceError(
-            f"slots: {slots:,} of them, times {size:,} plans and nodes, pass the limit of {MOST_CELLS:,}"
+            f"slots: {slots:,} of them, times {size:,} plans and nodes, pass the limit of {_MOST_CELLS:,}"
         )
     _refuse_unmodelled(instance)
     first_slot = [min(math.ceil(at / slot_seconds - ROUNDING), slots) for at in arrivals]

@@ -7,6 +7,14 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}  # for a legend
+CLOSE_KEYS: dict[str, Any] = {  # for a legend in a row
+    "frameon": False,
+    "borderpad": 0,
+    "handlelength": 1.2,
+    "handletextpad": 0.4,
+    "columnspacing": 1.1,
+}
+IDLE = "#f3f3f3"
 _COLOURS = 10  # after which they repeat
 _UNITS = {"days": 86_400, "hours": 3600, "minutes": 60}
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from rubick_opt.loading import InstanceLike, as_instance
 from rubick_opt.markup import counted, listed, shortened
 from rubick_opt.plots.axes import axes_of
-from rubick_opt.plots.floor import FONT, Band, Floor, plan_floor
+from rubick_opt.plots.floor import FONT, LETTER, Band, Floor, plan_floor
 from rubick_opt.plots.holdings import Holding, Holdings, holdings_after, holdings_before, length_of
 from rubick_opt.plots.sheet import STYLES, Sheet
 from rubick_opt.problem.decision import Decision
@@ -47,8 +47,10 @@ def plot_cluster(instance: InstanceLike, decision: Decision | None = None, ax: "
     rack_font = min(FONT - 1, 1.2 * floor.pitch)
     for band in floor.bands:
         sheet.write(_heading(band, after), 0, band.top + 15, width / 1.1, FONT + 1, weight="bold")
+        room, longest = band.column_width - 4, max(len(stack.name) for stack in band.stacks)
+        form = "rack {}" if (longest + len("rack ")) * LETTER * rack_font <= room else "{}"  # alike across the band
         for left, top, name, nodes in band.stacks:
-            sheet.write(name, left, top - 7, band.column_width - 4, rack_font, "rack {}", color="#666666")
+            sheet.write(name, left, top - 7, room, rack_font, form, color="#666666")
             for row, node in enumerate(nodes):
                 corner = left, top + row * floor.pitch
                 _draw_node(sheet, floor, node, corner, band.gpu_width, before[node.name], after[node.name])

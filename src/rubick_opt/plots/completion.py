@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rubick_opt.plots.axes import BESIDE, axes_of, label_lines, time_axis
+from rubick_opt.markup import shortened
+from rubick_opt.plots.axes import BESIDE, IDLE, axes_of, label_lines, time_axis
 from rubick_opt.simulation.results import Result
 from rubick_opt.simulation.tables import by_contender
 
@@ -13,7 +14,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _POINTS = 500  # on a curve, however many jobs there are
-_BINS = 120
+_BINS = 240
+_BAND_PITCH = 115  # in per cent, of which a band takes 100
 _TICKS = {
     1: "1 s",
     10: "10 s",
@@ -47,14 +49,19 @@ def plot_jct(results: Sequence[Result], ax: "Axes | None" = None) -> "Axes":
 
 
 def plot_utilisation(results: Sequence[Result], ax: "Axes | None" = None) -> "Axes":
-    """The share of the GPUs that jobs held over time, in each contender's first run."""
+    """The share of the GPUs that jobs held over time, in each contender's first run. A full band is all of them."""
     ax, firsts = axes_of(ax), {label: group[0] for label, group in by_contender(results).items()}
     edges = np.linspace(0, end_seconds(list(firsts.values())), _BINS + 1)
     unit = time_axis(ax, edges[-1])
-    for result in firsts.values():
-        ax.plot((edges[1:] + edges[:-1]) / 2 / unit, 100 * mean_gpus(result, edges) / (result.cluster_gpus or 1))
-    ax.set(ylabel="GPUs held (%)", ylim=(0, 102))
-    label_lines(ax, list(firsts), **BESIDE)
+    floors = -_BAND_PITCH * np.arange(len(firsts))
+    ax.barh(floors, edges[-1] / unit, 100, align="edge", color=IDLE)
+    for row, (floor, result) in enumerate(zip(floors, firsts.values())):
+        percent = 100 * _mean_gpus(result, edges) / (result.cluster_gpus or 1)
+        ax.stairs(floor + percent, edges / unit, baseline=floor, fill=True, color=f"C{row}", alpha=0.8)
+    ax.set_yticks(floors + 50, [shortened(label, 40) for label in firsts], parse_math=False)
+    ax.set(ylabel="GPUs held, 0 to 100%", ylim=(floors[-1], 100))
+    ax.tick_params("y", length=0)
+    ax.spines[["left", "right", "top"]].set_visible(False)
     return ax
 
 
@@ -62,7 +69,7 @@ def end_seconds(results: Sequence[Result]) -> float:
     return max([1.0, *(stint.end_seconds for result in results for stint in result.stints)])
 
 
-def mean_gpus(result: Result, edges_seconds: np.ndarray) -> np.ndarray:
+def _mean_gpus(result: Result, edges_seconds: np.ndarray) -> np.ndarray:
     """The GPUs held on average between each two of these times."""
     stints = np.array([(each.start_seconds, each.end_seconds, each.gpus) for each in result.stints]).reshape(-1, 3)
     times, changes = np.r_[0, stints[:, 0], stints[:, 1]], np.r_[0, stints[:, 2], -stints[:, 2]]

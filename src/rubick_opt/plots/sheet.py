@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from rubick_opt.markup import shortened
+from rubick_opt.plots.axes import CLOSE_KEYS
 from rubick_opt.plots.floor import FONT, LEAST_FONT, LETTER
 
 if TYPE_CHECKING:
@@ -56,8 +57,7 @@ class Sheet:
     def add_legend(self, labels: Mapping[str, str], columns: int) -> None:
         from matplotlib.patches import Patch
 
-        spacing = {"borderpad": 0, "borderaxespad": 0, "handlelength": 1.2, "handletextpad": 0.4, "columnspacing": 1.1}
         keys = [Patch(**STYLES[name]) for name in labels]
         self.ax.legend(
-            keys, labels.values(), loc="upper left", ncols=columns, frameon=False, fontsize=FONT - 0.5, **spacing
+            keys, labels.values(), loc="upper left", ncols=columns, fontsize=FONT - 0.5, borderaxespad=0, **CLOSE_KEYS
         )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rubick_opt.plots.axes import axes_of, time_axis
+from rubick_opt.plots.axes import CLOSE_KEYS, IDLE, axes_of, time_axis
 from rubick_opt.plots.completion import end_seconds
 from rubick_opt.simulation.results import Result
 from rubick_opt.simulation.trace import Trace
@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 # It is drawn as an image, so its size does not grow with the jobs.
 _COLUMNS, _MOST_ROWS = 1200, 256
 _MOST_LABELS = 8
-_SIZES = {1: "1 GPU", 4: "2 to 4", 8: "5 to 8", 16: "9 to 16", np.inf: "over 16"}
+_SIZES = {1: "job on 1 GPU", 4: "2 to 4", 8: "5 to 8", 16: "9 to 16", np.inf: "over 16"}
 _COLOURS = ("#c98f00", "#2f9560", "#2f74b5", "#8455b0", "#c2453d")
 _SHADES = 4  # of each, to tell neighbours apart
-_STARTING, _IDLE = "#333333", "#f3f3f3"
+_STARTING = "#333333"
 
 
 def plot_timeline(trace: Trace, result: Result, until_seconds: float | None = None, ax: "Axes | None" = None) -> "Axes":
@@ -34,7 +34,7 @@ def plot_timeline(trace: Trace, result: Result, until_seconds: float | None = No
     sizes = dict(list(sizes.items())[::stride])
     first_rows = dict(zip(sizes, accumulate(sizes.values(), initial=0)))
     paler = np.linspace(0, 0.5, _SHADES)[:, None]
-    palette = np.vstack([to_rgb(_IDLE), to_rgb(_STARTING), *(to_rgb(each) * (1 - paler) + paler for each in _COLOURS)])
+    palette = np.vstack([to_rgb(IDLE), to_rgb(_STARTING), *(to_rgb(each) * (1 - paler) + paler for each in _COLOURS)])
     image = palette[_paint(trace, result, sizes, first_rows, until_seconds)]
     extent = (0, until_seconds / time_axis(ax, until_seconds), len(image), 0)
     ax.imshow(image, aspect="auto", interpolation="none", extent=extent)
@@ -45,9 +45,9 @@ def plot_timeline(trace: Trace, result: Result, until_seconds: float | None = No
     if len(named) == len(sizes):
         ax.hlines(list(first_rows.values())[1:], *extent[:2], colors="white", linewidths=1.2)
     ax.set_ylabel("GPUs, by node" if stride == 1 else f"GPUs of {len(sizes):,} of the {total:,} nodes")
-    keys = [Patch(color=colour) for colour in (*_COLOURS, _STARTING, _IDLE)]
+    keys = [Patch(color=colour) for colour in (*_COLOURS, _STARTING, IDLE)]
     labels = [*_SIZES.values(), "starting", "idle"]
-    ax.legend(keys, labels, loc="lower right", bbox_to_anchor=(1, 1), ncols=len(keys), frameon=False, borderpad=0)
+    ax.legend(keys, labels, loc="lower right", bbox_to_anchor=(1, 1), ncols=len(keys), **CLOSE_KEYS)
     return ax
 
 

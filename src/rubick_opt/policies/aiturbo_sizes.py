@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rubick_opt.problem.instance import Plan
 
-GPU_IN_CORES = 10.0
+_GPU_IN_CORES = 10.0
 
 
 class Size(NamedTuple):
@@ -18,7 +18,7 @@ class Size(NamedTuple):
 
 def service_rate(plan: Plan) -> float:
     """What it holds, in cores."""
-    return GPU_IN_CORES * plan.gpus + sum([group.count * group.resources.get("cpu", 0) for group in plan.workers])
+    return _GPU_IN_CORES * plan.gpus + sum([group.count * group.resources.get("cpu", 0) for group in plan.workers])
 
 
 def size_of(plan: Plan) -> Size:

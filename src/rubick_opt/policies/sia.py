@@ -14,7 +14,7 @@ from rubick_opt.solver.highs import Entries, Program, joined
 
 ROUND_SECONDS = 60.0
 POWER = -0.5  # the paper's p
-IDLE_PENALTY = 1.1  # its lambda
+_IDLE_PENALTY = 1.1  # its lambda
 _GAP = 1e-4
 EFFORT = 500_000  # polls of the search times its columns, so that a count bounds it and not the clock
 _INERTIA = 1e-3  # keeps a job in place among equals, where restarts are free
@@ -52,7 +52,7 @@ def sia(turn: Turn) -> float | None:
     return _next_turn(turn, menus)
 
 
-def restart_factor(job: Job) -> float:
+def _restart_factor(job: Job) -> float:
     """The share of its life that would be useful if it restarted now. A job younger than one restart pays nothing."""
     if job.age_seconds < job.restart_seconds or not job.restart_seconds:
         return 1.0
@@ -70,7 +70,7 @@ def _menu(turn: Turn, pools: Pools, job: Job) -> Menu:
 
 def _configurations(job: Job, menu: Menu, held: Plan | None, home: int | None, largest: float) -> list[_Configuration]:
     """A job starts on its fewest GPUs, and may have twice as many as it ever held, or else its next size."""
-    factor, allowed = restart_factor(job) if held else 1.0, []
+    factor, allowed = _restart_factor(job) if held else 1.0, []
     largest = max(largest, held.gpus if held else 0.0)
     for (pool, gpus), plans in menu.items():
         next_size = min([size for other, size in menu if other == pool and size > largest], default=math.inf)
@@ -83,9 +83,9 @@ def _configurations(job: Job, menu: Menu, held: Plan | None, home: int | None, l
     best = [plans[0] for _, plans, _, _ in allowed]
     unit = min([plan.throughput for plan in best]) / max(1.0, min([plan.gpus for plan in best]))
     return [
-        _Configuration(job, pool, [*plans, *([held] if held else [])], IDLE_PENALTY - goodput**POWER, is_held)
+        _Configuration(job, pool, [*plans, *([held] if held else [])], _IDLE_PENALTY - goodput**POWER, is_held)
         for pool, plans, factor, is_held in allowed
-        if (goodput := factor * plans[0].throughput / unit) > IDLE_PENALTY ** (1 / POWER)
+        if (goodput := factor * plans[0].throughput / unit) > _IDLE_PENALTY ** (1 / POWER)
     ]
 
 
