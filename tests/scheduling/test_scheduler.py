@@ -49,6 +49,16 @@ def preempting():
     return scheduler, clock, stop
 
 
+@pytest.mark.parametrize(("fields", "running"), [({"age_seconds": 9000}, {}), ({}, {"elapsed_seconds": 9000})])
+def test_a_job_that_turns_up_running_is_not_taken_for_a_brief_one(fields, running):
+    scheduler, clock = scheduler_on()
+    plans, running = [plan("slow", 1), plan("fast", 8, 4)], {"plan": "slow", "nodes": ["n"], **running}
+    scheduler.submit({"name": "a", "plans": plans, "restart_seconds": 120, "running": running, **fields})
+    clock.now = 5
+    assert seen(scheduler, "a").done_work == 9000 - 120 + 5
+    assert settle(scheduler)[-1].plan.name == "fast"
+
+
 def test_measured_speeds_do_not_outlive_the_plans_that_they_were_measured_on():
     scheduler = Scheduler({"nodes": [node("n")], "profiles": {"m": [plan("p", 1, 3)]}}, clock=Clock())
     scheduler.submit(job("a", 1))

@@ -10,6 +10,7 @@ from rubick_opt.problem.errors import InstanceError, did_you_mean
 from rubick_opt.problem.instance import Instance, Node
 from rubick_opt.problem.records import with_fields
 from rubick_opt.scheduling import intake, promises, steps
+from rubick_opt.scheduling.progress import presume_past
 from rubick_opt.scheduling.rounds import fastest_speed
 from rubick_opt.scheduling.sizes import note_size
 from rubick_opt.scheduling.state import Ending, Entry, State
@@ -20,6 +21,7 @@ _SPARE_PROFILES = 100  # generated ones that no job uses are kept for what was l
 
 
 def enter(state: State, entry: Entry) -> None:
+    presume_past(entry)
     state.ended.pop(entry.job.name, None)
     state.entries[entry.job.name] = entry
 

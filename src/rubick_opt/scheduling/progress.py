@@ -36,6 +36,19 @@ def count_up(entry: Entry, now_seconds: float) -> None:
     entry.job, entry.counted_seconds = replace(job_at(entry, now_seconds), running=None), now_seconds
 
 
+def presume_past(entry: Entry) -> None:
+    """A job that turns up running, and states neither progress nor size, would otherwise pass for a brief one."""
+    job, seat, now = entry.job, entry.seat, entry.counted_seconds
+    if seat and seat.is_known and not job.done_work and job.work_left is None and seat.ready_seconds <= now:
+        seconds = job.run_seconds or now - seat.started_seconds or job.age_seconds
+        entry.job = replace(
+            job,
+            done_work=max(0.0, seconds - job.restart_seconds) * seat.plan.throughput,
+            run_seconds=seconds,
+            gpu_seconds=job.gpu_seconds or seconds * seat.gpus,
+        )
+
+
 def correct(entry: Entry, now_seconds: float, done_work: float | None, remaining_work: float | None) -> None:
     """Put reported figures in place of the extrapolated ones. Work that was done is no longer left."""
     before = entry.job
