@@ -21,7 +21,7 @@ def fifo(turn: Turn) -> None:
         if plan := next((plan for plan in plans if whole_gpus(plan) <= idle_gpus and start(job, plan)), None):
             idle_gpus -= whole_gpus(plan)
         elif not head and plans:
-            head = _make_head(turn, job, plans, last.get(job.name, ()))
+            head = _make_head(turn, job, plans, set(last.get(job.name, ())))
     if head:
         turn.state[head.job.name] = [job.name for job in head.awaited]
 
@@ -31,26 +31,31 @@ class _Head:
 
     def __init__(self, turn: Turn, job: Job, plans: list[Plan], awaited: list[Job]) -> None:
         self._placer, self._plans, self.job, self.awaited = turn.placer, plans, job, awaited
-        self._starts_in_seconds = max([_seconds_left(turn, each) for each in awaited], default=0.0)
+        held = [(each, plan) for each in awaited if (plan := turn.placer.plan_of(each))]
+        self._starts_in_seconds = max([_seconds_left(turn, *each) for each in held], default=0.0)
         self._turn, self._claimed = turn, {name for each in awaited for name in turn.placer.nodes_of(each)}
+        freed = [math.ceil(group.resources.get("gpu", 0)) for _, plan in held for group in plan.each_worker]
+        # At most this many GPUs will be left over when it starts. Counting spares a long queue the trying.
+        self._spare_gpus = sum(turn.placer.free().values()) + sum(freed) - min(map(whole_gpus, plans))
 
     def overtake(self, job: Job, plan: Plan) -> bool:
         """Start a later job if it ends before the head can start, or takes nothing that the head will need."""
         placer, mark = self._placer, self._placer.mark()
-        if not placer.place(job, plan):
+        ends_first = _seconds_left(self._turn, job, plan) <= self._starts_in_seconds < math.inf
+        if not ((ends_first or whole_gpus(plan) <= self._spare_gpus) and placer.place(job, plan)):
             return False
-        if _seconds_left(self._turn, job) <= self._starts_in_seconds < math.inf:
+        if ends_first:
             self.awaited.append(job)
             return True
-        if self._still_fits():
-            return True
-        placer.undo(mark)
-        free = placer.free()
-        elsewhere = sorted([name for name in free if name not in self._claimed], key=free.__getitem__)
-        if placer.place(job, plan, nodes=elsewhere) and self._still_fits():
-            return True
-        placer.undo(mark)
-        return False
+        if not self._still_fits():
+            placer.undo(mark)
+            free = placer.free()
+            elsewhere = sorted([name for name in free if name not in self._claimed], key=free.__getitem__)
+            if not (placer.place(job, plan, nodes=elsewhere) and self._still_fits()):
+                placer.undo(mark)
+                return False
+        self._spare_gpus -= whole_gpus(plan)
+        return True
 
     def _still_fits(self) -> bool:
         return self._placer.in_the_way(self.job, self._plans, self.awaited) is not None
@@ -60,20 +65,21 @@ def _make_head(turn: Turn, job: Job, plans: list[Plan], awaited_before: Collecti
     """It goes on waiting for the same jobs, so its start only comes nearer. None if it would not fit by itself."""
     placer, free = turn.placer, turn.placer.free()
 
-    def turn_to_end(other: Job) -> tuple[bool, float, tuple[float, str]]:
+    def turn_to_end(other: Job, plan: Plan) -> tuple[bool, float, tuple[float, str]]:
         emptiest_node = min([(-free[name], name) for name in placer.nodes_of(other)])
-        return other.name not in awaited_before, _seconds_left(turn, other), emptiest_node
+        return other.name not in awaited_before, _seconds_left(turn, other, plan), emptiest_node
 
-    awaited = placer.in_the_way(job, plans, sorted(filter(placer.plan_of, turn.instance.jobs), key=turn_to_end))
+    held = [(other, plan) for other in turn.instance.jobs if (plan := placer.plan_of(other))]
+    awaited = placer.in_the_way(job, plans, [other for other, _ in sorted(held, key=lambda each: turn_to_end(*each))])
     return None if awaited is None else _Head(turn, job, plans, awaited)
 
 
-def _seconds_left(turn: Turn, job: Job) -> float:
-    """Until a placed job ends, by its time limit or its known work. An estimate is no promise, so it does not count."""
-    plan, running = turn.placer.plan_of(job), job.running if turn.placer.is_kept(job) else None
+def _seconds_left(turn: Turn, job: Job, plan: Plan) -> float:
+    """Until the job ends, by its time limit or its known work. An estimate is no promise, so it does not count."""
+    running = job.running if turn.placer.is_kept(job) else None
     ends = [math.inf]
     if job.time_limit_seconds is not None:
         ends.append(max(0.0, job.time_limit_seconds - (running.elapsed_seconds if running else 0.0)))
-    if plan and job.remaining_work is not None:
+    if job.remaining_work is not None:
         ends.append(job.remaining_work / plan.throughput)
     return ready_in_seconds(turn, job) + min(ends)
