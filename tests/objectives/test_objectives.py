@@ -157,3 +157,9 @@ def test_a_job_that_reports_no_progress_still_gets_a_far_faster_plan(history):
     running = {"plan": "slow", "nodes": ["n"], **history}
     elastic = {"name": "a", "plans": [plan("slow", 1), plan("fast", 8, 8)], "restart_seconds": 90, "running": running}
     assert actions(solve({"nodes": [node("n")], "jobs": [elastic]})) == {"a": "reconfigure"}
+
+
+@pytest.mark.parametrize("objective", ["jct", "fairness", "makespan", "cost"])
+def test_a_long_job_without_weight_yields_to_any_other(objective):
+    jobs = [job("idle", 8, weight=0, remaining_work=1e12), job("wanted", 8, remaining_work=1e12)]
+    assert actions(solve({"nodes": [node("n")], "jobs": jobs}, objective)) == {"idle": "wait", "wanted": "start"}

@@ -55,6 +55,10 @@ def test_generated_plans_keep_their_profile_when_they_are_made_again_after_a_res
         (lambda state: state.update(next_step=1), r"steps\[1\].id"),
         (lambda state: state.update(measured={"gone": {}}), "measured: 'gone' is not among"),
         (lambda state: state.update(sizes={"": [1]}), r"sizes\[''\]: expected 48 counts"),
+        (lambda state: state.update(sizes={"": [10**400] * 48}), r"sizes\[''\]: expected 48 counts"),
+        (lambda state: state.update(now_seconds=float("inf")), "now_seconds: expected a number"),
+        (lambda state: state["entries"]["low"].update(counted_seconds=1e15), "counted_seconds: 1e.15 is after"),
+        (lambda state: state["options"].update(gap=5), "options: gap: expected a fraction"),
     ],
 )
 def test_an_edit_that_leaves_a_dangling_reference_is_named(edit, message):

@@ -42,7 +42,7 @@ def _progress_values(offers: Offers, timing: Timing, weight: Floats) -> Floats:
     present = weight * (offers.per_job("held") == 0)
     gpus, cluster_gpus = offers.in_best_gpus()
     size = offers.least(gpus * timing.fresh_seconds) / np.maximum(weight, 1e-30)
-    _, place = np.unique(size.astype(np.float32), return_inverse=True)  # so that rounding splits no tie
+    _, place = np.unique(size.clip(max=1e38).astype(np.float32), return_inverse=True)  # rounding splits no tie
     alike = np.bincount(place, present)
     behind = (present.sum() - alike.cumsum() + alike / 2)[place] - present / 2
     count = int(np.count_nonzero(present)) or 1

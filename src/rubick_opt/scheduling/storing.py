@@ -1,5 +1,6 @@
 """The state as JSON. One that comes back may have been edited, so all that it refers to is checked."""
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from rubick_opt.api import check_limits
 from rubick_opt.problem.consistency import check_job
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Reservation
@@ -31,7 +33,7 @@ def decode(data: object) -> State:
         raise InstanceError(f"version {data['version']} needs a later release; this one reads up to {_VERSION}")
     try:
         state = _converted(data)
-        for check in (_job_faults, _step_faults, _learning_faults):
+        for check in (_setting_faults, _job_faults, _step_faults, _learning_faults):
             for fault in check(state):
                 raise InstanceError(fault)
     except (msgspec.ValidationError, InstanceError) as error:
@@ -50,6 +52,15 @@ def _converted(data: dict[str, Any]) -> State:
     return state
 
 
+def _setting_faults(state: State) -> Iterator[str]:
+    if not math.isfinite(state.now_seconds):
+        yield f"now_seconds: expected a number of seconds, got {state.now_seconds}"
+    try:
+        check_limits(state.options.gap, state.options.time_limit)
+    except ValueError as error:
+        yield f"options: {error}"
+
+
 def _job_faults(state: State) -> Iterator[str]:
     for name, entry in state.entries.items():
         place = f"entries[{name!r}]"
@@ -57,6 +68,8 @@ def _job_faults(state: State) -> Iterator[str]:
             yield f"{place}.job.name: expected {name!r}, got {entry.job.name!r}"
         # Plans that were generated again may lack the one that it once asked for.
         check_job(replace(entry.job, requested_plan=None, guaranteed=False), state.cluster, f"{place}.job")
+        if entry.counted_seconds > state.now_seconds:
+            yield f"{place}.counted_seconds: {entry.counted_seconds:g} is after now_seconds"
         if entry.job.running:
             yield f"{place}.job.running: where it runs belongs in its seat"
         for action, number in (("start", entry.start), ("stop", entry.stop)):
@@ -91,7 +104,7 @@ def _learning_faults(state: State) -> Iterator[str]:
     for name in state.measured.keys() - state.cluster.profiles.keys():
         yield f"measured: {name!r} is not among the cluster's profiles"
     for name, counts in state.sizes.items():
-        if len(counts) != CLASSES or min(counts) < 0:
-            yield f"sizes[{name!r}]: expected {CLASSES} counts of 0 or more"
+        if len(counts) != CLASSES or min(counts) < 0 or max(counts) > 2**53:
+            yield f"sizes[{name!r}]: expected {CLASSES} counts from 0 to 2^53"
     if state.sizes and "" not in state.sizes:
         yield "sizes: the counts for all jobs, under '', are missing"
