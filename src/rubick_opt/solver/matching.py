@@ -31,7 +31,7 @@ class Dealer:
         self._limits = len(relaxation.capacity) - relaxation.first_tenant
         self._prices = quote.prices[len(quote.prices) - self._limits :].copy()
         self._eagerness = np.minimum(quote.loss_if_idle(problem), 1e9)
-        self._noise = _NOISE * problem.worth[quote.best_options()] @ problem.size / len(problem.cluster.room)
+        self._noise = _NOISE * np.abs(self._value[quote.best_options()]) @ problem.size / len(problem.cluster.room)
         self._rng = np.random.default_rng(0)
 
     def deal(self, packing: Packing, times: int, clock: Clock) -> None:

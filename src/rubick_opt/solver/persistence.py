@@ -12,7 +12,7 @@ from rubick_opt.solver.knapsack import solve_knapsack
 from rubick_opt.solver.matching import NODES, Dealer
 from rubick_opt.solver.patterns import Patterns, is_tractable
 from rubick_opt.solver.pools import with_every_pool
-from rubick_opt.solver.relaxation import Quote
+from rubick_opt.solver.relaxation import Quote, Relaxation
 from rubick_opt.solver.search import Search
 
 _log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ _MAX_SPLITS = 2  # one within another
 _MOST_OPTIONS, _MOST_WHOLE = 50_000, 15_000  # in one LP, and in one MIP
 _POLLS = 100
 _PIVOTS = 30_000
-_MAX_DEALS = 400
+_DEALS, _MAX_DEALS = 25, 400
 
 
 def pursue(search: Search, effort: steps.Effort, *, is_first: bool) -> Quote:
@@ -60,11 +60,13 @@ def pursue_level(search: Search, effort: steps.Effort) -> Search:
         steps.run(search, effort, is_first=False)
         return search
     search = search.branch(search.goal.value)
-    steps.run(search, steps.DRAFT if effort is steps.THOROUGH else effort, is_first=False)
+    steps.run(search, steps.DRAFT, is_first=False)
     if not search.may_stop() and (wanted := solve_knapsack(search)) is not None:
         capped = np.minimum(search.goal.value, wanted[search.problem.owner])
         steps.run(search.branch(capped), steps.DRAFT, is_first=False)
-    if effort is steps.THOROUGH and not search.may_stop():
+    if not search.may_stop():
+        _deal_bulk_first(search)
+    if not search.may_stop() and (effort is steps.THOROUGH or len(search.problem.cluster.room) <= effort.max_nodes):
         search = search.branch(search.goal.value)
         steps.run(search, effort, is_first=False)
     return search
@@ -140,4 +142,20 @@ def _deal(search: Search) -> None:
         dealer.deal(packing, min(times, _MAX_DEALS - done), search.clock)
         search.incumbent.offer(packing)
         if search.may_stop() or search.bound - search.value > 0.95 * before:
+            return
+
+
+def _deal_bulk_first(search: Search) -> None:
+    """On a level, let bulky jobs take the gaps of lean ones, until those left out are lean enough to fit."""
+    problem, value = search.problem, search.goal.value
+    layouts = problem.layouts
+    bulk = np.bincount(layouts.group_layout, layouts.shapes.bulk[layouts.group_shape], len(layouts.all))[problem.layout]
+    leanest = np.minimum.reduceat(np.where(value > 0, bulk, 1), problem.start[:-1])[problem.owner]
+    biased = value * (1 + 0.3 * leanest) - 0.05 * np.median(value[value > 0]) * bulk
+    dealer = Dealer(Relaxation(problem, search.relaxation.supply, replace(search.goal, value=biased)), search.quote)
+    packing, misses = search.incumbent.unpacked(), 0
+    for _ in range(_MAX_DEALS // _DEALS):
+        dealer.deal(packing, _DEALS, search.clock)
+        misses = 0 if value[packing.option].sum() > search.value and search.incumbent.offer(packing) else misses + 1
+        if search.may_stop() or misses == 3:
             return
