@@ -27,7 +27,6 @@ class _Grid:
     resources: Ints  # GPUs, then at most two more
     step: Floats
     extent: tuple[int, ...]
-    is_exact: bool  # whether no need is rounded
 
     def cells(self, amounts: Floats) -> Ints:
         return (amounts[..., self.resources] // self.step).astype(np.intp)
@@ -58,7 +57,6 @@ class Knapsacks:
             _grid_for(cluster.capacity[cluster.type == t], shapes.need[here], workers[here], layer)
             for t, here in enumerate(accepts.T)
         ]
-        self.is_exact = all(grid.is_exact for grid in self._grids)
         step = np.full(shapes.need.shape, 1e300)
         for grid, here in zip(self._grids, accepts.T):
             at = np.ix_(here, grid.resources)
@@ -166,14 +164,13 @@ def _grid_for(capacity: Floats, need: Floats, workers: Floats, layer: float) -> 
     pressure = workers @ np.maximum(share - share[:, :1] - 1e-6, 0) * (capacity.max(axis=0) > 1e3)
     ranked = np.argsort(-pressure, kind="stable")[:2]
     extra = ranked[pressure[ranked] > max(0.2 * pressure.max(), 0.002 * (workers @ share[:, 0]))]
-    steps, is_exact = [1.0], True
+    steps = [1.0]
     fine = min(_FINE_CELLS[len(extra)], int(layer ** (1 / max(len(extra), 1))))
     for resource in extra:
         most = capacity[:, resource].max()
         common = float(np.gcd.reduce(np.minimum(need[:, resource], 2.0**62).astype(np.int64)))
         exact = most < common * (max(_EXACT_CELLS[len(extra)], fine) + 1)
         steps.append(common if exact else np.floor(most * (1 - 1e-9) / max(_ROUNDED_CELLS[len(extra)], fine)))
-        is_exact &= exact
     resources = np.r_[0, extra]
     extent = (capacity[:, resources].max(axis=0) // steps + 1).astype(int)
-    return _Grid(resources, np.array(steps), tuple(extent.tolist()), is_exact)
+    return _Grid(resources, np.array(steps), tuple(extent.tolist()))

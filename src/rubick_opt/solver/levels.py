@@ -11,7 +11,7 @@ from rubick_opt.solver import goals, steps
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.incumbent import Incumbent
 from rubick_opt.solver.packing import Solution
-from rubick_opt.solver.persistence import is_wide, pursue, pursue_level
+from rubick_opt.solver.persistence import pursue, pursue_level
 from rubick_opt.solver.pools import pool_supply
 from rubick_opt.solver.prices import price_afresh
 from rubick_opt.solver.problem import Problem
@@ -43,8 +43,8 @@ def optimise(problem: Problem, gap: float | None, clock: Clock, aim: float = DEF
     is_small = steps.is_small(problem)
     descent.search_levels(classes=is_small)
     search, market = descent.search_objective()
-    skipped_a_class = gap is None and not is_small and (descent.unproven or 0) >= len(problem.ranking.fixed)
-    if skipped_a_class and descent.unproven is not None and len(problem.owner) <= _MANY_OPTIONS and is_wide(search):
+    is_a_class = descent.unproven is not None and descent.unproven >= len(problem.ranking.fixed)
+    if is_a_class and gap is None and not is_small and len(problem.owner) <= _MANY_OPTIONS and search.is_wide():
         descent.search_levels(classes=True)
         search, market = descent.search_objective()
     levels_proven = descent.unproven is None
@@ -79,6 +79,7 @@ class _Descent:
             self._drafted = self.incumbent.best
 
     def search_levels(self, *, classes: bool) -> None:
+        """From the first that is unproven. `classes` get searches until one of them cannot be proven."""
         ranking, first, searches = self._problem.ranking, self.unproven or 0, 0
         self.unproven = None
         for level in range(first, len(ranking.most)):

@@ -4,6 +4,7 @@ Where several resources run short, a snug fit takes a choice among hundreds of j
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,11 +12,40 @@ from rubick_opt.objectives.offers import Floats, Ints
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.packing import Packing
 from rubick_opt.solver.relaxation import Quote, Relaxation
+from rubick_opt.solver.search import Search
 
-NODES = 128  # per deal
+_NODES = 128  # per deal
+_DEALS, _MAX_DEALS = 25, 400
 _NOISE = 0.005  # of a node's worth; it lets jobs drift among gaps that suit them equally
 
 Move = tuple[int, int, int]  # a job, its new option, and its new node or -1
+
+
+def improve_by_deals(search: Search) -> None:
+    """Go on while every dozen visits to each node close a twentieth of the gap."""
+    dealer, times = Dealer(search.relaxation, search.quote), 12 * max(len(search.problem.cluster.room) // _NODES, 2)
+    for done in range(0, _MAX_DEALS, times):
+        packing, before = search.incumbent.unpacked(), search.bound - search.value
+        dealer.deal(packing, min(times, _MAX_DEALS - done), search.clock)
+        search.incumbent.offer(packing)
+        if search.may_stop() or search.bound - search.value > 0.95 * before:
+            return
+
+
+def fit_by_deals(search: Search) -> None:
+    """On a level, let bulky jobs take the gaps of lean ones, until those left out are lean enough to fit."""
+    problem, value = search.problem, search.goal.value
+    layouts = problem.layouts
+    bulk = np.bincount(layouts.group_layout, layouts.shapes.bulk[layouts.group_shape], len(layouts.all))[problem.layout]
+    leanest = np.minimum.reduceat(np.where(value > 0, bulk, 1), problem.start[:-1])[problem.owner]
+    biased = value * (1 + 0.3 * leanest) - 0.05 * np.median(value[value > 0]) * bulk
+    dealer = Dealer(Relaxation(problem, search.relaxation.supply, replace(search.goal, value=biased)), search.quote)
+    packing, misses = search.incumbent.unpacked(), 0
+    for _ in range(_MAX_DEALS // _DEALS):
+        dealer.deal(packing, _DEALS, search.clock)
+        misses = 0 if value[packing.option].sum() > search.value and search.incumbent.offer(packing) else misses + 1
+        if search.may_stop() or misses == 3:
+            return
 
 
 class Dealer:
@@ -40,7 +70,7 @@ class Dealer:
         for _ in range(times):
             if clock.is_up():
                 return
-            nodes = self._rng.permutation(len(packing.free))[:NODES]
+            nodes = self._rng.permutation(len(packing.free))[:_NODES]
             lifted = self._lift(packing, nodes)
             chains = list(self._chains(choice, nodes, lifted, self._match(packing, choice, nodes, lifted)))
             if not chains:
@@ -72,7 +102,7 @@ class Dealer:
         room[lifted >= 0] += self._need[problem.layout[choice[lifted[lifted >= 0]]]]
         waiting = np.flatnonzero(choice == problem.idle)
         keenest = np.argsort(5 * self._noise * self._rng.random(len(waiting)) - self._eagerness[waiting], kind="stable")
-        jobs = np.r_[lifted[lifted >= 0], waiting[keenest[: NODES // 2]]]
+        jobs = np.r_[lifted[lifted >= 0], waiting[keenest[: _NODES // 2]]]
         options, owner = problem.options_of(problem.cohort[jobs])
         usable = self._is_single[options] | (problem.offer[options] < 0)
         options, owner = options[usable], owner[usable]

@@ -29,12 +29,12 @@ def is_tractable(problem: Problem) -> bool:
 
 
 class Patterns:
-    """The rows are the pooled relaxation's with one more per class, then the cohorts, the nodes and the states."""
+    """The rows are the pooled relaxation's with the classes and bundles, then cohorts, nodes, racks and states."""
 
     def __init__(
         self, pooled: Relaxation, quote: Quote, incumbent: Solution, scale: float, *, fine: bool = False
     ) -> None:
-        """`scale` is about the size of the optimum. A `fine` grid rounds needs less, and takes longer."""
+        """`scale` is about the size of the optimum. `fine` rounds needs less and counts racks, which takes longer."""
         problem = self._problem = pooled.problem
         layouts, nodes = problem.layouts, len(problem.cluster.room)
         likely = problem.workers_under(np.r_[incumbent.choice, quote.best_options()[problem.cohort]])
@@ -147,18 +147,9 @@ class Patterns:
         advantage[self._pin >= 0] = staying - surplus[problem.owner[self._pinned]]
         worth = np.where(self._possible, advantage @ _SUBSETS.T + sacks.value[self._state], -np.inf)
         bound = float(surplus @ problem.size + quote.prices @ self._relaxation.capacity + worth.max(axis=1).sum())
+        favourites = worth.argmax(axis=1)
         if self._racks.bundles:
-            # Each node is paid just what it loses by opening, which leaves its best worth as it is.
-            if_open = np.where(self._is_open, worth, -np.inf)
-            losses = worth.max(axis=1) - if_open.max(axis=1)
-            earned, opened = self._racks.best_openings(quote.prices[self._bundles], losses)
-            bound += earned
-            self._add_stays(np.where(opened, if_open.argmax(axis=1), worth.argmax(axis=1)))
-            self._add_openings(opened)
-            favourites = worth.argmax(axis=1)
-            worth += np.where(self._is_open, np.nan_to_num(losses, posinf=0)[:, None], 0)
-        else:
-            favourites = worth.argmax(axis=1)
+            bound += self._open_racks(worth, quote.prices[self._bundles])
         self._add_options(replace(quote, reduced=loose, surplus=surplus).best_options())
         if bound < self.quote.bound:
             with_seat = np.where(_SUBSETS > 0, worth[:, :, None], -np.inf).max(axis=1)
@@ -169,6 +160,16 @@ class Patterns:
         self._add_stays(favourites)
         rent = np.where(self._reached, duals[self._first_state :], np.inf)
         self._add_fills(*sacks.sets_that_pay(self._states, rent, self._common, class_price))
+
+    def _open_racks(self, worth: Floats, prices: Floats) -> float:
+        """What the racks earn. In `worth`, each node is paid just what it loses by opening, so its best stays."""
+        if_open = np.where(self._is_open, worth, -np.inf)
+        losses = worth.max(axis=1) - if_open.max(axis=1)
+        earned, opened = self._racks.best_openings(prices, losses)
+        self._add_stays(np.where(opened, if_open.argmax(axis=1), worth.argmax(axis=1)))
+        self._add_openings(opened)
+        worth += np.where(np.isfinite(if_open), losses[:, None], 0)
+        return earned
 
     def _add_options(self, options: Ints) -> None:
         options = np.setdiff1d(options, self._pinned)

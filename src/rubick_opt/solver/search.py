@@ -16,6 +16,7 @@ from rubick_opt.solver.ranking import TIE
 from rubick_opt.solver.relaxation import Quote, Relaxation
 from rubick_opt.solver.repair import anchor, outrank, repair
 
+WIDE_GAP = 0.015  # worth dearer steps
 _PLACEMENTS = 3
 _NOISE = 1e-6
 
@@ -31,7 +32,7 @@ class Search:
         self._scored = self.goal.value
 
     def branch(self, value: Floats) -> "Search":
-        """A new search on values no greater than these, which needs to prove only what this one does."""
+        """A new search, with every step, on values no greater than this one's. It needs to beat the same incumbent."""
         goal = replace(self.goal, value=value, is_fragile=False)
         branch = Search(Relaxation(self.problem, self.relaxation.supply, goal), self.incumbent, self.gap, self.clock)
         branch._scored, branch._step = self._scored, self._step
@@ -59,6 +60,9 @@ class Search:
     def may_stop(self) -> bool:
         # A gain on an earlier level may leave the incumbent with options that this goal bans.
         return self.is_proven() or self.clock.is_up() or self.value == -math.inf
+
+    def is_wide(self, gap: float = WIDE_GAP) -> bool:
+        return not self.may_stop() and self.bound - self.value > gap * self.size
 
     def prove(self, bound: float) -> None:
         if self._step and math.isfinite(bound):

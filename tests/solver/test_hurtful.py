@@ -1,0 +1,49 @@
+"""Instances that once left the gap wide, or a guarantee unmet."""
+
+import pytest
+
+from instances.hurtful import hurtful
+from rubick_opt import solve
+
+from support import job, node
+
+
+@pytest.mark.parametrize(
+    ("family", "gpus", "seed"),
+    [
+        ("giant", 2048, 4),
+        ("few-moves", 1024, 1),
+        ("overpromised", 1024, 1),
+        ("classes", 1024, 2),
+        ("pinned", 4096, 3),
+        ("irregular", 320, 2),
+        ("jigsaw", 256, 3),
+    ],
+)
+def test_the_default_effort_proves_two_percent(family, gpus, seed):
+    decision = solve(hurtful(family, gpus, seed=seed), "throughput", time_limit=120)
+    assert decision.gap <= 0.02
+    assert family == "overpromised" or not decision.unmet_guarantees
+
+
+def test_a_giant_runs_only_if_it_is_worth_more_than_all_the_others():
+    instance = hurtful("giant", 2048, seed=4)
+    giant = instance["jobs"][-1]
+    without = solve(instance | {"jobs": instance["jobs"][:-1]}, "throughput")
+    for factor in (0.9, 1.1):
+        giant["weight"] = factor * without.objective
+        decision = solve(instance, "throughput")
+        assert ("giant" in {entry.job for entry in decision.assignments}) == (factor > 1)
+        assert decision.bound >= max(without.objective, giant["weight"])
+
+
+def test_each_pinned_job_is_bounded_by_its_own_node():
+    nodes = [node(f"n{i}") | {"labels": {"host": f"n{i}"}} for i in range(300)]
+    jobs = [
+        job(f"{gpus}-on-{i}", gpus, weight=gpus, node_selector={"host": f"n{i}"})
+        for i in range(300)
+        for gpus in ((5, 4, 3) if i % 2 else (1,))
+    ]
+    decision = solve({"nodes": nodes, "jobs": jobs}, "throughput", time_limit=120)
+    assert decision.objective == 150 * 8 + 150
+    assert decision.gap <= 0.01
