@@ -34,7 +34,7 @@ class Patterns:
     def __init__(
         self, pooled: Relaxation, quote: Quote, incumbent: Solution, scale: float, *, fine: bool = False
     ) -> None:
-        """`scale` is about the size of the optimum. `fine` rounds needs less and counts racks, which takes longer."""
+        """`scale` is about the size of the optimum. A `fine` grid rounds needs less, and takes longer."""
         problem = self._problem = pooled.problem
         layouts, nodes = problem.layouts, len(problem.cluster.room)
         likely = problem.workers_under(np.r_[incumbent.choice, quote.best_options()[problem.cohort]])
@@ -42,7 +42,7 @@ class Patterns:
         groups = np.flatnonzero(sacks.class_of[layouts.group_shape] >= 0)
         asks = layouts.group_layout[groups], sacks.class_of[layouts.group_shape[groups]], layouts.group_workers[groups]
         self._pooled = pooled
-        racks = self._racks = Racks(problem, np.flatnonzero(layouts.level * layouts.may_fit * fine))
+        racks = self._racks = Racks(problem, np.flatnonzero(layouts.level * layouts.may_fit))
         self._relaxation = pooled.with_rows(summed(Entries(*asks)), np.zeros(sacks.classes))
         self._bundles = slice(self._relaxation.first_tenant, self._relaxation.first_tenant + racks.bundles)
         if racks.bundles:
