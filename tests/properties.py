@@ -127,13 +127,10 @@ def undoes_nothing_for_no_gain(instance, objective, rng):
     later = applied(instance, first)
     second = solve(later, objective, gap=gap)
     later, value = for_oracles(later, objective, second)
-    unchanged, placement = (
-        {job["name"]: home_of(later, job) for job in later["jobs"] if "running" in job},
-        placement_of(later, second),
-    )
-    assert rank_of(later, placement, value) > rank_of(later, unchanged, value) or (
-        placement.keys() == unchanged.keys() and all(seat.kept for seat in placement.values())
-    )
+    unchanged = {job["name"]: home_of(later, job) for job in later["jobs"] if "running" in job}
+    placement = placement_of(later, second)
+    kept = {name for name, seat in placement.items() if seat.kept}
+    assert rank_of(later, placement, value) > rank_of(later, unchanged, value) or kept == unchanged.keys()
 
 
 def ignores_units(instance, objective, rng):

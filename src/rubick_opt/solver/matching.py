@@ -22,13 +22,13 @@ Move = tuple[int, int, int]  # a job, its new option, and its new node or -1
 
 
 def improve_by_deals(search: Search) -> None:
-    """Go on while every dozen visits to each node close a twentieth of the gap."""
+    """Go on while every dozen visits to each node close a fiftieth of the gap."""
     dealer, times = Dealer(search.relaxation, search.quote), 12 * max(len(search.problem.cluster.room) // _NODES, 2)
     for done in range(0, _MAX_DEALS, times):
         packing, before = search.incumbent.unpacked(), search.bound - search.value
         dealer.deal(packing, min(times, _MAX_DEALS - done), search.clock)
         search.incumbent.offer(packing)
-        if search.may_stop() or search.bound - search.value > 0.95 * before:
+        if search.may_stop() or search.bound - search.value > 0.98 * before:
             return
 
 
