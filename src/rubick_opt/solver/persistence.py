@@ -1,13 +1,16 @@
 """Dearer steps around those of `steps`, for a gap that they leave wide on more than a few nodes."""
 
 import logging
+import random
 from dataclasses import replace
 
 import numpy as np
 
 from rubick_opt.solver import steps
 from rubick_opt.solver.branching import Tree
+from rubick_opt.solver.exact import ExactModel
 from rubick_opt.solver.matching import fit_by_deals, improve_by_deals
+from rubick_opt.solver.neighbourhoods import two_racks
 from rubick_opt.solver.patterns import Patterns, is_tractable
 from rubick_opt.solver.relaxation import Quote
 from rubick_opt.solver.search import WIDE_GAP, Search
@@ -20,6 +23,8 @@ _SOME_NODES, _FAR = 100, 0.05  # and up to here, a longer try of it may close su
 _GIANT = 0.3  # of all GPUs
 _MAX_SPLITS = 2  # one within another
 _PIVOTS = 30_000
+_RACK_NODES = 16  # the most in a rack that is worth solving exactly
+_VISITS, _MISSES = 120, 20
 _BRIEF = replace(steps.BOUNDED)  # `steps.run` prolongs BOUNDED itself, but not a copy
 
 
@@ -40,6 +45,7 @@ def pursue(search: Search, effort: steps.Effort, *, is_first: bool) -> Quote:
         ("splitting", _split),
         ("fine patterns", _refine_patterns),
         ("dealing", improve_by_deals),
+        ("pairs of racks", _visit_racks),
     ):
         if search.is_wide(WIDE_GAP / 5 if is_thorough and nodes > _SOME_NODES else WIDE_GAP):
             step(search)
@@ -101,3 +107,21 @@ def _refine_patterns(search: Search) -> None:
         if (choice := tree.grow(search.gap / 5 * search.size, 20, search.clock)) is not None:
             search.try_choice(choice, patterns.quote)
             tree.best_value = (search.value + tree.best_value) / 2
+
+
+def _visit_racks(search: Search) -> None:
+    """A gang that is bound to a rack can only trade places within a neighbourhood of whole racks."""
+    problem, packing = search.problem, search.incumbent.unpacked()
+    racks, wanted = problem.cluster.members[-2], problem.layout[search.quote.best_options()[problem.cohort]]
+    gpus, is_bound = problem.layouts.gpus[wanted], problem.layouts.level[wanted] > 0
+    if len(racks) < 2 or max(map(len, racks)) > _RACK_NODES or gpus[is_bound].sum() < 0.2 * gpus.sum():
+        return
+    rng, misses = random.Random(0), 0
+    for _ in range(_VISITS):
+        model = ExactModel(packing, *two_racks(packing, search.relaxation, search.quote, rng))
+        before = search.bound - search.value
+        if model.solve(search.clock, scale=search.size, gap=search.gap / 50 * search.size, polls=40).improved:
+            packing = packing if search.incumbent.offer(packing) else search.incumbent.unpacked()
+        misses = 0 if search.bound - search.value < 0.999 * before else misses + 1
+        if misses == _MISSES or not search.is_wide():
+            return
