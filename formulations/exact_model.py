@@ -9,6 +9,7 @@ import math
 from collections import Counter
 
 import pyomo.environ as pyo
+from pyomo.contrib.solver.common.util import NoFeasibleSolutionError
 
 
 def plans_of(instance, job):
@@ -240,7 +241,11 @@ def optimum(instance, value=throughput_value):
     m.floors, m.goal, best = pyo.ConstraintList(), pyo.Objective(expr=0, sense=pyo.maximize), []
     for level in levels:
         m.goal.set_value(level)
-        pyo.SolverFactory("highs").solve(m, options={"mip_rel_gap": 0, "mip_abs_gap": 1e-9})
+        options = {"mip_rel_gap": 0, "mip_abs_gap": 1e-9}
+        try:
+            pyo.SolverFactory("highs").solve(m, options=options)
+        except NoFeasibleSolutionError:  # the last solution is one, so presolve has erred
+            pyo.SolverFactory("highs").solve(m, options=options | {"presolve": "off"})
         best.append(pyo.value(level))
         m.floors.add(level >= best[-1] - 1e-6)
     return tuple(best)

@@ -23,13 +23,14 @@ from rubick_opt.solver.incumbent import Incumbent
 from rubick_opt.solver.patterns import Patterns, is_tractable
 from rubick_opt.solver.pools import pool_supply
 from rubick_opt.solver.relaxation import Goal, Relaxation
+from rubick_opt.solver.search import Search
 
-from support import VALUES, brute_force, compiled, instances
+from support import VALUES, brute_force, compiled, instances, job, node
 
 
 def without_levels(instance):
     claims = {"min_throughput", "priority", "disruption", "min_run_seconds", "age_seconds"}
-    jobs = [{key: value for key, value in job.items() if key not in claims} for job in instance["jobs"]]
+    jobs = [{key: value for key, value in each.items() if key not in claims} for each in instance["jobs"]]
     tenants = [
         {key: each[key] for key in ("name", "parent", "max_gpus") if key in each} for each in instance["tenants"]
     ]
@@ -83,6 +84,14 @@ def test_large_clusters_reach_a_proven_two_percent(family, objective):
     assert decision.gap <= 0.02
     assert not decision.overridden
     assert family == "rules" or not decision.unmet_guarantees  # there, some lie beyond their quota
+
+
+def test_a_bound_below_every_value_proves_that_nothing_can_be_had():
+    problem, clock = compiled({"nodes": [node("n")], "jobs": [job("a", 1), job("b", 1, weight=0.7)]}), Clock(math.inf)
+    search = Search(Relaxation(problem, pool_supply(problem), Goal(problem.worth)), Incumbent(problem, clock), 0, clock)
+    search.prove(1e-12)
+    assert search.bound == 0
+    assert search.is_proven()
 
 
 def test_asking_for_less_gap_gets_it():

@@ -111,12 +111,12 @@ def _refine_patterns(search: Search) -> None:
 
 def _visit_racks(search: Search) -> None:
     """A gang that is bound to a rack can only trade places within a neighbourhood of whole racks."""
-    problem, packing = search.problem, search.incumbent.unpacked()
+    problem = search.problem
     racks, wanted = problem.cluster.members[-2], problem.layout[search.quote.best_options()[problem.cohort]]
     gpus, is_bound = problem.layouts.gpus[wanted], problem.layouts.level[wanted] > 0
     if len(racks) < 2 or max(map(len, racks)) > _RACK_NODES or gpus[is_bound].sum() < 0.2 * gpus.sum():
         return
-    rng, misses = random.Random(0), 0
+    packing, rng, misses = search.incumbent.unpacked(), random.Random(0), 0
     for _ in range(_VISITS):
         model = ExactModel(packing, *two_racks(packing, search.relaxation, search.quote, rng))
         before = search.bound - search.value

@@ -68,12 +68,8 @@ class Search:
         if self._step and math.isfinite(bound):
             bound = math.floor(bound / self._step * (1 + 1e-8) + 1e-4) * self._step
         # Noise above 0 would be a gap of 100%, and would scale programs up until HiGHS cycles.
-        if (
-            0 < bound < _NOISE
-            and not self.goal.size
-            and 2 * bound < self._scored.min(where=self._scored > 0, initial=1)
-        ):
-            bound = 0.0
+        if 0 < bound < _NOISE and not self.goal.size:
+            bound = bound if 2 * bound >= self._scored.min(where=self._scored > 0, initial=1) else 0.0
         self.bound = min(self.bound, bound)
 
     def adopt(self, quote: Quote) -> None:
