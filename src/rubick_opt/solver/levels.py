@@ -20,7 +20,7 @@ from rubick_opt.solver.search import Search
 
 DEFAULT_GAP = 0.01
 _FEW_OPTIONS = 100  # up to here a proof of optimality usually takes milliseconds, so it is worth a try
-_MANY_OPTIONS = 40_000  # beyond them, a search per class takes seconds
+_MANY_OPTIONS = 15_000  # beyond them, a search per class takes seconds
 _MAX_LEVEL_SEARCHES = 16  # beyond them, levels keep what the first draft gave them
 
 Market = tuple[Relaxation, Quote]
@@ -42,11 +42,12 @@ def optimise(problem: Problem, gap: float | None, clock: Clock, aim: float = DEF
     # On a large instance, the draft usually serves a class as well as its own search would, and the objective better.
     is_small = steps.is_small(problem)
     descent.search_levels(classes=is_small)
-    search, market = descent.search_objective()
     is_a_class = descent.unproven is not None and descent.unproven >= len(problem.ranking.fixed)
-    if is_a_class and gap is None and not is_small and len(problem.owner) <= _MANY_OPTIONS and search.is_wide():
+    is_skipped = is_a_class and gap is None and not is_small
+    search, market = descent.search_objective(persist=not is_skipped)
+    if is_skipped and len(problem.owner) <= _MANY_OPTIONS and search.is_wide():
         descent.search_levels(classes=True)
-        search, market = descent.search_objective()
+        search, market = descent.search_objective(persist=True)
     levels_proven = descent.unproven is None
     if not levels_proven:
         descent.incumbent.enforce_ranks()
@@ -90,7 +91,7 @@ class _Descent:
             if not (is_due and searches <= _MAX_LEVEL_SEARCHES and self._prove(level)) and self.unproven is None:
                 self.unproven = level
 
-    def search_objective(self) -> tuple[Search, Market]:
+    def search_objective(self, *, persist: bool) -> tuple[Search, Market]:
         problem, incumbent, levels = self._problem, self.incumbent, len(self._problem.ranking.most)
         floors = incumbent.rank[: levels if self.unproven is None else self.unproven + 1]
         search = self._search(self._above(problem.worth, floors), self._gap, self._clock)
@@ -102,7 +103,7 @@ class _Descent:
             market = self._draft[1]
         else:
             effort = steps.THOROUGH if self._is_thorough else steps.BOUNDED
-            market = search.relaxation, pursue(search, effort, is_first=self._draft is None)
+            market = search.relaxation, (pursue if persist else steps.run)(search, effort, is_first=self._draft is None)
             if self._supply is not self._pooled or self._ruled_out.any():  # users are told the plain rows' prices
                 plain = Relaxation(problem, self._pooled, goals.above(problem, problem.worth, floors))
                 market = plain, price_afresh(plain, incumbent.best.choice, self._clock)
