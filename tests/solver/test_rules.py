@@ -346,3 +346,10 @@ def test_many_priorities_on_a_crowded_cluster_get_a_decision_that_settles(seed):
             return
         instance = applied(instance, decision)
     pytest.fail("the fourth round still moves jobs")
+
+
+@pytest.mark.parametrize("devices", [[], [[0]], [[0], []], [[0], [1], [2]], [[0, 1], [2]]])
+def test_a_job_that_names_too_few_or_too_many_devices_is_moved(devices):
+    gang = job("gang", 1, on=["a", "a"], count=2)
+    gang["running"]["devices"] = devices
+    assert actions(solve({"nodes": [node("a")], "jobs": [gang]})) == {"gang": "move"}

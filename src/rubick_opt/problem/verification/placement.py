@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rubick_opt.problem.decision import Assignment
 from rubick_opt.problem.errors import InvalidDecisionError
-from rubick_opt.problem.instance import Job, Plan, Reservation
+from rubick_opt.problem.instance import Job, Plan, Reservation, Running
 from rubick_opt.problem.verification.ledger import Ledger, Placed
 
 
@@ -67,18 +67,23 @@ def check_action(entry: Assignment, job: Job, plan: Plan) -> None:
         action = "keep"
     else:
         action = "move"
-        if len(running.nodes) == len(entry.nodes) > 1:
-            groups = [i for i, group in enumerate(plan.workers) for _ in range(group.count)]
-            seats = [
-                sorted(zip(groups, each.nodes, *([map(sorted, each.devices or ())] if running.devices else [])))
-                for each in (running, entry)
-            ]
-            if seats[0] == seats[1]:
-                raise InvalidDecisionError(f"job {job.name!r} is kept, so it must repeat the order of `running`")
+        if len(entry.nodes) > 1 and _is_reordered(running, entry, plan):
+            raise InvalidDecisionError(f"job {job.name!r} is kept, so it must repeat the order of `running`")
     if entry.action != action:
         raise InvalidDecisionError(f"job {job.name!r}: the action is {action!r}, not {entry.action!r}")
     if entry.throughput != plan.throughput or entry.workers != plan.workers:
         raise InvalidDecisionError(f"job {job.name!r}: throughput or workers differ from those of plan {plan.name!r}")
+
+
+def _is_reordered(running: Running, entry: Assignment, plan: Plan) -> bool:
+    groups = [i for i, group in enumerate(plan.workers) for _ in range(group.count)]
+    seats = []
+    for each in (running, entry):
+        devices = [()] * len(groups) if running.devices is None else each.devices or ()
+        if not len(groups) == len(each.nodes) == len(devices):  # such a job cannot be kept in any order
+            return False
+        seats.append(sorted(zip(groups, each.nodes, map(sorted, devices))))
+    return seats[0] == seats[1]
 
 
 def check_access(placed: Sequence[Placed], reservations: Sequence[Reservation], ledger: Ledger) -> None:
