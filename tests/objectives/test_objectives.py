@@ -152,11 +152,12 @@ def test_deadlines_that_can_all_be_met_are_met(objective, scale):
     assert result.summary.deadlines_met == 3
 
 
-@pytest.mark.parametrize("history", [{}, {"elapsed_seconds": 900}])
-def test_a_job_that_reports_no_progress_still_gets_a_far_faster_plan(history):
+@pytest.mark.parametrize(("history", "age_seconds"), [({}, 0), ({"elapsed_seconds": 900}, 0), ({}, 900)])
+def test_a_job_that_reports_no_progress_still_gets_a_far_faster_plan(history, age_seconds):
     running = {"plan": "slow", "nodes": ["n"], **history}
     elastic = {"name": "a", "plans": [plan("slow", 1), plan("fast", 8, 8)], "restart_seconds": 90, "running": running}
-    assert actions(solve({"nodes": [node("n")], "jobs": [elastic]})) == {"a": "reconfigure"}
+    jobs = [elastic | {"age_seconds": age_seconds}]
+    assert actions(solve({"nodes": [node("n")], "jobs": jobs})) == {"a": "reconfigure"}
 
 
 @pytest.mark.parametrize("objective", ["jct", "fairness", "makespan", "cost"])
