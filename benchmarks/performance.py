@@ -1,6 +1,6 @@
 """How well the time and memory models predict published runs that they were not fitted to.
 
-python -m benchmarks.performance DATA [--seeds 50]
+python -m benchmarks.performance [DATA] [--seeds 50]
 """
 
 import argparse
@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import performance_data
+from rubick_opt.performance.calibration import built_in_calibration
 from rubick_opt.performance.fitting import fit_memory, fit_times, timings_of
 from rubick_opt.performance.memory import DEFAULT_MARGIN, MEMORY_PRIORS, gpu_memory_gb
 from rubick_opt.performance.priors import Coefficients, medians
@@ -20,6 +21,7 @@ from rubick_opt.performance.selection import most_informative
 from rubick_opt.performance.timing import TIME_PRIORS
 
 FITTED_RUNS = 12
+PRIORS = Coefficients(medians(TIME_PRIORS))
 
 
 def data_sets(data):
@@ -45,7 +47,7 @@ def split(rows, rng):
 def time_scores(measurements, seeds, fit):
     """Errors on unseen runs, and throughput lost by picking the wrong one among those that do the same work.
 
-    `fit` is "none" for the priors, "alone" for each model by itself, or "together" as for one file of all the runs.
+    `fit` is "priors", "built-in", "alone" for each model by itself, or "together" as for one file of all the runs.
     """
     timings = timings_of(measurements.shapes, measurements.gpus, measurements.runs)
     runs = [run for each in measurements.runs.values() for run in each]
@@ -58,7 +60,7 @@ def time_scores(measurements, seeds, fit):
         elif fit == "alone":
             fits = {model: fit_times(timings.rows(seen))[0] for model, (seen, _) in splits.items()}
         else:
-            fits = dict.fromkeys(splits, Coefficients(medians(TIME_PRIORS)))
+            fits = dict.fromkeys(splits, PRIORS if fit == "priors" else built_in_calibration().cluster)
         for model, (_, unseen) in splits.items():
             measured, predicted = timings.seconds[unseen], timings.rows(unseen).predicted(fits[model])
             errors.extend(abs(predicted / measured - 1))
@@ -101,16 +103,33 @@ def memory_ratios(measurements, seeds, fitted):
     return np.array(ratios)
 
 
+def print_built_in():
+    """Each profiled model under the priors, a fit to the other models, and its own cross-validation."""
+    built_in = built_in_calibration()
+    runs = {model: [run for run in fit.runs if run.seconds] for model, fit in built_in.models.items()}
+    timings = timings_of({model: fit.shape for model, fit in built_in.models.items()}, built_in.gpus, runs)
+    print("| Model | Runs | Median error: priors | other models' runs | its own, held out | 90th percentile |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for model, fit in built_in.models.items():
+        own, others = timings.rows(timings.models == model), fit_times(timings.rows(timings.models != model))[0]
+        errors = [np.median(abs(own.predicted(each) / own.seconds - 1)) for each in (PRIORS, others)]
+        figures = *errors, fit.time_error.median, fit.time_error.p90
+        print(f"| {model} | {len(fit.runs)} | {' | '.join(f'{each:.1%}' for each in figures)} |")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of public measurements")
+    parser.add_argument("data", type=Path, nargs="?", help="the folder of public measurements")
     parser.add_argument("--seeds", type=int, default=50)
     arguments = parser.parse_args()
+    print_built_in()
+    if arguments.data is None:
+        return
     sets, seeds = data_sets(arguments.data), arguments.seeds
 
-    print("| Data | Runs | Fit | Median error | 90th percentile | Throughput lost |\n|---|---|---|---|---|---|")
+    print("\n| Data | Runs | Fit | Median error | 90th percentile | Throughput lost |\n|---|---|---|---|---|---|")
     for name, measurements in sets.items():
-        for fit in ("alone", "together", "none"):
+        for fit in ("alone", "together", "built-in", "priors"):
             errors, losses = time_scores(measurements, seeds, fit)
             lost = f"{losses.mean():.1%}" if len(losses) >= seeds else "-"
             count = sum(map(len, measurements.runs.values()))

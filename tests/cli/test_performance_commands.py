@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 import rubick_opt
 from rubick_opt.cli import app
+from rubick_opt.performance import read_runs
 
 PLAN = "plan llama-2-7b --gpu H100 --gpus 16 --global-batch 64"
 RUNS = "model,gpu,gpus,micro_batch,seconds\ngpt2,T4,1,2,0.5\ngpt2,T4,2,2,0.6\ngpt2,T4,1,4,0.9\n"
@@ -53,8 +54,12 @@ def test_from_suggested_runs_to_measured_plans():
     header, *rows = run(f"{PLAN} --measure 4 --sequence-length 256").stdout.splitlines()
     Path("runs.csv").write_text("\n".join([header, *(f"{row[:-1]}2.0," for row in rows)]))
     assert "runs.calibration.json" in run("calibrate runs.csv").stdout
-    plans = json.loads(run(f"{PLAN} --calibration runs.calibration.json --sequence-length 256 --json --top 999").stdout)
-    assert {plan["throughput"] for plan in plans if plan["metadata"]["basis"] == "measured"} == {32}
+    (runs,) = read_runs("runs.csv").runs.values()
+    assert len(runs) == 4
+    for each in runs:
+        options = f"--calibration runs.calibration.json --sequence-length 256 --explain {each.strategy.name(each.gpu)}"
+        _, throughput, *_, basis = run(f"{PLAN} {options}").stdout.splitlines()[3].split()
+        assert (throughput, basis) == ("32.00", "measured")
 
 
 def test_calibrate_names_the_runs_that_its_fit_does_not_follow():

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -19,7 +20,7 @@ from rubick_opt.performance.shapes import ModelShape
 from rubick_opt.performance.timing import TIME_PRIORS
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Amount, Many, Name, Positive
-from rubick_opt.problem.records import Record, build
+from rubick_opt.problem.records import Record, build, with_fields
 from rubick_opt.reading import placed, read_data
 
 VERSION = 1
@@ -99,24 +100,45 @@ class Knowledge:
 
     time: Mapping[str, float]
     memory: Mapping[str, float]
-    runs: Sequence[Run]
+    runs: Sequence[Run] = ()  # the user's own
+    is_profiled: bool = False  # whether `time` rests on the built-in runs of this model on this GPU type
+
+
+@cache
+def built_in_calibration() -> Calibration:
+    """Fitted to the profiler's runs on one H100, which lie beside it."""
+    return load_calibration(Path(__file__).with_name("measured") / "h100.calibration.json")
 
 
 def knowledge_of(calibration: Calibration | None, model: str, shape: ModelShape, gpu: str) -> Knowledge:
-    """The model's own fit; failing that, what other models showed of this GPU type; failing that, the priors."""
+    """The model's own fit, or else what the user's other models showed of this GPU type, or else what is built in."""
     time, memory = medians(TIME_PRIORS), medians(MEMORY_PRIORS)
     if calibration is None or (gpu == CPU.name) != (CPU.name in calibration.gpus):
-        return Knowledge(time, memory, ())
+        calibration = Calibration()
+    fit = _fit_of(calibration, model, shape)
+    runs = [run for run in fit.runs if run.gpu == gpu] if fit else ()
+    if fit and fit.memory:
+        memory |= fit.memory.shared
+    if fit and fit.time:
+        return Knowledge(time | fit.time.on(gpu), memory, runs)
+    if calibration.cluster and gpu in calibration.cluster.gpu_factors:
+        return Knowledge(time | calibration.cluster.on(gpu), memory, runs)
+    if gpu == CPU.name:
+        return Knowledge(time, memory, runs)
+    # Other GPU types take its shared corrections too, or an H100 could seem faster than an H200. Memory takes none:
+    # the profiler holds no buffers for communication, and a plan that only it can fit must not be offered.
+    built_in = built_in_calibration()
+    profiled = _fit_of(built_in, model, shape)
+    coefficients = profiled.time if profiled else built_in.cluster
+    assert coefficients is not None
+    return Knowledge(time | coefficients.on(gpu), memory, runs, profiled is not None and gpu in built_in.gpus)
+
+
+def _fit_of(calibration: Calibration, model: str, shape: ModelShape) -> ModelFit | None:
+    """That of any model of this shape, and by preference of this name."""
     alike = {
         name: fit
         for name, fit in calibration.models.items()
-        if fit.shape.replace(sequence_length=shape.sequence_length) == shape
+        if with_fields(fit.shape, sequence_length=shape.sequence_length) == shape
     }
-    fit = alike.get(model) or next(iter(alike.values()), None)
-    if fit and fit.time:
-        time |= fit.time.on(gpu)
-    elif calibration.cluster and gpu in calibration.cluster.gpu_factors:
-        time |= calibration.cluster.on(gpu)
-    if fit and fit.memory:
-        memory |= fit.memory.shared
-    return Knowledge(time, memory, [run for run in fit.runs if run.gpu == gpu] if fit else ())
+    return alike.get(model) or next(iter(alike.values()), None)

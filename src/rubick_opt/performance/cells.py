@@ -29,10 +29,12 @@ class Cell:
     tuning: tuple[Strategy, ...]  # the best strategy at each tp on the favoured side, fastest first
 
 
-def list_cells(training: Training, servers: Iterable[Servers], requested_gpus: int | None = None) -> list[Cell]:
+def list_cells(
+    training: Training, servers: Servers | Iterable[Servers], requested_gpus: int | None = None
+) -> list[Cell]:
     """Cells of 1, 2, 4, ... stages that fit: on half, all and twice the requested GPUs, or else on any number."""
     cells = []
-    for each in servers:
+    for each in [servers] if isinstance(servers, Servers) else servers:
         estimates = estimate_all(training, each)
         s = estimates.setups
         wanted = np.log2(s.pp) % 1 == 0

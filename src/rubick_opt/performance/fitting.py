@@ -122,7 +122,8 @@ def fit_memory(shape: ModelShape, runs: Sequence[Run]) -> Coefficients:
 
 def calibrate(measurements: Measurements) -> Calibration:
     """Fit every model in `measurements`. Errors come from cross-validation, which takes most of the time."""
-    m = measurements
+    if not isinstance(m := measurements, Measurements):
+        raise TypeError(f"expected Measurements, such as read_runs(path) gives, got {measurements!r:.80}")
     used = {run.gpu: m.gpus[run.gpu] for runs in m.runs.values() for run in runs}
     if CPU.name in used and len(used) > 1:
         raise InstanceError("runs on the CPU say nothing about GPUs: calibrate them from a file of their own")

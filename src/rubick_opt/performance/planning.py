@@ -1,6 +1,6 @@
 """From estimates to the plans that the solver chooses among."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -8,7 +8,6 @@ import numpy as np
 
 from rubick_opt.performance.estimates import Estimates, estimate, estimate_all
 from rubick_opt.performance.quantities import Column
-from rubick_opt.performance.runs import Run
 from rubick_opt.performance.servers import Servers
 from rubick_opt.performance.setups import setups_of
 from rubick_opt.performance.stages import stage_layers
@@ -20,10 +19,10 @@ from rubick_opt.problem.records import build
 Basis = Literal["measured", "calibrated", "communication uncalibrated", "uncalibrated"]
 
 
-def generate_plans(training: Training, servers: Iterable[Servers]) -> list[Plan]:
+def generate_plans(training: Training, servers: Servers | Iterable[Servers]) -> list[Plan]:
     """The undominated plans that fit in memory, on each kind of server."""
     plans: dict[str, Plan] = {}
-    for each in servers:
+    for each in [servers] if isinstance(servers, Servers) else servers:
         estimates = estimate_all(training, each)
         plans |= {plan.name: plan for plan in as_plans(training, each, estimates.rows(undominated(estimates)))}
     return list(plans.values())
@@ -76,8 +75,9 @@ def undominated(estimates: Estimates) -> Column:
 
 
 def as_plans(training: Training, servers: Servers, estimates: Estimates) -> list[Plan]:
-    timed = [run for run in training.knowledge(servers.gpu).runs if run.seconds]
-    reach = max((_reach(run.strategy) * (not run.shard_only) for run in timed), default=0)
+    known = training.knowledge(servers.gpu)
+    reaches = [_reach(run.strategy) * (not run.shard_only) for run in known.runs if run.seconds]
+    reach = max(reaches, default=0 if known.is_profiled else None)
     columns = (estimates.throughput, estimates.gpu_memory_gb, estimates.cpus, estimates.host_memory_gb)
     plans = []
     for strategy, measured, (throughput, gpu_memory_gb, cpus, host_memory_gb) in zip(
@@ -93,7 +93,7 @@ def as_plans(training: Training, servers: Servers, estimates: Estimates) -> list
                 "span": "rack" if strategy.nodes > 1 and not strategy.across_racks else "cluster",
                 "metadata": {
                     "model": training.model,
-                    "basis": "measured" if measured else _basis(timed, reach, strategy),
+                    "basis": "measured" if measured else _basis(reach, strategy),
                     "global_batch": training.global_batch,
                     "sequence_length": training.tokens_per_sample,
                     **msgspec.structs.asdict(strategy),
@@ -111,7 +111,8 @@ def _reach(strategy: Strategy) -> int:
     return (strategy.gpus > 1) + (strategy.nodes > 1)
 
 
-def _basis(timed: Sequence[Run], reach: int, strategy: Strategy) -> Basis:
-    if not timed:
+def _basis(reach: int | None, strategy: Strategy) -> Basis:
+    """`reach` is the greatest among the timed runs, if there are any."""
+    if reach is None:
         return "uncalibrated"
     return "calibrated" if _reach(strategy) <= reach else "communication uncalibrated"
