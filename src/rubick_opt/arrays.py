@@ -1,7 +1,7 @@
 """Array types, and the few operations on lists stored end to end that NumPy lacks."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import count
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Flags = NDArray[np.bool_]
+_T = TypeVar("_T")
 _Label = TypeVar("_Label", bound=Hashable)
 
 
@@ -32,3 +33,11 @@ def numbered(labels: Iterable[_Label]) -> tuple[list[_Label], Ints]:
     numbers = defaultdict[_Label, int](count().__next__)
     positions = np.fromiter(map(numbers.__getitem__, labels), dtype=np.intp)
     return list(numbers), positions
+
+
+def one_of_each(items: Sequence[_T], labels: Iterable[Hashable]) -> tuple[list[_T], Ints]:
+    """An item for each label, in order of appearance, and each item's position among those."""
+    distinct, position = numbered(labels)
+    example = np.zeros(len(distinct), dtype=np.intp)
+    example[position] = np.arange(len(items))
+    return [items[each] for each in example.tolist()], position

@@ -1,17 +1,14 @@
 """What plans ask for, as arrays. Many plans have the same *form*, and many forms have workers of the same *shape*."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import TypeVar
 
 import msgspec
 import numpy as np
 
-from rubick_opt.arrays import Floats, Ints, items_of, numbered
+from rubick_opt.arrays import Floats, Ints, items_of, one_of_each
 from rubick_opt.problem.instance import Plan, WorkerGroup
-
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -36,17 +33,9 @@ class Needs:
 def needs_of(plans: Sequence[Plan]) -> Needs:
     # Encoding runs no Python for each plan, of which there may be millions.
     asked = map(attrgetter("workers", "span", "distinct_nodes"), plans)
-    forms, form = _one_of_each(plans, map(msgspec.msgpack.Encoder().encode, asked))
+    forms, form = one_of_each(plans, map(msgspec.msgpack.Encoder().encode, asked))
     groups = [group for plan in forms for group in plan.workers]
-    shapes, shape = _one_of_each(groups, [(group.gpu_type, *group.resources.items()) for group in groups])
+    shapes, shape = one_of_each(groups, [(group.gpu_type, *group.resources.items()) for group in groups])
     lengths, counts = np.array([len(plan.workers) for plan in forms]), np.array([group.count for group in groups])
     at, _ = items_of(np.r_[0, lengths.cumsum()], form)
     return Needs(forms, form, shapes, np.r_[0, lengths[form].cumsum()], shape[at], counts[at])
-
-
-def _one_of_each(items: Sequence[_T], labels: Iterable[Hashable]) -> tuple[list[_T], Ints]:
-    """An item for each label, and each item's position among those."""
-    distinct, position = numbered(labels)
-    example = np.zeros(len(distinct), dtype=np.intp)
-    example[position] = np.arange(len(items))
-    return [items[each] for each in example.tolist()], position

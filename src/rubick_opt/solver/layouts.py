@@ -4,14 +4,16 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
+from rubick_opt.arrays import one_of_each
 from rubick_opt.objectives.offers import Flags, Floats, Ints, items_of
 from rubick_opt.problem.instance import Plan, WorkerGroup
 from rubick_opt.solver.cluster import DEVICE, Cluster, slots, unique_rows
-from rubick_opt.solver.variants import Variant
+from rubick_opt.solver.variants import Variants
 
 IDLE = 0  # the layout of a job that waits
 
@@ -85,7 +87,7 @@ class Layouts:
         return sorted(range(len(groups)), key=choosy.__getitem__)
 
 
-def compile_layouts(variants: Sequence[Variant], cluster: Cluster) -> tuple[Layouts, Ints]:
+def compile_layouts(variants: Variants, cluster: Cluster) -> tuple[Layouts, Ints]:
     """Return the layouts, and each variant's."""
     known = cluster.resources[: cluster.share_resource or None]
     level_of = {name: level * bool(cluster.domain[level].any()) for level, name in enumerate(cluster.levels)}
@@ -115,8 +117,9 @@ def compile_layouts(variants: Sequence[Variant], cluster: Cluster) -> tuple[Layo
         return shapes.setdefault((pool_of(admitted, tuple([p.gpu_types for p in parts])), *need.values()), len(shapes))
 
     layouts: dict[tuple[tuple[tuple[int, int], ...], int, bool], int] = {((), 0, False): IDLE}
+    distinct, position = one_of_each(variants.all, zip(variants.form, map(itemgetter(1), variants.all)))
     layout_of_variant = []
-    for plan, admitted in variants:
+    for plan, admitted in distinct:
         groups, workers = [], 0
         for group in plan.workers:
             key = (admitted, group.gpu_type, *group.resources.items())
@@ -133,7 +136,7 @@ def compile_layouts(variants: Sequence[Variant], cluster: Cluster) -> tuple[Layo
     listed = [Layout(tuple(map(Group._make, groups)), level, distinct) for groups, level, distinct in layouts]
     table = np.array(list(shapes), dtype=float).reshape(len(shapes), 1 + len(known))
     tabulated = _tabulate(listed, _describe_shapes(table, list(pools), cluster), cluster)
-    return tabulated, np.array(layout_of_variant, dtype=np.intp)
+    return tabulated, np.array(layout_of_variant, dtype=np.intp)[position]
 
 
 def shares_gpus(plan: Plan) -> bool:

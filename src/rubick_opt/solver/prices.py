@@ -37,8 +37,7 @@ class _Master:
 
     def propose(self, choice: Ints) -> None:
         block, blocks, rows = self._block, self._blocks, self._rows
-        entries = self._relaxation.entries(choice)
-        usage = np.bincount(block[entries.column] * rows + entries.row, entries.coefficient, blocks * rows)
+        usage = self._relaxation.usage_by(choice, block, blocks)
         at, each = np.flatnonzero(usage), np.arange(blocks)
         columns = joined(Entries(*np.divmod(at, max(rows, 1)), usage[at]), Entries(each, rows + each, np.ones(blocks)))
         self.program.add_columns(np.bincount(block, self._relaxation.goal.value[choice]), np.inf, columns)

@@ -89,7 +89,7 @@ def compile_problem(appraisal: Appraisal) -> Problem:
     cluster = compile_cluster(instance, sorts, any(map(shares_gpus, offers.needs.forms)))
     payers = find_payers(instance, cluster)
     variants = list_variants(offers, sorts, payers.typed[payers.of_job])
-    layouts, variant_layout = compile_layouts(variants.all, cluster)
+    layouts, variant_layout = compile_layouts(variants, cluster)
     bills = Bills(payers, layouts, cluster)
 
     running = np.flatnonzero((variants.stay >= 0) & layouts.may_fit[variant_layout[variants.stay]])

@@ -70,6 +70,16 @@ class Quote:
         return best
 
 
+class _Table(NamedTuple):
+    """The rows and amounts of each layout, or of each bill, stored end to end."""
+
+    start: Ints
+    of_option: Ints
+    row: Ints  # counted from `first_row`
+    amount: Floats
+    first_row: int
+
+
 class Relaxation:
     """The rows are the supply's, then one per limit of a tenant, then one per floor."""
 
@@ -90,14 +100,17 @@ class Relaxation:
             self.problem, supply_of(self.problem, entries, np.r_[old.capacity, capacity], old.names), self.goal
         )
 
+    def _tables(self, options: Ints) -> tuple[_Table, _Table]:
+        supply, bills = self.supply, self.problem.bill_table
+        return (
+            _Table(supply.start, self.problem.layout[options], supply.row, supply.coefficient, 0),
+            _Table(bills.start, bills.of_option[options], bills.account, bills.gpus, self.first_tenant),
+        )
+
     def entries(self, options: Ints) -> Entries:
         """A column for each of these options."""
-        supply, bills = self.supply, self.problem.bill_table
         parts = []
-        for start, index, row, amount, first_row in (
-            (supply.start, self.problem.layout[options], supply.row, supply.coefficient, 0),
-            (bills.start, bills.of_option[options], bills.account, bills.gpus, self.first_tenant),
-        ):
+        for start, index, row, amount, first_row in self._tables(options):
             at, column = items_of(start, index)
             parts.append(Entries(column, first_row + row[at], amount[at]))
         for floor_row, (level, _) in enumerate(self.goal.floors, self.first_floor):
@@ -108,6 +121,22 @@ class Relaxation:
     def usage(self, options: Ints) -> Floats:
         entries = self.entries(options)
         return np.bincount(entries.row, entries.coefficient, len(self.capacity)).astype(float)
+
+    def usage_by(self, options: Ints, group: Ints, groups: int) -> Floats:
+        """Group by row: what the options in each group use together."""
+        rows = len(self.capacity)
+        usage = np.zeros(groups * rows)
+        for start, index, row, amount, first_row in self._tables(options):
+            # Many jobs have the same layout or bill, so count them first.
+            times = np.bincount(index * groups + group)
+            present = np.flatnonzero(times > 0)
+            kind, of_group = np.divmod(present, groups)
+            at, item = items_of(start, kind)
+            cell = (of_group * rows + first_row)[item] + row[at]
+            usage += np.bincount(cell, amount[at] * times[present][item], len(usage))
+        for floor_row, (level, _) in enumerate(self.goal.floors, self.first_floor):
+            usage[floor_row::rows] -= np.bincount(group, level[options], groups)
+        return usage
 
     def quote(self, prices: Floats) -> Quote:
         """Evaluate the Lagrangian dual. Prices below 0 count as 0."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby, islice, product
+from itertools import groupby, islice, product, repeat
 
 import numpy as np
 from msgspec.structs import replace
@@ -21,6 +21,7 @@ Variant = tuple[Plan, frozenset[int]]  # with the types on which it may run
 @dataclass(frozen=True)
 class Variants:
     all: Sequence[Variant]
+    form: Sequence[int]  # per variant: equal only for plans that ask for the same; one made here has minus its id
     position: Ints  # per variant to start: its plan's place in the job's menu
     first: Ints  # per job: where its variants to start begin
     count: Ints
@@ -34,25 +35,30 @@ def list_variants(offers: Offers, sorts: Sorts, typed: Flags) -> Variants:
     leaders, alike = unique_rows(np.column_stack((offers.menu, sorts.job_pass, typed)))
     variants: list[Variant] = []
     position: list[int] = []
+    forms: list[int] = []
+    plan_form = offers.needs.form.tolist()
     starts, expansions = [0], dict[int, list[tuple[int, Plan]]]()
     for job in leaders.tolist():
         admitted, menu = sorts.admitted[sorts.job_pass[job]], int(offers.menu[job])
         plans = offers.plans[offers.menu_start[menu] : offers.menu_start[menu + 1]]
         positions: Sequence[int] = range(len(plans))
+        own = plan_form[offers.menu_start[menu] : offers.menu_start[menu + 1]]
         if typed[job]:
             if menu not in expansions:
                 name = instance.jobs[job].name
                 expansions[menu] = [
                     (i, each) for i, plan in enumerate(plans) for each in _single_typed(plan, gpu_types, name)
                 ]
+            own = [own[i] if each is plans[i] else -id(each) for i, each in expansions[menu]]
             positions, plans = zip(*expansions[menu])
         if offers.ceilings:
             ceilings = [offers.ceilings[offers.menu_start[menu] + each] for each in positions]
             within = {c: frozenset([each for each in admitted if sorts.tiers[each] <= c]) for c in set(ceilings)}
             variants += [(plan, within[ceiling]) for plan, ceiling in zip(plans, ceilings)]
         else:
-            variants += [(plan, admitted) for plan in plans]
+            variants += zip(plans, repeat(admitted))
         position += positions
+        forms += own
         starts.append(len(variants))
     first, count = np.array(starts)[alike], np.diff(starts)[alike]
 
@@ -80,8 +86,9 @@ def list_variants(offers: Offers, sorts: Sorts, typed: Flags) -> Variants:
             if (index, types) not in special:
                 special[index, types] = len(variants)
                 variants.append((_as_placed(plan, [sorts.gpu_types[each] for each in types]), frozenset(types)))
+                forms.append(-id(variants[-1][0]))
             stay[job] = special[index, types]
-    return Variants(variants, np.array(position, dtype=np.intp), first, count, stay, nodes)
+    return Variants(variants, forms, np.array(position, dtype=np.intp), first, count, stay, nodes)
 
 
 def _single_typed(plan: Plan, gpu_types: Sequence[str | None], job: str) -> list[Plan]:
