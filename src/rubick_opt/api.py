@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from rubick_opt.collector import collector_paused
 from rubick_opt.loading import InstanceLike, as_instance
 from rubick_opt.objectives.catalogue import Objective, ObjectiveLike, find_objective
 from rubick_opt.policies.catalogue import PolicyLike, find_policy
@@ -22,7 +23,7 @@ from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.verification import check_decision
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.local.rounds import LEAST_JOBS, LOCAL_GAP, LocalRound, decide_locally
-from rubick_opt.solver.rounds import collector_paused, decide
+from rubick_opt.solver.rounds import decide
 
 _T = TypeVar("_T")
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import count
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,3 +41,14 @@ def one_of_each(items: Sequence[_T], labels: Iterable[Hashable]) -> tuple[list[_
     example = np.zeros(len(distinct), dtype=np.intp)
     example[position] = np.arange(len(items))
     return [items[each] for each in example.tolist()], position
+
+
+def unique_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:
+    """The first index of each distinct row, and each row's number among those. Far faster than np.unique(axis=0)."""
+    order = np.lexsort(table.T)
+    ordered = table[order]
+    is_new = np.ones(len(table), dtype=bool)
+    is_new[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
+    number = np.empty(len(table), dtype=np.intp)
+    number[order] = is_new.cumsum() - 1
+    return order[is_new], number

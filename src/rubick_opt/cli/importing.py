@@ -10,9 +10,9 @@ import msgspec
 import typer
 
 from rubick_opt.cli.common import note, reporting_bad_input
+from rubick_opt.collector import collector_paused
 from rubick_opt.files import replacing
 from rubick_opt.integrations.importing import RESTART_SECONDS
-from rubick_opt.solver.rounds import collector_paused
 
 if TYPE_CHECKING:
     from rubick_opt.integrations.importing.inputs import Source

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from rubick_opt.arrays import Flags, Ints
 from rubick_opt.horizon.model import OFF, Model
-from rubick_opt.objectives.offers import Flags, Ints
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.highs import Entries, Program, joined

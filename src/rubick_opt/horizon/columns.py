@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rubick_opt.arrays import Floats, Ints
 from rubick_opt.horizon.board import Board
 from rubick_opt.horizon.model import OFF, Model
 from rubick_opt.horizon.responses import respond
-from rubick_opt.objectives.offers import Floats, Ints
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.highs import Entries, Program, Vertex, joined
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from rubick_opt.arrays import Floats, Ints
 from rubick_opt.horizon.board import Board
 from rubick_opt.horizon.columns import Proof
 from rubick_opt.horizon.model import OFF, Model
 from rubick_opt.horizon.terms import ROUNDING
-from rubick_opt.objectives.offers import Floats, Ints
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.highs import Entries, Program, joined
 from rubick_opt.solver.hosting import Hosting, Request

@@ -5,9 +5,10 @@ A *way* is one option of one job. A *timetable* gives a job's way in each slot, 
 
 import numpy as np
 
+from rubick_opt.arrays import Floats, Ints, ranges
 from rubick_opt.horizon.terms import ROUNDING, Terms
 from rubick_opt.objectives.catalogue import Appraisal
-from rubick_opt.objectives.offers import Floats, Ints, list_offers, ranges
+from rubick_opt.objectives.offers import list_offers
 from rubick_opt.solver.demand import Demand
 from rubick_opt.solver.devices import new_packing
 from rubick_opt.solver.packing import Packing

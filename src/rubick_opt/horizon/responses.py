@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rubick_opt.arrays import Floats, Ints, ranges
 from rubick_opt.horizon.model import OFF, Model
 from rubick_opt.horizon.terms import ROUNDING
-from rubick_opt.objectives.offers import Floats, Ints, ranges
 
 _MOST_STEPS = 200_000  # from the partial timetables of one slot to those of the next
 _WAGES = 8

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Meta
 from msgspec.structs import replace
 
-from rubick_opt.objectives.offers import Floats
+from rubick_opt.arrays import Floats
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Amount, Instance, Job, Positive
 from rubick_opt.problem.records import build, step

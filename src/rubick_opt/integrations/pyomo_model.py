@@ -9,6 +9,7 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
+from rubick_opt.collector import collector_paused
 from rubick_opt.files import replacing
 from rubick_opt.integrations.pyomo_origin import Key, Origin, seats_of, trace
 from rubick_opt.loading import InstanceLike, as_instance
@@ -17,7 +18,6 @@ from rubick_opt.problem.decision import Assignment, Decision
 from rubick_opt.problem.drafting import assign, conclude, hold
 from rubick_opt.problem.errors import InvalidDecisionError
 from rubick_opt.problem.verification import check_decision
-from rubick_opt.solver.rounds import collector_paused
 
 
 def to_pyomo(instance: InstanceLike, objective: ObjectiveLike = "jct") -> Any:

@@ -7,12 +7,13 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rubick_opt.arrays import Flags, Floats
 from rubick_opt.objectives.ageing import find_overdue
 from rubick_opt.objectives.completion import fairness, jct
 from rubick_opt.objectives.cost import cost
 from rubick_opt.objectives.deadlines import reward_deadlines
 from rubick_opt.objectives.makespan import LONG_GUESS, makespan
-from rubick_opt.objectives.offers import Flags, Floats, Offers, list_offers
+from rubick_opt.objectives.offers import Offers, list_offers
 from rubick_opt.objectives.patience import decline
 from rubick_opt.objectives.throughput import throughput
 from rubick_opt.objectives.timing import FIRST_GUESS, Timing, timing_of

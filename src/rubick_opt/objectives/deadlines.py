@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Offers
+from rubick_opt.arrays import Floats
+from rubick_opt.objectives.offers import Offers
 from rubick_opt.objectives.timing import Timing
 
 _MARGIN = 1.02  # for the rounds in which a job waits to be started or moved

@@ -4,7 +4,8 @@ from functools import cache
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Offers
+from rubick_opt.arrays import Floats
+from rubick_opt.objectives.offers import Offers
 from rubick_opt.objectives.throughput import reward_staying
 from rubick_opt.objectives.timing import Timing
 

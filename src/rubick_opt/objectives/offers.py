@@ -11,11 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rubick_opt.arrays import Flags as Flags
-from rubick_opt.arrays import Floats as Floats
-from rubick_opt.arrays import Ints as Ints
-from rubick_opt.arrays import items_of as items_of
-from rubick_opt.arrays import ranges as ranges
+from rubick_opt.arrays import Flags, Floats, Ints, ranges
 from rubick_opt.objectives.needs import Needs, needs_of
 from rubick_opt.objectives.supply import Supply
 from rubick_opt.problem.instance import Instance, Job, Node, Plan

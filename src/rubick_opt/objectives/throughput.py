@@ -1,6 +1,7 @@
 """The `throughput` objective."""
 
-from rubick_opt.objectives.offers import Floats, Offers
+from rubick_opt.arrays import Floats
+from rubick_opt.objectives.offers import Offers
 
 
 def throughput(offers: Offers) -> Floats:

@@ -59,10 +59,9 @@ def _paint(
     busy_until = [0.0] * len(image)
     jobs = {job.name: (position, job) for position, job in enumerate(trace.instance.jobs)}
     for stint in result.stints:  # in order of their starts
-        if sizes.keys().isdisjoint(stint.nodes):
-            continue
         position, job = jobs[stint.job]
-        plan = next(plan for plan in trace.instance.plans_of(job) if plan.name == stint.plan)
+        if sizes.keys().isdisjoint(stint.nodes) or not (plan := trace.instance.plan_named(job, stint.plan)):
+            continue
         worker_gpus = [group.resources.get("gpu", 0) for group in plan.each_worker]
         colour = 2 + _SHADES * bisect_left(list(_SIZES), stint.gpus) + position % _SHADES
         times = stint.start_seconds, stint.ready_seconds, stint.end_seconds

@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Flags, Floats
+from rubick_opt.arrays import Flags, Floats, numbered
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job, Plan
 from rubick_opt.solver.layouts import shares_gpus
-from rubick_opt.solver.sorts import numbered
 
 _ROUNDING = 1e-9  # of a node's amount
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats
+from rubick_opt.arrays import Floats
 from rubick_opt.policies.gavel_shares import Market, finish_time_fair_shares, makespan_shares, max_min_shares
 from rubick_opt.policies.inputs import work_left
 from rubick_opt.policies.pools import Pools, fill, place_largest_first

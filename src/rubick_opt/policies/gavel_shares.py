@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats
+from rubick_opt.arrays import Floats
 
 _TIE_BREAK = 1e-3  # the weight of mean speed, which hands out the time that the worst-off job cannot use
 

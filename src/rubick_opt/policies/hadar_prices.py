@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rubick_opt.arrays import Floats, Ints
 from rubick_opt.generating.copies import ROUND_SECONDS, as_one_worker
-from rubick_opt.objectives.offers import Floats, Ints
 from rubick_opt.problem.instance import Job, Node, Plan
 
 _MOST_STATES = 64  # on more GPUs than this, states with about as many free ones count as the same

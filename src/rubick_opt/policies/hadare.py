@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from rubick_opt.arrays import Ints
 from rubick_opt.generating.copies import ROUND_SECONDS, copies_in
-from rubick_opt.objectives.offers import Ints
 from rubick_opt.policies.hadar import list_bids, seat
 from rubick_opt.policies.hadar_prices import Market
 from rubick_opt.policies.placer import Placer

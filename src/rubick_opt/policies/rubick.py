@@ -8,7 +8,7 @@ from operator import ge, gt
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Flags, Floats
+from rubick_opt.arrays import Flags, Floats
 from rubick_opt.policies.rubick_curves import CPU, GPU, WAITING, Curve, Point, losses, slope
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job

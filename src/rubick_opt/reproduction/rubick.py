@@ -59,7 +59,7 @@ def restricted(trace: Trace, menu: str) -> Trace:
     instance, profiles, jobs = trace.instance, dict[str, list[Plan]](), []
     for job in instance.jobs:
         name, plans = f"{job.profile} {job.requested_plan}", instance.plans_of(job)
-        request = next(plan for plan in plans if plan.name == job.requested_plan)
+        request = instance.plan_named(job, job.requested_plan) or plans[0]
         profiles.setdefault(name, [plan for plan in plans if MENUS[menu](plan, request)])
         jobs.append(job.replace(profile=name))
     return Trace(instance.replace(profiles=profiles, jobs=jobs), trace.submit_seconds, f"{trace.name}, {menu}")

@@ -10,6 +10,7 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from rubick_opt.api import Method, method_of, run_local_round, run_round
+from rubick_opt.collector import collector_paused
 from rubick_opt.files import replacing
 from rubick_opt.loading import InstanceLike
 from rubick_opt.objectives.catalogue import OBJECTIVES, ObjectiveLike
@@ -28,7 +29,6 @@ from rubick_opt.scheduling.speeds import corrected, learn_speed
 from rubick_opt.scheduling.state import Entry, Options, SchedulerStep, State
 from rubick_opt.scheduling.storing import decode, encode
 from rubick_opt.solver.local.rounds import LocalRound
-from rubick_opt.solver.rounds import collector_paused
 
 
 class Scheduler:

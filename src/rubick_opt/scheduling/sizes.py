@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats
+from rubick_opt.arrays import Floats
 
 _EDGES = 60 * (2 ** (np.arange(49) / 2) - 1)  # of the classes of size
 CLASSES = len(_EDGES) - 1

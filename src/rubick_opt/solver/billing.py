@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Flags, Floats, Ints
+from rubick_opt.arrays import Flags, Floats, Ints, numbered
 from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.quotas import Account, lineages, list_accounts
 from rubick_opt.solver.cluster import DEVICE, Cluster
 from rubick_opt.solver.layouts import Layouts
-from rubick_opt.solver.sorts import numbered
 
 Bill = tuple[tuple[int, float], ...]  # accounts and GPUs
 

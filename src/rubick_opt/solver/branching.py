@@ -10,7 +10,7 @@ from itertools import count
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.arrays import Floats, Ints
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.highs import Program, Vertex
 from rubick_opt.solver.problem import Problem

@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.arrays import Floats, Ints, numbered, unique_rows
 from rubick_opt.problem.instance import Instance
-from rubick_opt.solver.sorts import Sorts, numbered
+from rubick_opt.solver.sorts import Sorts
 
 # Units in the smallest node's amount. Highly divisible, so that everyday fractions of a node come out whole.
 _UNITS = 2**12 * 3**3 * 5**4 * 7 * 11 * 13 * 17
@@ -150,17 +148,6 @@ def _group_nodes(capacity: Floats) -> tuple[Ints, Floats]:
     envelope = capacity[first]
     np.maximum.at(envelope, group, capacity)
     return group, envelope
-
-
-def unique_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:
-    """The first index of each distinct row, and each row's number among those. Far faster than np.unique(axis=0)."""
-    order = np.lexsort(table.T)
-    ordered = table[order]
-    is_new = np.ones(len(table), dtype=bool)
-    is_new[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
-    number = np.empty(len(table), dtype=np.intp)
-    number[order] = is_new.cumsum() - 1
-    return order[is_new], number
 
 
 def slots(need: Floats, room: Floats) -> Floats:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.arrays import Floats, Ints
 from rubick_opt.solver.branching import Branchable, rounded
 from rubick_opt.solver.highs import Entries, Program, joined
 from rubick_opt.solver.relaxation import Quote, Relaxation

@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Ints
+from rubick_opt.arrays import Ints
 from rubick_opt.problem.instance import Instance, Job
 from rubick_opt.problem.quotas import lineages, quotas_of
 from rubick_opt.solver.cluster import Cluster

@@ -7,8 +7,8 @@ the best-equipped nodes can take. Gangs bound to a domain are counted in bundles
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Flags, Floats, Ints
-from rubick_opt.solver.cluster import slots, unique_rows
+from rubick_opt.arrays import Flags, Floats, Ints, unique_rows
+from rubick_opt.solver.cluster import slots
 from rubick_opt.solver.highs import Entries
 from rubick_opt.solver.problem import Problem
 from rubick_opt.solver.relaxation import Relaxation

@@ -7,8 +7,9 @@ from itertools import islice
 import numpy as np
 from msgspec.structs import replace
 
+from rubick_opt.arrays import Flags
 from rubick_opt.objectives.catalogue import Appraisal
-from rubick_opt.objectives.offers import Flags, Offers, list_offers
+from rubick_opt.objectives.offers import Offers, list_offers
 from rubick_opt.problem.decision import Assignment, Decision, Waiting
 from rubick_opt.problem.drafting import WorkerDevices, assign, conclude, hold
 from rubick_opt.problem.instance import Instance, Plan

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.arrays import Floats, Ints
 from rubick_opt.solver.highs import Entries, Program, joined
 from rubick_opt.solver.problem import Problem
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Ints
+from rubick_opt.arrays import Ints
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.solver.cluster import DEVICE
 from rubick_opt.solver.demand import Demand

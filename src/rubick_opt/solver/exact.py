@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Ints, items_of
+from rubick_opt.arrays import Ints, items_of
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.core import Core
 from rubick_opt.solver.highs import Entries, Program, joined

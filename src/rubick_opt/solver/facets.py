@@ -6,7 +6,7 @@ more than its best set is worth, whatever the prices, and that is the row.
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.arrays import Floats, Ints
 from rubick_opt.solver.cuts import room_beside_the_immovable
 from rubick_opt.solver.grid import Knapsacks, is_coarse
 from rubick_opt.solver.highs import Entries, Program, joined, summed

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Ints
+from rubick_opt.arrays import Ints, unique_rows
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.cluster import slots, unique_rows
+from rubick_opt.solver.cluster import slots
 from rubick_opt.solver.highs import Program
 from rubick_opt.solver.homes import Hosts
 from rubick_opt.solver.hosting import Hosting, Request

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Flags, Floats, Ints
+from rubick_opt.arrays import Flags, Floats, Ints
 from rubick_opt.solver.problem import Problem
 from rubick_opt.solver.ranking import KEPT, MET_NOW, PROTECTIONS, TIE
 from rubick_opt.solver.relaxation import Goal

@@ -10,8 +10,7 @@ from operator import lt
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Ints
-from rubick_opt.solver.cluster import unique_rows
+from rubick_opt.arrays import Floats, Ints, unique_rows
 from rubick_opt.solver.problem import Problem
 
 # The most cells per resource, by how many resources the grid has besides GPUs.

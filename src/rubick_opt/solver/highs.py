@@ -9,7 +9,7 @@ import highspy
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.arrays import Floats, Ints
 from rubick_opt.solver.clock import Clock
 
 _Status = highspy.HighsModelStatus

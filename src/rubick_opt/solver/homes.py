@@ -51,8 +51,11 @@ def find_homes(
             continue
         if cluster.devices:
             running = instance.jobs[job].running
-            if running and running.devices is not None:
-                plan = next(each for each in instance.plans_of(instance.jobs[job]) if each.name == running.plan)
+            if (
+                running
+                and running.devices is not None
+                and (plan := instance.plan_named(instance.jobs[job], running.plan))
+            ):
                 needs = [group.resources.get("gpu", 0) for group in plan.each_worker]
                 if not _devices_are_valid(hosts, needs, running.devices, cluster):
                     continue

@@ -11,7 +11,7 @@ from itertools import islice
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Flags, Floats, Ints
+from rubick_opt.arrays import Flags, Floats, Ints
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.solver.cluster import slots
 from rubick_opt.solver.devices import DevicePacking

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Ints
+from rubick_opt.arrays import Ints
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.demand import Demand
 from rubick_opt.solver.devices import new_packing

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rubick_opt.arrays import one_of_each
-from rubick_opt.objectives.offers import Flags, Floats, Ints, items_of
+from rubick_opt.arrays import Flags, Floats, Ints, items_of, one_of_each, unique_rows
 from rubick_opt.problem.instance import Plan, WorkerGroup
-from rubick_opt.solver.cluster import DEVICE, Cluster, slots, unique_rows
+from rubick_opt.solver.cluster import DEVICE, Cluster, slots
 from rubick_opt.solver.variants import Variants
 
 IDLE = 0  # the layout of a job that waits

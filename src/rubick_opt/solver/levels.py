@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats
+from rubick_opt.arrays import Floats
 from rubick_opt.problem.decision import OPTIMAL_GAP, StoppedBy
 from rubick_opt.solver import goals, steps
 from rubick_opt.solver.clock import Clock

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Ints
+from rubick_opt.arrays import Floats, Ints
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.packing import Packing
 from rubick_opt.solver.relaxation import Quote, Relaxation

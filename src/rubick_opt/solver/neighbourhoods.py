@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Ints
+from rubick_opt.arrays import Ints
 from rubick_opt.solver.core import Core
 from rubick_opt.solver.layouts import IDLE
 from rubick_opt.solver.packing import Packing

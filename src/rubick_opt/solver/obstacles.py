@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers
+from rubick_opt.arrays import Flags, Floats, Ints
+from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.decision import Cause
 from rubick_opt.problem.instance import Plan
 from rubick_opt.solver.clock import Clock

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Ints
+from rubick_opt.arrays import Ints
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.solver.billing import Bill
 from rubick_opt.solver.demand import Demand

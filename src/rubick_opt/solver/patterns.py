@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Flags, Floats, Ints
+from rubick_opt.arrays import Flags, Floats, Ints
 from rubick_opt.solver.branching import Branchable, rounded
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.grid import Knapsacks, is_coarse

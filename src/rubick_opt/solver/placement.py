@@ -6,9 +6,8 @@ from itertools import islice
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Ints
+from rubick_opt.arrays import Ints, unique_rows
 from rubick_opt.solver.clearing import Clearing
-from rubick_opt.solver.cluster import unique_rows
 from rubick_opt.solver.homes import Hosts
 from rubick_opt.solver.layouts import IDLE
 from rubick_opt.solver.packing import Packing

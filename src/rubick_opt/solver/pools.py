@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Flags, Floats, Ints
+from rubick_opt.arrays import Flags, Floats, Ints
 from rubick_opt.solver.cluster import DEVICE
 from rubick_opt.solver.highs import NO_ENTRIES, Entries, joined, summed
 from rubick_opt.solver.problem import Problem

@@ -6,11 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from rubick_opt.arrays import Flags, Floats, Ints, items_of, ranges, unique_rows
 from rubick_opt.objectives.catalogue import Appraisal
-from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers, items_of, ranges
+from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.solver.billing import Bills, BillTable, Payers, find_payers
-from rubick_opt.solver.cluster import Cluster, compile_cluster, unique_rows
+from rubick_opt.solver.cluster import Cluster, compile_cluster
 from rubick_opt.solver.coverage import cover
 from rubick_opt.solver.homes import Hosts, find_homes
 from rubick_opt.solver.layouts import IDLE, Layouts, compile_layouts, shares_gpus

@@ -6,7 +6,7 @@ nodes holds at most k // w bundles of w such workers.
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Flags, Floats, Ints
+from rubick_opt.arrays import Flags, Floats, Ints
 from rubick_opt.solver.highs import NO_ENTRIES, Entries, joined
 from rubick_opt.solver.problem import Problem
 

@@ -4,7 +4,8 @@ from functools import cache
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers
+from rubick_opt.arrays import Flags, Floats, Ints
+from rubick_opt.objectives.offers import Offers
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.coverage import BORROWER
 from rubick_opt.solver.levels import Result

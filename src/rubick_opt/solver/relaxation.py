@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Ints, items_of
+from rubick_opt.arrays import Floats, Ints, items_of
 from rubick_opt.solver.highs import Entries, joined
 from rubick_opt.solver.problem import Problem
 

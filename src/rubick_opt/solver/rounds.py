@@ -1,14 +1,13 @@
 """One round from start to finish."""
 
 import dataclasses
-import gc
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from rubick_opt.collector import collector_paused
 from rubick_opt.objectives.catalogue import Appraisal, Objective
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.access import bars
@@ -92,15 +91,3 @@ def solve_appraised(
     result = optimise(problem, gap, clock.sooner(2 * (time.perf_counter() - began)), aim)
     with collector_paused():
         return Round(decode(appraisal, problem, result, name, clock), appraisal.offers, problem, result)
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Making many small objects sets off full collections, which in a large process take longer than solving."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Flags, Floats, Ints
+from rubick_opt.arrays import Flags, Floats, Ints
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.core import Core, select_core
 from rubick_opt.solver.demand import Demand

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Flags, Floats, Ints, ranges
+from rubick_opt.arrays import Flags, Floats, Ints, ranges, unique_rows
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.cluster import slots, unique_rows
+from rubick_opt.solver.cluster import slots
 from rubick_opt.solver.fitting import GRACE_SECONDS, find_surely
 from rubick_opt.solver.layouts import IDLE
 from rubick_opt.solver.packing import Packing, Seat

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats
+from rubick_opt.arrays import Floats
 from rubick_opt.problem.errors import did_you_mean
 from rubick_opt.problem.instance import Plan, WorkerGroup
 from rubick_opt.solver.cluster import SHARE, Cluster, slots

@@ -2,19 +2,16 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count, repeat
-from typing import TypeVar
+from itertools import repeat
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Ints
+from rubick_opt.arrays import Ints, numbered, one_of_each
 from rubick_opt.problem.access import Pass, gates_of, obstacle, passes_of
 from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.pricing import price_tier
-
-_Label = TypeVar("_Label", bound=Hashable)
 
 
 class Gates:
@@ -58,15 +55,8 @@ def sort_nodes(instance: Instance, tiers: Sequence[float]) -> Sorts:
     opens = np.array([(np.array(words, dtype=str) == "")[at] for words, at in map(gates.obstacles, passes)])
     verdict = numbered(map(bytes, opens.T.copy()))[1][gates.of_node]
     prices = [tiers[bisect_left(tiers, price_tier(node))] for node in instance.nodes] if tiers else repeat(0.0)
-    sorts, node_type = numbered(zip([node.gpu_type for node in instance.nodes], verdict.tolist(), prices))
-    gate = np.zeros(len(sorts), dtype=np.intp)
-    gate[node_type] = gates.of_node
-    admitted = [frozenset(np.flatnonzero(each[gate]).tolist()) for each in opens]
+    labels = list(zip([node.gpu_type for node in instance.nodes], verdict.tolist(), prices))
+    examples, node_type = one_of_each(range(len(labels)), labels)
+    sorts = [labels[node] for node in examples]
+    admitted = [frozenset(np.flatnonzero(each).tolist()) for each in opens[:, gates.of_node[examples]]]
     return Sorts([each[0] for each in sorts], [each[2] for each in sorts], node_type, job_pass, passes, admitted, gates)
-
-
-def numbered(labels: Iterable[_Label]) -> tuple[list[_Label], Ints]:
-    """The distinct labels in order of appearance, and each label's position among them."""
-    numbers = defaultdict[_Label, int](count().__next__)
-    positions = np.fromiter(map(numbers.__getitem__, labels), dtype=np.intp)
-    return list(numbers), positions

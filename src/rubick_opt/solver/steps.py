@@ -8,7 +8,7 @@ from itertools import count
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Ints
+from rubick_opt.arrays import Ints
 from rubick_opt.solver.branching import Tree
 from rubick_opt.solver.core import Core, select_core
 from rubick_opt.solver.cuts import cap_gangs, cut_off

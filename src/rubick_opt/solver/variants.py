@@ -8,11 +8,11 @@ from itertools import groupby, islice, product, repeat
 import numpy as np
 from msgspec.structs import replace
 
-from rubick_opt.objectives.offers import Flags, Ints, Offers
+from rubick_opt.arrays import Flags, Ints, unique_rows
+from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem import limits
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Plan
-from rubick_opt.solver.cluster import unique_rows
 from rubick_opt.solver.sorts import Sorts
 
 Variant = tuple[Plan, frozenset[int]]  # with the types on which it may run

@@ -4,8 +4,7 @@ from copy import copy
 
 import numpy as np
 
-from rubick_opt.objectives.offers import Floats, Ints
-from rubick_opt.solver.cluster import unique_rows
+from rubick_opt.arrays import Floats, Ints, unique_rows
 from rubick_opt.solver.core import Core
 from rubick_opt.solver.pools import with_every_pool
 from rubick_opt.solver.prices import price_afresh

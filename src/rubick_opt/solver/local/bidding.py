@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rubick_opt.arrays import numbered
+from rubick_opt.arrays import Flags, Floats, Ints, numbered
 from rubick_opt.objectives.catalogue import Appraisal
-from rubick_opt.objectives.offers import Flags, Floats, Ints
 from rubick_opt.problem.decision import Price
 from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.quotas import Account, lineages

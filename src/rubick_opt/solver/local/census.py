@@ -7,8 +7,8 @@ from itertools import chain
 
 import numpy as np
 
-from rubick_opt.arrays import numbered
-from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers, items_of
+from rubick_opt.arrays import Flags, Floats, Ints, items_of, numbered
+from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.instance import Instance, Plan
 
 ROUNDING = 1e-10  # of a node's capacity

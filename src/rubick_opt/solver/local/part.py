@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from rubick_opt.arrays import Flags, Floats, Ints, items_of
 from rubick_opt.objectives.catalogue import Appraisal
 from rubick_opt.objectives.needs import Needs
-from rubick_opt.objectives.offers import Flags, Floats, Ints, Offers, items_of, list_offers
+from rubick_opt.objectives.offers import Offers, list_offers
 from rubick_opt.problem.instance import Tenant
 from rubick_opt.problem.records import with_fields
 from rubick_opt.solver.local.bidding import Bids

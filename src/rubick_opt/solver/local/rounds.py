@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
+from rubick_opt.arrays import Flags, Floats, Ints, items_of
 from rubick_opt.objectives.catalogue import Appraisal
-from rubick_opt.objectives.offers import Flags, Floats, Ints, items_of, list_offers
+from rubick_opt.objectives.offers import list_offers
 from rubick_opt.problem.decision import Decision, Price, relative_gap
 from rubick_opt.problem.drafting import assign, conclude
 from rubick_opt.problem.instance import Instance
