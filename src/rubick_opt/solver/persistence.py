@@ -2,16 +2,14 @@
 
 import logging
 import random
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from rubick_opt.solver import steps
-from rubick_opt.solver.branching import Tree
 from rubick_opt.solver.exact import ExactModel
 from rubick_opt.solver.matching import fit_by_deals, improve_by_deals
 from rubick_opt.solver.neighbourhoods import two_racks
-from rubick_opt.solver.patterns import Patterns, is_tractable
 from rubick_opt.solver.relaxation import Quote
 from rubick_opt.solver.search import WIDE_GAP, Search
 from rubick_opt.solver.wide_cores import solve_every_pool, solve_knapsack
@@ -22,18 +20,17 @@ _FEW_NODES = 16  # up to here, the exact model serves better
 _SOME_NODES, _FAR = 100, 0.05  # and up to here, a longer try of it may close such a gap
 _GIANT = 0.3  # of all GPUs
 _MAX_SPLITS = 2  # one within another
-_PIVOTS = 30_000
+_FINE_PIVOTS = 30_000
 _RACK_NODES = 16  # the most in a rack that is worth solving exactly
 _VISITS, _MISSES = 120, 20
-_BRIEF = replace(steps.BOUNDED)  # `steps.run` prolongs BOUNDED itself, but not a copy
 
 
 def pursue(search: Search, effort: steps.Effort, *, is_first: bool) -> Quote:
     """As `steps.run`, for the objective."""
-    nodes, is_thorough = len(search.problem.cluster.room), effort is steps.THOROUGH
+    nodes, is_thorough = len(search.problem.cluster.room), effort.is_thorough
     if nodes <= _FEW_NODES:
         return steps.run(search, effort, is_first=is_first)
-    market = steps.run(search, steps.DRAFT if is_thorough or search.goal.is_fragile else _BRIEF, is_first=is_first)
+    market = steps.run(search, steps.DRAFT if is_thorough or search.goal.is_fragile else steps.BRIEF, is_first=is_first)
     if search.may_stop():
         return market
     if search.goal.is_fragile:  # its placements may be in vain, but its bounds hold
@@ -43,7 +40,7 @@ def pursue(search: Search, effort: steps.Effort, *, is_first: bool) -> Quote:
     for name, step in (
         ("every pool", solve_every_pool),
         ("splitting", _split),
-        ("fine patterns", _refine_patterns),
+        ("fine patterns", partial(steps.generate_patterns, pivots=_FINE_PIVOTS, fine=True)),
         ("dealing", improve_by_deals),
         ("pairs of racks", _visit_racks),
     ):
@@ -91,22 +88,6 @@ def _split(search: Search, depth: int = _MAX_SPLITS) -> None:
             _split(branch, depth - 1)
         bounds.append(branch.bound)
     search.prove(max(bounds))
-
-
-def _refine_patterns(search: Search) -> None:
-    if not is_tractable(search.problem):
-        return
-    patterns = Patterns(search.relaxation, search.quote, search.incumbent.best, search.size, fine=True)
-    patterns.improve(max(search.gap, 1e-3) / 10 * search.size, _PIVOTS, search.clock.share(0.6))
-    search.adopt(patterns.quote)
-    model = patterns.branchable(extra=100)
-    tree = Tree(search.problem, model, search.value)
-    for turn in range(4):
-        if search.may_stop() or (turn and model.program.pivots > _PIVOTS / 3):
-            break
-        if (choice := tree.grow(search.gap / 5 * search.size, 20, search.clock)) is not None:
-            search.try_choice(choice, patterns.quote)
-            tree.best_value = (search.value + tree.best_value) / 2
 
 
 def _visit_racks(search: Search) -> None:

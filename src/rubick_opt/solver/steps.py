@@ -41,14 +41,17 @@ class Effort:
     max_nodes: float  # beyond which a few visits cannot move the gap
     exact_columns: int
     exact_polls: float  # for a dozen nodes; fewer for more, where each costs more and proves less
+    may_turn_dogged: bool = False  # while the objective is still far from its bound
+    is_thorough: bool = False  # whether it goes on until nothing can help
 
 
-BOUNDED = Effort(pattern_pivots=9000, visits=8, misses=4, max_nodes=320, exact_columns=2500, exact_polls=5000)
-HASTY = replace(BOUNDED, visits=2, exact_polls=300)  # for classes, which may be many
-DRAFT = replace(BOUNDED, visits=0, exact_columns=0)
+BRIEF = Effort(pattern_pivots=9000, visits=8, misses=4, max_nodes=320, exact_columns=2500, exact_polls=5000)
+BOUNDED = replace(BRIEF, may_turn_dogged=True)
+HASTY = replace(BRIEF, visits=2, exact_polls=300)  # for classes, which may be many
+DRAFT = replace(BRIEF, visits=0, exact_columns=0)
 # For guarantees and protections, and for an objective that is still far from its bound.
-DOGGED = replace(BOUNDED, visits=60, misses=16, max_nodes=1000, exact_columns=5000, exact_polls=10_000)
-THOROUGH = Effort(math.inf, math.inf, math.inf, math.inf, 20_000, math.inf)
+DOGGED = replace(BRIEF, visits=60, misses=16, max_nodes=1000, exact_columns=5000, exact_polls=10_000)
+THOROUGH = Effort(math.inf, math.inf, math.inf, math.inf, 20_000, math.inf, is_thorough=True)
 _FAR = 0.05
 
 
@@ -80,7 +83,7 @@ def run(search: Search, effort: Effort, *, is_first: bool) -> Quote:
         if go_on("cuts"):
             draft = _branch(search, draft)
         if go_on("branching"):
-            _generate_patterns(search, effort)
+            generate_patterns(search, effort.pattern_pivots)
         if go_on("patterns"):
             _retreat(search, draft.choice)
         if go_on("retreating"):
@@ -88,13 +91,13 @@ def run(search: Search, effort: Effort, *, is_first: bool) -> Quote:
         if go_on("charging for clearing") and _rounding_matters(search, draft, 0.5):
             _solve_pooled(search, effort)
     rng = random.Random(0)
-    if effort is BOUNDED and search.bound - search.value > _FAR * search.size and not search.goal.is_fragile:
+    if effort.may_turn_dogged and search.bound - search.value > _FAR * search.size and not search.goal.is_fragile:
         effort = DOGGED
     if go_on("the pooled model"):
         _visit_neighbourhoods(search, effort, _NEIGHBOURHOOD, rng)
     exhausted = go_on("neighbourhoods") and _solve_whole(search, effort)
     for lap in count():
-        if not go_on("the exact model") or exhausted or effort is not THOROUGH:
+        if not go_on("the exact model") or exhausted or not effort.is_thorough:
             break
         size = _NEIGHBOURHOOD + 4 * (lap % 3)
         exhausted = not _visit_neighbourhoods(search, effort, size, rng) and size == _NEIGHBOURHOOD
@@ -171,16 +174,18 @@ def _branch(search: Search, draft: _Draft) -> _Draft:
     return draft
 
 
-def _generate_patterns(search: Search, effort: Effort) -> None:
+def generate_patterns(search: Search, pivots: float, *, fine: bool = False) -> None:
+    """Tighten the bound by column generation, and branch on the patterns for a choice that packs."""
+    time_share, branching_pivots = (0.6, pivots / 3) if fine else (0.7, pivots)
     if not is_tractable(search.problem):
         return
-    patterns = Patterns(search.relaxation, search.quote, search.incumbent.best, search.size)
-    patterns.improve(max(search.gap, 1e-3) / 10 * search.size, effort.pattern_pivots, search.clock.share(0.7))
+    patterns = Patterns(search.relaxation, search.quote, search.incumbent.best, search.size, fine=fine)
+    patterns.improve(max(search.gap, 1e-3) / 10 * search.size, pivots, search.clock.share(time_share))
     search.adopt(patterns.quote)
     model = patterns.branchable(extra=100)
     tree = Tree(search.problem, model, search.value)
     for turn in range(4):
-        if search.may_stop() or (turn and model.program.pivots > effort.pattern_pivots):
+        if search.may_stop() or (turn and model.program.pivots > branching_pivots):
             break
         choice = tree.grow(search.gap / 5 * search.size, 20, search.clock)
         if choice is not None:
@@ -212,7 +217,7 @@ def _charge_for_clearing(search: Search, effort: Effort) -> None:
             Relaxation(problem, search.relaxation.supply, goal), search.incumbent, search.gap / 2, search.clock
         )
         _choose(side)
-        _generate_patterns(side, effort)
+        generate_patterns(side, effort.pattern_pivots)
 
 
 def _solve_pooled(search: Search, effort: Effort) -> None:
