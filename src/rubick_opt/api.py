@@ -120,7 +120,10 @@ def run_local_round(instance: Instance, method: Method, began: float, prices: Se
 
 def verify(instance: InstanceLike, decision: Decision | Mapping[str, Any]) -> None:
     """Raise InvalidDecisionError unless the decision obeys every hard rule and reports itself truthfully."""
-    instance = as_instance(instance)
+    verified(as_instance(instance), decision)
+
+
+def verified(instance: Instance, decision: Decision | Mapping[str, Any]) -> Decision:
     try:
         checked = msgspec.convert(
             _filled_in(instance, decision) if isinstance(decision, Mapping) else decision, Decision
@@ -128,6 +131,7 @@ def verify(instance: InstanceLike, decision: Decision | Mapping[str, Any]) -> No
     except (msgspec.ValidationError, AttributeError, TypeError) as error:
         raise InvalidDecisionError(f"not a decision: {error}") from None
     check_decision(instance, checked)
+    return checked
 
 
 def _filled_in(instance: Instance, decision: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from rubick_opt.loading import as_instance
 from rubick_opt.plots import plot_cluster
 from rubick_opt.plots.holdings import holdings_after, holdings_before
 
-from support import ROOT
+from support import ROOT, job, node
 
 
 def draw(instance, decision=None, size=(10, 8)):
@@ -126,3 +126,8 @@ def test_a_new_figure_is_as_tall_as_it_needs(count, least, most):
     figure = plot_cluster({"nodes": [{"name": "n", "resources": {"gpu": 8}, "count": count}], "jobs": []}).figure
     plt.close(figure)
     assert least < figure.get_figheight() < most
+
+
+def test_a_decision_may_be_plain_data():
+    instance = {"nodes": [node("n")], "jobs": [job("a", 2)]}
+    assert "a" in [each.get_text() for each in plot_cluster(instance, solve(instance).to_dict()).texts]

@@ -198,3 +198,9 @@ def test_a_decision_is_not_taken_for_an_instance():
 
 def test_the_smallest_share_of_a_gpu_is_placed():
     assert solve({"nodes": [node("a")], "jobs": [job("speck", 1e-320)]}).assignments[0].nodes == ("a",)
+
+
+def test_yaml_may_end_in_a_bare_separator():
+    assert parse_yaml(b"---\na: 1\n---\n# the end\n---\n") == {"a": 1}
+    with pytest.raises(InstanceError, match="a second document"):
+        parse_yaml(b"a: 1\n---\n---\nb: 2\n")

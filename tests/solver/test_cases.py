@@ -166,3 +166,12 @@ def test_a_guarantee_of_negligible_weight_still_outranks_the_objective():
 def test_a_job_that_loses_to_whole_jobs_is_outbid():
     jobs = [job("j", 5, weight=6), job("k", 4, weight=4), job("l", 4, weight=4)]
     assert reason_of(solve({"nodes": [node("n")], "jobs": jobs}, "throughput"), "j")[0] == "outbid"
+
+
+def test_keeping_more_jobs_than_the_limit_asks_is_worth_nothing():
+    """The node has shrunk. Four small jobs could stay, but three are enough, and leave room for a better one."""
+    running = [(100, 8), (2, 1), (20, 4), (20, 1), (2, 4), (20, 2)]
+    jobs = [job(f"j{i}", gpus, on=["n"], weight=weight) for i, (weight, gpus) in enumerate(running)]
+    instance = {"nodes": [node("n")], "jobs": [*jobs, job("new", 1, weight=5)], "max_disturbed_jobs": 3}
+    decision = solve(instance, "throughput")
+    assert (decision.status, decision.objective, decision.overridden) == ("optimal", 20 + 20 + 20 + 5, ())

@@ -16,7 +16,8 @@ from rubick_opt.performance.timing import TIME_PRIORS, iteration_seconds, noisin
 from rubick_opt.performance.training import Training
 from rubick_opt.performance.work import Work, work_of
 
-_DRAWS = 256
+_DRAWS = 2048  # with far fewer, chance decides which runs are picked
+_DIRECTIONS = 256
 
 
 def suggest_runs(training: Training, servers: Servers, count: int) -> list[Strategy]:
@@ -42,8 +43,10 @@ def most_informative(work: Work, gpus: Sequence[str], count: int, measured: int 
     """
     unknowns = Unknowns(TIME_PRIORS, gpus)
     draws = np.random.default_rng(0).normal(size=(_DRAWS, unknowns.size))
-    doubt = unknowns.logarithms(lambda k: iteration_seconds(work, k))(draws)
-    doubt = (doubt - doubt.mean(axis=0)) / np.sqrt(_DRAWS)
+    logarithms = unknowns.logarithms(lambda k: iteration_seconds(work, k))
+    doubt = np.vstack([logarithms(some) for some in np.split(draws, _DRAWS // _DIRECTIONS)])
+    _, sizes, directions = np.linalg.svd((doubt - doubt.mean(axis=0)) / np.sqrt(_DRAWS), full_matrices=False)
+    doubt = (sizes[:, None] * directions)[:_DIRECTIONS]
     noise = NOISE * noisiness(work)
     chosen: list[int] = []
     while len(chosen) < min(measured + count, len(gpus)):

@@ -69,7 +69,7 @@ def iteration_parts(work: Work, coefficients: Mapping[str, Any]) -> Times:
     arithmetic = (w.matrix_seconds + w.attention_seconds * k["attention_cost"]) * (3 / k["efficiency"])
     streaming = (w.activation_seconds + w.unsplit_seconds * k["unsplit_share"]) * k["activation_passes"]
     device = (arithmetic + streaming) * passes + w.weight_seconds * k["weight_traffic_bytes"]
-    host = w.layers * passes * k["launch_seconds"]
+    host = w.layers * (1 + w.recomputed) * k["launch_seconds"]  # measured: checkpointing doubles it
 
     node = 1 / k["node_link"]
     network = _network_slowdown(w, k)

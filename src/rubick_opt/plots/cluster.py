@@ -1,8 +1,9 @@
 """A map of the cluster: who holds each GPU, and what a decision changes. Lengths are in points."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
+from rubick_opt.api import verified
 from rubick_opt.loading import InstanceLike, as_instance
 from rubick_opt.markup import counted, listed, shortened
 from rubick_opt.plots.axes import axes_of
@@ -12,7 +13,6 @@ from rubick_opt.plots.sheet import STYLES, Sheet
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.display import count_actions
 from rubick_opt.problem.instance import Instance, Node
-from rubick_opt.problem.verification import check_decision
 from rubick_opt.problem.verification.ledger import SLACK
 
 if TYPE_CHECKING:
@@ -25,15 +25,16 @@ _CELL_WIDTH, _TICK_WIDTH = 4.0, 14.0  # of a GPU: the least for idle ones, and f
 _LEAVING = {"preempt": "{} stops", "move": "{} moves away", "reconfigure": "{} was here"}
 
 
-def plot_cluster(instance: InstanceLike, decision: Decision | None = None, ax: "Axes | None" = None) -> "Axes":
+def plot_cluster(
+    instance: InstanceLike, decision: Decision | Mapping[str, Any] | None = None, ax: "Axes | None" = None
+) -> "Axes":
     """A bar for each node, by GPU type and rack, with the jobs on its GPUs: as they run now, or after `decision`.
 
     The colour is a job's action, and a strip below a bar shows who leaves. Where bars are too thin for that, a red
     mark beside one shows that a job stops there. Raises InvalidDecisionError for another instance's decision.
     """
     instance = as_instance(instance)
-    if decision:
-        check_decision(instance, decision)
+    decision = None if decision is None else verified(instance, decision)
     before = holdings_before(instance, decision)
     after = holdings_after(instance, decision) if decision else before
     is_new, sheet = ax is None, Sheet(ax := axes_of(ax))

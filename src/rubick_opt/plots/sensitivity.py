@@ -19,11 +19,13 @@ _AXES = {
 _MOST_LABELS = 8
 
 
-def plot_sensitivity(curves: Mapping[str, SensitivityCurve], title: str = "", ax: "Axes | None" = None) -> "Axes":
+def plot_sensitivity(
+    curves: SensitivityCurve | Mapping[str, SensitivityCurve], title: str = "", ax: "Axes | None" = None
+) -> "Axes":
     """Draw curves of one resource, each under its label. A single curve also names the plans at its largest steps."""
     from matplotlib.ticker import StrMethodFormatter
 
-    ax = axes_of(ax)
+    ax, curves = axes_of(ax), {"": curves} if isinstance(curves, SensitivityCurve) else curves
     if len(resources := {curve.resource for curve in curves.values()}) != 1:
         raise ValueError(f"expected curves of one resource, got {', '.join(sorted(resources)) or 'none'}")
     for curve in curves.values():

@@ -50,8 +50,10 @@ class _Builder:
             raise InstanceError("the file is empty")
         data = self._value(self._next())
         self._next()  # the end of the document
-        if isinstance(following := self._next(), yaml.DocumentStartEvent):
-            raise _error(following.start_mark, "a second document begins here, but a file holds only one")
+        while isinstance(following := self._next(), yaml.DocumentStartEvent):
+            if getattr(self._next(), "value", None) != "":  # a file may end in a bare ---
+                raise _error(following.start_mark, "a second document begins here, but a file holds only one")
+            self._next()
         return data
 
     def _value(self, event: Any) -> Any:

@@ -22,6 +22,7 @@ from rubick_opt.solver.problem import Problem, compile_problem
 from rubick_opt.solver.reasons import Reasons
 
 _ROUNDING = 2.0**-36  # the most by which the search's values, relative to themselves, fall short of the true ones
+_NOISE = 1e-5  # well above HiGHS's tolerances
 
 
 def decode(appraisal: Appraisal, problem: Problem, result: Result, objective_name: str, clock: Clock) -> Decision:
@@ -33,11 +34,17 @@ def decode(appraisal: Appraisal, problem: Problem, result: Result, objective_nam
         list_waiting(Reasons(offers, problem, result), clock, appraisal.declined),
         objective_name=objective_name,
         objective=objective,
-        bound=objective if bound <= objective * (1 + 4 * _ROUNDING) else bound * (1 + _ROUNDING),
+        bound=_reported(bound, objective, problem.scale),
         levels_proven=result.levels_proven,
         stopped_by=result.stopped_by,
         prices=list_prices(offers.instance, problem, result),
     )
+
+
+def _reported(bound: float, objective: float, scale: float) -> float | None:
+    if bound < objective - _NOISE * max(objective, scale):  # the decision itself refutes it
+        return None
+    return objective if bound <= objective * (1 + 4 * _ROUNDING) else bound * (1 + _ROUNDING)
 
 
 def list_assignments(offers: Offers, problem: Problem, solution: Solution) -> list[Assignment]:

@@ -123,7 +123,7 @@ class _Descent:
         self.timed_out |= until.is_up() and not search.is_proven()
         if self.unproven is None and search.value > -np.inf:
             self._supply = search.relaxation.supply
-            self._ruled_out = self._ruled_out | search.is_hopeless(search.quote)
+            self._ruled_out = self._ruled_out | search.is_hopeless(search.quote, ranking.most[level])
         return search.is_proven()
 
     def _maximise_holding(self, value: Floats, levels: int, gap: float, clock: Clock) -> None:

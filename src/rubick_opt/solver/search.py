@@ -77,9 +77,9 @@ class Search:
             self.quote = quote
             self.prove(quote.bound)
 
-    def is_hopeless(self, quote: Quote) -> Flags:
-        """Per option: whether every choice with it is worth less than the incumbent."""
-        return quote.regret > quote.bound - self.value + 1e-7 * self.size
+    def is_hopeless(self, quote: Quote, cap: float = math.inf) -> Flags:
+        """Per option: whether every choice with it is worth less than the incumbent, where all above `cap` is alike."""
+        return quote.regret > quote.bound - min(self.value, cap) + 1e-7 * self.size
 
     def promising(self, most: int) -> Core:
         """Up to `most` of the options whose regret does not already rule them out."""
