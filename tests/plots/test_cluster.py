@@ -14,7 +14,7 @@ from rubick_opt.loading import as_instance
 from rubick_opt.plots import plot_cluster
 from rubick_opt.plots.holdings import holdings_after, holdings_before
 
-from support import ROOT, job, node
+from support import ROOT
 
 
 def draw(instance, decision=None, size=(10, 8)):
@@ -129,5 +129,5 @@ def test_a_new_figure_is_as_tall_as_it_needs(count, least, most):
 
 
 def test_a_decision_may_be_plain_data():
-    instance = {"nodes": [node("n")], "jobs": [job("a", 2)]}
+    instance = {"nodes": [Node("n", {"gpu": 8})], "jobs": [job("a", 2)]}
     assert "a" in [each.get_text() for each in plot_cluster(instance, solve(instance).to_dict()).texts]
