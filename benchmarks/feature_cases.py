@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmarks import importing
-from benchmarks.policies import with_history
+from benchmarks.policies import with_copies, with_history
 from instances.generate import generate
 from rubick_opt import explain, load, performance, plan_horizon, solve, to_pyomo, write_model
 from rubick_opt.integrations.kubernetes import import_kubernetes
@@ -48,15 +48,16 @@ def cases(gpus, seed, folder):
         **{f"rule: {name}": partial(_solving, partial(_ruled, gpus, seed, RULES[name]), folder) for name in RULES},
         "all rules": partial(_solving, lambda: load(generate("rules", gpus, seed=seed)), folder),
         **{f"policy `{name}`": partial(rounds, policy=name) for name in POLICIES},
+        "policy `hadare`": partial(_solving, partial(_round, gpus, seed, forking=True), folder, policy="hadare"),
         **{name: partial(make, gpus, seed, folder) for name, make in _OTHERS.items()},
     }
 
 
-def _round(gpus, seed):
+def _round(gpus, seed, forking=False):
     data, prices = generate("elastic", gpus, seed=seed), {}
     for node in data["nodes"]:
         node["price_per_hour"] = prices.setdefault(node["gpu_type"], 30 / (1 + len(prices)))
-    return with_history(data, random.Random(seed))
+    return with_history(with_copies(data) if forking else data, random.Random(seed))
 
 
 def _ruled(gpus, seed, fields):
@@ -100,7 +101,8 @@ def _explaining(gpus, seed, folder):
 
 
 def _planning_ahead(gpus, seed, folder):
-    return Case(partial(plan_horizon, _round(gpus // 16, seed)))
+    instance = generate_trace(gpus // 16, gpus // 16, seed=seed).instance
+    return Case(partial(plan_horizon, instance, 20))
 
 
 def _modelling(gpus, seed, folder):
@@ -172,7 +174,7 @@ def _exporting(name, convert, gpus, seed, folder):
 _OTHERS = {
     "jobs that name ten models": _named_models,
     "`explain`, a waiting job": _explaining,
-    "`plan_horizon`, 1/16 the size": _planning_ahead,
+    "`plan_horizon`, 20 slots, 1/16 the size": _planning_ahead,
     "`to_pyomo`, 1/16 the size": _modelling,
     "`write-model`, 1/16 the size": _writing_a_model,
     "`simulate`, a job per GPU on 1/4 of them": _simulating,

@@ -31,15 +31,20 @@ def with_history(instance, rng):
     return load(instance)
 
 
+def with_copies(data):
+    """The jobs that fit one node may run as four copies."""
+    for job in data["jobs"]:
+        if any(sum(g.get("count", 1) for g in plan["workers"]) == 1 for plan in data["profiles"][job["profile"]]):
+            job["max_copies"] = 4
+    return data
+
+
 def rounds_of(options, forking=False):
-    """Per family, an instance for each seed. With `forking`, the jobs that fit one node may run as four copies."""
+    """Per family, an instance for each seed."""
 
     def make(family, seed):
         data = generate(family, options.gpus, options.jobs, seed)
-        for job in data["jobs"] if forking else ():
-            if any(sum(g.get("count", 1) for g in plan["workers"]) == 1 for plan in data["profiles"][job["profile"]]):
-                job["max_copies"] = 4
-        return with_history(data, random.Random(seed))
+        return with_history(with_copies(data) if forking else data, random.Random(seed))
 
     return [[make(family, seed) for seed in range(options.seeds)] for family in FAMILIES]
 

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -88,7 +88,7 @@ def squeeze_in(clearing: Clearing, job: int, tries: Sequence[tuple[int, float]])
         least_spare, evicted, known = min(packing.spare, 0), list[Evicted](), dict[int, float]()
         # Only a job with a claim of its own is worth a search through its tenant's jobs.
         while budget == math.inf and (account := packing.over_limit(job, layout)) is not None:
-            victim = min(_charged_to(packing, account, prices), key=prices.__getitem__, default=None)
+            victim = next(_charged_to(packing, account, sorted(prices, key=prices.__getitem__)), None)
             if victim is None:
                 break
             known[victim] = prices.pop(victim)
@@ -105,8 +105,8 @@ def squeeze_in(clearing: Clearing, job: int, tries: Sequence[tuple[int, float]])
     return None
 
 
-def _charged_to(packing: Packing, account: int, jobs: Iterable[int]) -> list[int]:
-    return [job for job in jobs for each, _ in packing.bill(job, packing.layout[job]) if each == account]
+def _charged_to(packing: Packing, account: int, jobs: Iterable[int]) -> Iterator[int]:
+    return (job for job in jobs for each, _ in packing.bill(job, packing.layout[job]) if each == account)
 
 
 def anchor(packing: Packing, goal: Goal, fallback: Solution) -> None:
@@ -127,7 +127,7 @@ def anchor(packing: Packing, goal: Goal, fallback: Solution) -> None:
                 node for node, load in packing.loads(layout, hosts) if (packing.free[node] - load) & guards != guards
             ]
             if not short and (account := packing.over_limit(job, layout)) is not None:
-                in_the_way = _charged_to(packing, account, range(len(required)))
+                in_the_way = list(_charged_to(packing, account, range(len(required))))
             else:
                 in_the_way = [each for node in short[:1] or hosts for each in packing.residents[node]]
             victim = min(
