@@ -1,6 +1,6 @@
 """Time every feature through each interface, on an input and on one ten times as large, as a Markdown table.
 
-python -m benchmarks.features [--gpus 256] [--seed 200] [--only PATTERN]
+python -m benchmarks.features [--gpus 256] [--seed 9000] [--only PATTERN]
 
 Python is timed from a loaded instance to the result, and `serve` from writing a request to having read the reply.
 The command is timed whole, with start-up and its output. Each figure is the least of a few tries.
@@ -69,7 +69,7 @@ def figures(case, server):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--gpus", type=int, default=256)
-    parser.add_argument("--seed", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=9000)
     parser.add_argument("--only", default="", help="run the rows whose name matches this regular expression")
     args = parser.parse_args()
     print(f"| {args.gpus:,} / {10 * args.gpus:,} GPUs | Python, ms | `serve`, ms | Command, ms | Command, MB |")

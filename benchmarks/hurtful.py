@@ -1,6 +1,6 @@
 """Solve the families that are built to hurt, and print a Markdown table of median times and worst proven gaps.
 
-python -m benchmarks.hurtful [--gpus 256 1024 4096] [--seeds 3] [--first-seed 100] [--only WORD] [--objective NAME]
+python -m benchmarks.hurtful [--gpus 256 1024 4096] [--seeds 3] [--first-seed 9000] [--only WORD] [--objective NAME]
 
 With --time-limit, it asks for no gap at all, and prints the longest time instead.
 """
@@ -23,7 +23,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--gpus", type=int, nargs="+", default=[256, 1024, 4096])
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--first-seed", type=int, default=100)
+    parser.add_argument("--first-seed", type=int, default=9000)
     parser.add_argument("--only", default="", help="run the families whose name has this text")
     parser.add_argument("--objective", help="in place of each family's own")
     parser.add_argument("--time-limit", type=float)

@@ -1,6 +1,6 @@
 """Time the Scheduler's rounds beside cold solves, and a large simulation. Check guarantees on Rubick's tenants.
 
-python -m benchmarks.scheduling [--rubick WORKLOAD-MT.csv] [--jobs 20000]
+python -m benchmarks.scheduling [--rubick WORKLOAD-MT.csv] [--jobs 20000] [--seed 9000]
 """
 
 import argparse
@@ -14,7 +14,7 @@ from rubick_opt import Scheduler, solve
 from rubick_opt.simulation import generate_trace, read_rubick, simulate
 
 
-def warm_rounds(family, objective, seed=100, rounds=20):
+def warm_rounds(family, objective, seed, rounds=20):
     """A minute passes between rounds, in which 1% of the jobs change: half end, and as many arrive."""
     rng, data, now = random.Random(seed), generate(family, 10_240, 5000, seed), [0.0]
     jobs = {job["name"]: job | {"remaining_work": rng.lognormvariate(15, 1.5)} for job in data["jobs"]}
@@ -65,15 +65,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rubick", type=Path, help="Rubick's workloads/workload-mt.csv")
     parser.add_argument("--jobs", type=int, default=20_000, help="of the simulation on 2,048 GPUs; 0 skips it")
+    parser.add_argument("--seed", type=int, default=9000)
     args = parser.parse_args()
     print("| 5,000 jobs | `decide` | `solve`, same round | Ratio | `solve`, first round | Ratio | Worst gap |")
     print("|---" * 7 + "|")
     for family, objective in (("elastic", "jct"), ("elastic", "throughput"), ("gangs", "jct")):
-        warm_rounds(family, objective)
+        warm_rounds(family, objective, args.seed)
     if args.rubick:
         guarantees(args.rubick)
     if args.jobs:
-        trace, began = generate_trace(args.jobs, 2048, seed=100), time.perf_counter()
+        trace, began = generate_trace(args.jobs, 2048, seed=args.seed), time.perf_counter()
         summary = simulate(trace).summary
         print(f"{args.jobs:,} jobs on 2,048 GPUs: {summary.decisions:,} rounds in {time.perf_counter() - began:.0f} s.")
 

@@ -1,6 +1,6 @@
 """Time `solve` beside the plain MILP, from parsed JSON to a verified decision, and print a Markdown table.
 
-python -m benchmarks.solver [--seeds 3] [--first-seed 100] [--openb FOLDER] [--only WORD]
+python -m benchmarks.solver [--seeds 3] [--first-seed 9000] [--openb FOLDER] [--only WORD]
 """
 
 import argparse
@@ -84,7 +84,7 @@ def command_seconds(instance):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--first-seed", type=int, default=100)
+    parser.add_argument("--first-seed", type=int, default=9000)
     parser.add_argument("--patience", type=float, default=30, help="seconds before a run is cut off")
     parser.add_argument("--openb", type=Path, help="the folder with Alibaba's CSV files")
     parser.add_argument("--only", default="", help="run the rows whose name has this text")

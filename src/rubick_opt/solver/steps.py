@@ -82,6 +82,8 @@ def run(search: Search, effort: Effort, *, is_first: bool) -> Quote:
             draft = _cut(search, draft)
         if go_on("cuts"):
             draft = _branch(search, draft)
+        if _is_mostly_fines(search):
+            return market
         if go_on("branching"):
             generate_patterns(search, effort.pattern_pivots)
         if go_on("patterns"):
@@ -152,6 +154,12 @@ def _cut(search: Search, draft: _Draft) -> _Draft:
         if search.may_stop() or search.bound - search.value > 0.9 * before:
             break
     return draft
+
+
+def _is_mostly_fines(search: Search) -> bool:
+    """Whether this is a large draft that still misses a level. Its gap is then no sign that dearer steps would help."""
+    problem = search.problem
+    return bool(search.goal.size and not is_small(problem) and problem.ranking.open_levels(search.incumbent.rank))
 
 
 def _rounding_matters(search: Search, draft: _Draft, share: float) -> bool:
