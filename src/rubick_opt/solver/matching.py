@@ -3,6 +3,7 @@
 Where several resources run short, a snug fit takes a choice among hundreds of jobs, which no few nodes have.
 """
 
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from rubick_opt.solver.packing import Packing
 from rubick_opt.solver.relaxation import Quote, Relaxation
 from rubick_opt.solver.search import Search
 
+_IMPORT_SECONDS = 0.5  # that SciPy may take, and that no clock can cut short
 _NODES = 128  # per deal
 _DEALS, _MAX_DEALS = 25, 400
 _NOISE = 0.005  # of a node's worth; it lets jobs drift among gaps that suit them equally
@@ -65,6 +67,8 @@ class Dealer:
         self._rng = np.random.default_rng(0)
 
     def deal(self, packing: Packing, times: int, clock: Clock) -> None:
+        if clock.seconds_left() < _IMPORT_SECONDS and "scipy.optimize" not in sys.modules:
+            return
         choice = np.array(packing.option)
         left = (self._relaxation.capacity - self._relaxation.usage(choice))[self._relaxation.first_tenant :]
         for _ in range(times):
