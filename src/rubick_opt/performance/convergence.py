@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rubick_opt.performance.quantities import Floats
+from rubick_opt.arrays import Floats
 from rubick_opt.problem import limits
 from rubick_opt.problem.instance import Amount
 from rubick_opt.problem.records import Record, build

@@ -7,10 +7,11 @@ from statistics import median
 
 import numpy as np
 
+from rubick_opt.arrays import Floats
 from rubick_opt.performance.calibration import Knowledge
 from rubick_opt.performance.enumeration import leanest_setups, with_checkpointing, with_every_batch
 from rubick_opt.performance.memory import gpu_memory_gb, holdings, offloaded_gb
-from rubick_opt.performance.quantities import Column, Floats, stack, take
+from rubick_opt.performance.quantities import Column, stack, take
 from rubick_opt.performance.runs import Run
 from rubick_opt.performance.servers import Servers
 from rubick_opt.performance.setups import Setups, setups_of

@@ -6,11 +6,12 @@ from statistics import median_high, median_low
 
 import numpy as np
 
+from rubick_opt.arrays import Floats
 from rubick_opt.performance.calibration import Calibration, HeldOut, Measurements, ModelFit, Point, ScalingCurve
 from rubick_opt.performance.hardware import CPU, Gpu
 from rubick_opt.performance.memory import MEMORY_PRIORS, gpu_memory_gb
 from rubick_opt.performance.priors import Coefficients, Prior, medians
-from rubick_opt.performance.quantities import Column, Floats, stack, take
+from rubick_opt.performance.quantities import Column, stack, take
 from rubick_opt.performance.regression import Unknowns, fit_coefficients
 from rubick_opt.performance.runs import Run, holdings_of_runs, work_of_runs
 from rubick_opt.performance.scaling import fit_curve, interpolate

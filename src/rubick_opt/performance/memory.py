@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from rubick_opt.arrays import Floats
 from rubick_opt.performance.priors import Prior
-from rubick_opt.performance.quantities import GB, Floats
+from rubick_opt.performance.quantities import GB
 from rubick_opt.performance.setups import Setups
 from rubick_opt.performance.shapes import ModelShape, layers_of
 from rubick_opt.performance.stages import Stage, pipelines

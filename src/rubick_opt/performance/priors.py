@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from rubick_opt.performance.quantities import Floats
+from rubick_opt.arrays import Floats
 from rubick_opt.problem.records import Record
 
 _Value = Annotated[float, Meta(ge=1e-30, le=1e12, description="a positive number up to 1e12")]

@@ -8,8 +8,6 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from rubick_opt.arrays import Floats as Floats
-
 GB = 2.0**30  # memory, as GPU makers and cluster managers count it; link speeds are decimal
 MOST_GPUS = 16_384  # for one job
 _MOST = 100_000_000

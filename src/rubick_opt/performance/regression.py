@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from rubick_opt.arrays import Floats
 from rubick_opt.performance.priors import Coefficients, Prior
-from rubick_opt.performance.quantities import Floats
 
 Predictor = Callable[[Mapping[str, Any]], Floats]
 

@@ -6,9 +6,9 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from rubick_opt.arrays import Floats
 from rubick_opt.performance.estimates import Estimates, estimate_all
 from rubick_opt.performance.planning import fastest_of_each
-from rubick_opt.performance.quantities import Floats
 from rubick_opt.performance.servers import Servers
 from rubick_opt.performance.training import Training
 from rubick_opt.problem.errors import InstanceError

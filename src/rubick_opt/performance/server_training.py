@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rubick_opt.performance.quantities import Floats
+from rubick_opt.arrays import Floats
 from rubick_opt.problem.errors import InstanceError
 
 _UNIFORM = (0.0, 0.0, 1.0)

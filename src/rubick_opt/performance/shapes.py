@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from rubick_opt.performance.quantities import Count, CountOrZero, Floats
+from rubick_opt.arrays import Floats
+from rubick_opt.performance.quantities import Count, CountOrZero
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.records import Record
 

@@ -5,7 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from rubick_opt.performance.quantities import Column, Floats
+from rubick_opt.arrays import Floats
+from rubick_opt.performance.quantities import Column
 from rubick_opt.performance.shapes import ModelShape, layers_of
 from rubick_opt.performance.strategy import Strategy
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rubick_opt.arrays import Floats
 from rubick_opt.performance.priors import Prior
-from rubick_opt.performance.quantities import Floats
 from rubick_opt.performance.work import Work
 
 # Round figures for PyTorch training in 16 bits. None is fitted to a data set.

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rubick_opt.arrays import Floats
 from rubick_opt.performance.hardware import Gpu
-from rubick_opt.performance.quantities import Column, Floats
+from rubick_opt.performance.quantities import Column
 from rubick_opt.performance.setups import Setups
 from rubick_opt.performance.shapes import ModelShape, layers_of
 from rubick_opt.performance.stages import pipelines

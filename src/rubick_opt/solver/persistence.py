@@ -11,13 +11,13 @@ from rubick_opt.solver.exact import ExactModel
 from rubick_opt.solver.matching import fit_by_deals, improve_by_deals
 from rubick_opt.solver.neighbourhoods import two_racks
 from rubick_opt.solver.relaxation import Quote
-from rubick_opt.solver.search import WIDE_GAP, Search
+from rubick_opt.solver.search import FAR_GAP, WIDE_GAP, Search
 from rubick_opt.solver.wide_cores import solve_every_pool, solve_knapsack
 
 _log = logging.getLogger(__name__)
 
 _FEW_NODES = 16  # up to here, the exact model serves better
-_SOME_NODES, _FAR = 100, 0.05  # and up to here, a longer try of it may close such a gap
+_SOME_NODES = 100  # and up to here, a longer try of it may close a far gap
 _GIANT = 0.3  # of all GPUs
 _MAX_SPLITS = 2  # one within another
 _FINE_PIVOTS = 30_000
@@ -47,7 +47,7 @@ def pursue(search: Search, effort: steps.Effort, *, is_first: bool) -> Quote:
         if search.is_wide(WIDE_GAP / 5 if is_thorough and nodes > _SOME_NODES else WIDE_GAP):
             step(search)
             _log.debug("after %s: value %.6g, bound %.6g", name, search.value, search.bound)
-    if (is_thorough and not search.may_stop()) or (search.is_wide(_FAR) and nodes <= _SOME_NODES):
+    if (is_thorough and not search.may_stop()) or (search.is_wide(FAR_GAP) and nodes <= _SOME_NODES):
         steps.run(again := search.branch(search.goal.value), effort, is_first=False)
         search.prove(again.bound)
     return market

@@ -17,6 +17,7 @@ from rubick_opt.solver.relaxation import Quote, Relaxation
 from rubick_opt.solver.repair import anchor, outrank, repair
 
 WIDE_GAP = 0.015  # worth dearer steps
+FAR_GAP = 0.05  # worth a longer try of the exact models
 _PLACEMENTS = 3
 _NOISE = 1e-6
 

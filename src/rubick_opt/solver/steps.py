@@ -20,7 +20,7 @@ from rubick_opt.solver.patterns import Patterns, is_tractable
 from rubick_opt.solver.prices import find_prices
 from rubick_opt.solver.problem import Problem
 from rubick_opt.solver.relaxation import Quote, Relaxation
-from rubick_opt.solver.search import Search
+from rubick_opt.solver.search import FAR_GAP, Search
 
 _log = logging.getLogger(__name__)
 
@@ -52,7 +52,6 @@ DRAFT = replace(BRIEF, visits=0, exact_columns=0)
 # For guarantees and protections, and for an objective that is still far from its bound.
 DOGGED = replace(BRIEF, visits=60, misses=16, max_nodes=1000, exact_columns=5000, exact_polls=10_000)
 THOROUGH = Effort(math.inf, math.inf, math.inf, math.inf, 20_000, math.inf, is_thorough=True)
-_FAR = 0.05
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ def run(search: Search, effort: Effort, *, is_first: bool) -> Quote:
         if go_on("charging for clearing") and _rounding_matters(search, draft, 0.5):
             _solve_pooled(search, effort)
     rng = random.Random(0)
-    if effort.may_turn_dogged and search.bound - search.value > _FAR * search.size and not search.goal.is_fragile:
+    if effort.may_turn_dogged and search.bound - search.value > FAR_GAP * search.size and not search.goal.is_fragile:
         effort = DOGGED
     if go_on("the pooled model"):
         _visit_neighbourhoods(search, effort, _NEIGHBOURHOOD, rng)
