@@ -9,7 +9,7 @@ from rubick_opt.loading import load
 from rubick_opt.parallel import Failed
 from rubick_opt.problem.decision import Assignment, Decision, Override, Price, Step, Waiting
 from rubick_opt.problem.errors import InstanceError, InvalidDecisionError
-from rubick_opt.problem.instance import Instance, Job, Node, Plan, Reservation, Running, Tenant, WorkerGroup
+from rubick_opt.problem.instance import Instance, Job, Node, PastUse, Plan, Reservation, Running, Tenant, WorkerGroup
 from rubick_opt.problem.topology import topology_tree
 from rubick_opt.scheduling.scheduler import Scheduler
 from rubick_opt.scheduling.state import SchedulerStep
@@ -25,6 +25,7 @@ __all__ = [
     "Job",
     "Node",
     "Override",
+    "PastUse",
     "Plan",
     "Price",
     "Reservation",

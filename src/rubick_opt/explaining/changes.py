@@ -82,7 +82,7 @@ def find_changes(instance: Instance, index: int, objective: Objective, clock: Cl
 
 def _access(trial: _Trial) -> Iterator[Change]:
     instance, job = trial.instance, trial.job
-    ends = sorted({each.starts_in_seconds - job.restart_seconds for each in instance.reservations}, reverse=True)
+    ends = sorted({each.starts_in_seconds - job.startup_seconds for each in instance.reservations}, reverse=True)
     limit = trial.least([end for end in ends if end > 0], lambda seconds: trial.with_job(time_limit_seconds=seconds))
     if limit is not None:
         yield Change(

@@ -47,7 +47,7 @@ class Terms:
     def progress(self, job: int, throughput: float) -> float:
         """The share of its work that the job does in a slot. Every slot is charged a restart, as any may need one."""
         each = self.instance.jobs[job]
-        done = throughput * (self.slot_seconds - each.restart_seconds)
+        done = throughput * (self.slot_seconds - each.startup_seconds)
         return done / max(each.work_left or 0.0, done)
 
 
@@ -76,9 +76,9 @@ def terms_of(
     for i, (job, at, first) in enumerate(zip(jobs, arrivals, first_slot)):
         if job.work_left is None:
             raise InstanceError(f"{step('jobs', i, job)}.remaining_work: a horizon needs this field or estimated_work")
-        if job.restart_seconds >= slot_seconds:
+        if job.startup_seconds >= slot_seconds:
             raise InstanceError(
-                f"{step('jobs', i, job)}.restart_seconds: {job.restart_seconds:g} leaves nothing of a slot; "
+                f"{step('jobs', i, job)}.restart_seconds: {job.startup_seconds:g} leaves nothing of a slot; "
                 f"give slot_seconds above that, not {slot_seconds:g}"
             )
         row = table[i, first:]

@@ -20,7 +20,7 @@ def find_overdue(offers: Offers) -> Flags | None:
     can_start = offers.can_fit & (offers.per_job("held") == 0) & (offers.per_job("weight") > 0)
     seniority = np.empty(len(periods))
     seniority[np.argsort(-age_seconds * can_start, kind="stable")] = np.arange(1, len(periods) + 1)
-    ran_seconds = offers.per_running("elapsed_seconds") - offers.per_job("restart_seconds")
+    ran_seconds = offers.per_running("elapsed_seconds") - offers.per_job("startup_seconds")
     served_seconds = np.maximum(offers.per_job("done_work") / offers.reference_throughput, ran_seconds)
     overdue = can_start & (served_seconds < periods * _SERVICE * limit / seniority**2)
     return overdue if overdue.any() else None

@@ -98,9 +98,9 @@ class Offers:
         return self.start[jobs] + self.plan[stays] - self.menu_start[self.menu[jobs]]
 
     def per_running(self, field: str) -> Floats:
-        """A numeric field of every job's `running`, with 0 for the jobs that wait."""
+        """A numeric field of every job's `running`, with 0 where it waits or does not say."""
         read = attrgetter(field)
-        return np.array([read(job.running) if job.running else 0.0 for job in self.instance.jobs])
+        return np.array([(job.running and read(job.running)) or 0.0 for job in self.instance.jobs])
 
     def spread(self, per_job: NDArray[_T]) -> NDArray[_T]:
         """Per offer: its job's entry."""

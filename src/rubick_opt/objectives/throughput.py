@@ -7,7 +7,7 @@ from rubick_opt.objectives.offers import Offers
 def throughput(offers: Offers) -> Floats:
     """Weighted speed relative to each job's reference."""
     values = (offers.per_job("weight") / offers.reference_throughput)[offers.job] * offers.throughput
-    return reward_staying(offers, values, offers.per_job("restart_seconds"))
+    return reward_staying(offers, values, offers.per_job("startup_seconds"))
 
 
 def reward_staying(offers: Offers, values: Floats, spared_seconds: Floats) -> Floats:

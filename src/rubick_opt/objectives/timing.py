@@ -28,7 +28,7 @@ def timing_of(offers: Offers, first_guess: float) -> Timing:
     if told_share < 1:
         work = np.where(np.isnan(work), offers.per_job("estimated_work"), work)
     is_sized = ~np.isnan(work)
-    restart = offers.per_job("restart_seconds")
+    restart = offers.per_job("startup_seconds")
     if not is_sized.all():
         work = np.where(is_sized, work, _guess_work(offers, restart, first_guess))
     sunk = np.maximum(restart - offers.per_running("ready_in_seconds"), 0)

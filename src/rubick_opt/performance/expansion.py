@@ -112,7 +112,10 @@ class _Profiles:
             self.plans[self.names[key]] = [
                 plan if self.racks else plan.replace(span="cluster") for plan in (*plans.values(), *filter(None, extra))
             ]
-        return {name: value for name, value in job.items() if name not in fields} | {"profile": self.names[key]}
+        rest = {name: value for name, value in job.items() if name not in fields}
+        if rest.get("restart_seconds") is None:  # naming a model says that the job can resume
+            rest["restart_seconds"] = 0.0
+        return rest | {"profile": self.names[key]}
 
     def _free_name(self, request: ModelJob) -> str:
         name = f"{request.model} #{len(self.names) + 1}"

@@ -41,7 +41,7 @@ class _Entry:
     @property
     def restart_seconds(self) -> float:
         """What a change of plan would cost it."""
-        return self.job.restart_seconds if self.job.running else 0.0
+        return self.job.startup_seconds if self.job.running else 0.0
 
 
 def aiturbo(

@@ -77,7 +77,7 @@ class Board:
         return menu
 
     def _may_restart(self, job: Job, plan: Plan) -> bool:
-        return self._allows(job, plan, job.restart_seconds)
+        return self._allows(job, plan, job.startup_seconds)
 
     def speed(self, job: int, allocation: Allocation) -> float:
         plans = self.menus[job].get(allocation)

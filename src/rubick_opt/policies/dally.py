@@ -46,7 +46,7 @@ def dally(
                 if tier < len(records) and waited >= 1:
                     recent = [each for each in records[tier] if now - each[0] <= history_leases * lease_seconds]
                     records[tier][:] = [*recent, [now, round(waited, 6)]]
-                lease_ends[job.name] = now + lease_seconds + job.restart_seconds * (not turn.placer.is_kept(job))
+                lease_ends[job.name] = now + lease_seconds + job.startup_seconds * (not turn.placer.is_kept(job))
                 del waiting_since[job.name]
                 break
     turn.state.update(lease_ends=lease_ends, waiting_since=waiting_since)
@@ -76,7 +76,7 @@ def _end_leases(turn: Turn, lease_seconds: float) -> tuple[dict[str, float], dic
     now, lease_ends, waiting_since = turn.now_seconds, {}, {}
     for job in turn.instance.jobs:
         if job.running and turn.placer.plan_of(job):
-            ends = known_ends.get(job.name, now - job.running.elapsed_seconds + job.restart_seconds + lease_seconds)
+            ends = known_ends.get(job.name, now - job.running.elapsed_seconds + job.startup_seconds + lease_seconds)
             if ends > now + _NOISE_SECONDS:
                 lease_ends[job.name] = ends
             elif turn.placer.release(job):

@@ -71,7 +71,7 @@ def _play(turn: Turn, round_seconds: float, share: Sharer) -> float | None:
     if turn.now_seconds >= state.get("round_ends", -math.inf) - 1e-6:
         if state.get("solved_for") != setting:
             shares, state["solved_for"] = share(jobs, market), setting
-        longest = _RESTARTS_PER_ROUND * max([job.restart_seconds for job in jobs])
+        longest = _RESTARTS_PER_ROUND * max([job.startup_seconds for job in jobs])
         round_seconds *= max(1, math.ceil(longest / round_seconds))
         state["round_ends"] = turn.now_seconds + round_seconds
         fixed = {row: pools.home(job) for row, job in enumerate(jobs) if job.protection == "none"}

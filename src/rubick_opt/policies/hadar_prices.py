@@ -23,7 +23,7 @@ class Bid(NamedTuple):
     def utility(self, plan: Plan) -> tuple[float, float]:
         """If it ran this plan to the end, and the seconds for which it would."""
         stays = self.job.running is not None and self.job.running.plan == plan.name
-        seconds = max(self.work_left / plan.throughput, 1) + self.job.restart_seconds * (not stays)
+        seconds = max(self.work_left / plan.throughput, 1) + self.job.startup_seconds * (not stays)
         return self.stake / (self.job.age_seconds + seconds), seconds
 
 

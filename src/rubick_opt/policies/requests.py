@@ -38,4 +38,4 @@ def whole_gpus(plan: Plan) -> int:
 
 def ready_in_seconds(turn: Turn, job: Job) -> float:
     """Until the job makes progress where it is placed now."""
-    return job.running.ready_in_seconds if job.running and turn.placer.is_kept(job) else job.restart_seconds
+    return job.running.ready_in_seconds if job.running and turn.placer.is_kept(job) else job.startup_seconds

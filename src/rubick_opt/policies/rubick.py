@@ -185,7 +185,7 @@ def _supply(turn: Turn, gpu_types: frozenset[str]) -> Floats:
 
 def _is_settled(turn: Turn, job: Job, useful_share: float) -> bool:
     """The reconfiguration limit. It does not hold down a job that others have left with under half its speed."""
-    restarts_too_often = job.restarts * job.restart_seconds > (1 - useful_share) * job.run_seconds
+    restarts_too_often = job.restarts * job.startup_seconds > (1 - useful_share) * job.run_seconds
     return restarts_too_often and _speed(turn, job) > _fastest_held(turn, job) / 2
 
 

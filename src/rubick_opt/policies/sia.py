@@ -54,9 +54,9 @@ def sia(turn: Turn) -> float | None:
 
 def _restart_factor(job: Job) -> float:
     """The share of its life that would be useful if it restarted now. A job younger than one restart pays nothing."""
-    if job.age_seconds < job.restart_seconds or not job.restart_seconds:
+    if job.age_seconds < job.startup_seconds or not job.startup_seconds:
         return 1.0
-    return max(0.0, job.age_seconds - job.restarts * job.restart_seconds) / (job.age_seconds + job.restart_seconds)
+    return max(0.0, job.age_seconds - job.restarts * job.startup_seconds) / (job.age_seconds + job.startup_seconds)
 
 
 def _menu(turn: Turn, pools: Pools, job: Job) -> Menu:
@@ -123,7 +123,7 @@ def _next_turn(turn: Turn, menus: dict[str, Menu]) -> float | None:
     """While the jobs stay the same, the program changes only as restarts end and as restart factors creep up."""
     placer, waits, is_content = turn.placer, [], True
     for job in turn.instance.jobs:
-        plan, restart_seconds = placer.plan_of(job), job.restart_seconds
+        plan, restart_seconds = placer.plan_of(job), job.startup_seconds
         is_content &= all([plan and plan.throughput >= plans[0].throughput for plans in menus[job.name].values()])
         if plan and not placer.is_kept(job):
             waits.append(restart_seconds)

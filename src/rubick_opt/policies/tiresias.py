@@ -48,5 +48,5 @@ def tiresias(turn: Turn, thresholds_gpu_seconds: Sequence[float] = THRESHOLDS_GP
 
 def _service(job: Job) -> float:
     """GPU-seconds of training. If restarts counted, a large job would be demoted before it had done anything."""
-    starting_seconds = (job.restarts + 1) * job.restart_seconds - (job.running.ready_in_seconds if job.running else 0)
+    starting_seconds = (job.restarts + 1) * job.startup_seconds - (job.running.ready_in_seconds if job.running else 0)
     return job.gpu_seconds * (max(0.0, 1 - starting_seconds / job.run_seconds) if job.run_seconds else 1.0)

@@ -77,5 +77,5 @@ def bars(reservation: Reservation, job: Job, lineage: Sequence[str]) -> bool:
         job.name == reservation.job
         or reservation.tenant in lineage
         or (below is not None and job.priority < below and is_exposed)
-        or (limit is not None and job.restart_seconds + limit <= reservation.starts_in_seconds)
+        or (limit is not None and job.startup_seconds + limit <= reservation.starts_in_seconds)
     )

@@ -61,6 +61,7 @@ class Step(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     job: str
     after: tuple[int, ...] = ()
     benefits: tuple[str, ...] = ()
+    reason: str | None = None  # for a stop: whom it is for, and what it loses
 
 
 class Override(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):

@@ -73,6 +73,18 @@ class Tenant(Record, frozen=True):
     parent: Name | None = None
     quota: Gpus | None = None
     borrowing_limit: Gpus | None = None
+    share: Positive | None = None  # counts as 1, but stating it turns fair share on
+    lending_limit: Gpus | None = None
+    max_jobs: Annotated[int, _count(0, limits.JOBS)] | None = None  # that run at once
+    protected_jobs_may_borrow: bool = False
+
+
+class PastUse(Record, frozen=True):
+    """The GPU time that a tenant's own jobs, or those of one of its users, have had lately."""
+
+    gpu_seconds: Amount
+    tenant: Name | None = None
+    user: Name | None = None
 
 
 class WorkerGroup(Record, frozen=True, omit_defaults=False):
@@ -133,7 +145,7 @@ class Running(Record, frozen=True):
     nodes: Many[Name]
     ready_in_seconds: Amount = 0.0
     elapsed_seconds: Amount = 0.0
-    since_checkpoint_seconds: Amount = 0.0
+    since_checkpoint_seconds: Amount | None = None
     devices: Many[Devices] | None = None  # per worker
 
 
@@ -149,7 +161,7 @@ class Job(Record, frozen=True):
     weight: Amount = 1.0
     reference_throughput: Positive | None = None
     min_throughput: Amount | None = None
-    restart_seconds: Amount = 0.0
+    restart_seconds: Amount | None = None
     running: Running | None = None
     age_seconds: Amount = 0.0
     done_work: Amount = 0.0
@@ -169,6 +181,27 @@ class Job(Record, frozen=True):
     run_seconds: Amount = 0.0  # for which it has held resources, in all
     gpu_seconds: Amount = 0.0
     restarts: Annotated[int, _count(0, 10**9)] = 0  # starts after the first
+    user: Name | None = None
+
+    @property
+    def startup_seconds(self) -> float:
+        """Its `restart_seconds`, or 0 if it states none."""
+        return self.restart_seconds or 0.0
+
+    @property
+    def is_resumable(self) -> bool:
+        """Whether it has said that it can go on after a stop, by stating a restart time or a checkpoint."""
+        running = self.running
+        return self.restart_seconds is not None or bool(running and running.since_checkpoint_seconds is not None)
+
+    @property
+    def unsaved_seconds(self) -> float:
+        """The running time that a stop would throw away."""
+        if self.running is None:
+            return 0.0
+        if self.is_resumable:
+            return self.running.since_checkpoint_seconds or 0.0
+        return self.running.elapsed_seconds
 
     @property
     def work_left(self) -> float | None:
@@ -192,6 +225,14 @@ class Reservation(Record, frozen=True):
     job: Name | None = None
     tenant: Name | None = None
     open_below_priority: int | None = None  # jobs of a lower priority may enter if nothing would protect them
+    ends_in_seconds: Amount | None = None
+    maintenance: bool | None = None  # by default, it is if it names no job and no tenant
+    open_to: Many[Name] = ()  # jobs that may enter, however long they run
+
+    @property
+    def is_maintenance(self) -> bool:
+        """Whether running jobs that can resume must leave its nodes before it starts."""
+        return self.job is None and self.tenant is None if self.maintenance is None else self.maintenance
 
 
 class Instance(Record, frozen=True):
@@ -209,6 +250,8 @@ class Instance(Record, frozen=True):
     max_reservations: Annotated[int, _count(0, 100)] = 1
     reserve_after_seconds: Amount | None = None
     max_wait_seconds: Positive | None = 86_400.0
+    reclaim_seconds: Amount = 3600.0
+    past_use: Many[PastUse] = ()
 
     def __post_init__(self) -> None:
         total = sum(1 if node.count is None else node.count for node in self.nodes)

@@ -105,7 +105,7 @@ def _entry(job: Job, cluster: Instance, fingerprint: str, recipe: dict[str, Any]
             Running(running.plan, running.nodes, devices=running.devices),
             now - running.elapsed_seconds,
             now + running.ready_in_seconds,
-            now - running.since_checkpoint_seconds if running.since_checkpoint_seconds else None,
+            None if running.since_checkpoint_seconds is None else now - running.since_checkpoint_seconds,
         )
     return entry
 

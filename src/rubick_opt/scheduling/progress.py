@@ -43,7 +43,7 @@ def presume_past(entry: Entry) -> None:
         seconds = job.run_seconds or now - seat.started_seconds or job.age_seconds
         entry.job = replace(
             job,
-            done_work=max(0.0, seconds - job.restart_seconds) * seat.plan.throughput,
+            done_work=max(0.0, seconds - job.startup_seconds) * seat.plan.throughput,
             run_seconds=seconds,
             gpu_seconds=job.gpu_seconds or seconds * seat.gpus,
         )

@@ -28,7 +28,7 @@ def awaited_stops(state: State) -> set[int]:
 def as_in_flight(job: Job, entry: Entry, state: State, awaited: Collection[int]) -> Job:
     """The job as a round must see it while it has a step open or waits to try one again: fixed where it will be."""
     if entry.start is not None and not entry.is_starting:
-        running = replace(_as_running(state.steps[entry.start]), ready_in_seconds=job.restart_seconds)
+        running = replace(_as_running(state.steps[entry.start]), ready_in_seconds=job.startup_seconds)
         return replace(job, running=running, disruption="none")
     if (seat := entry.seat) and seat.is_known and not has_plan(state.cluster, job, seat.plan):
         held = replace(seat.plan, span="cluster")  # what it really holds, on a topology that may have changed
@@ -113,7 +113,7 @@ def hand_out(state: State) -> list[SchedulerStep]:
         ready.append(step)
         if step.action == "start":
             take_seat(
-                entry, Seat(step.plan, step.plan.gpus, _as_running(step), now, now + entry.job.restart_seconds), now
+                entry, Seat(step.plan, step.plan.gpus, _as_running(step), now, now + entry.job.startup_seconds), now
             )
     state.unissued = blocked
     return ready

@@ -25,7 +25,7 @@ class Life:
 
     def start(self, plan: Plan, nodes: tuple[str, ...], now: float, price_per_hour: float) -> None:
         self.plan, self._nodes, self._start_seconds, self._price_per_hour = plan, nodes, now, price_per_hour
-        self.ready_seconds = self._counted_seconds = now + self.job.restart_seconds
+        self.ready_seconds = self._counted_seconds = now + self.job.startup_seconds
 
     def set_pace(self, pace: Pace, now: float) -> None:
         self.work_until(now)

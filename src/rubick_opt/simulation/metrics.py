@@ -27,7 +27,7 @@ def _result(instance: Instance, life: Life, end_seconds: float, fair_gpus: float
     jct = None if finish is None else finish - life.submit_seconds
     # On less than a plan's GPUs, it would get them for that share of the time.
     fair_seconds = min(
-        (job.restart_seconds + (job.remaining_work or 0) / plan.throughput) * max(1, plan.gpus / (fair_gpus or 1))
+        (job.startup_seconds + (job.remaining_work or 0) / plan.throughput) * max(1, plan.gpus / (fair_gpus or 1))
         for plan in instance.plans_of(job)
     )
     deadline = job.deadline_seconds

@@ -112,7 +112,7 @@ def _fault(job: Job, name: str, reservations: Sequence[Reservation], ledger: Led
     for key, wanted in job.node_selector.items():
         if node.labels.get(key) not in ([wanted] if isinstance(wanted, str) else wanted):
             return f"does not match its selector on {key!r}"
-    ends = math.inf if job.time_limit_seconds is None else job.restart_seconds + job.time_limit_seconds
+    ends = math.inf if job.time_limit_seconds is None else job.startup_seconds + job.time_limit_seconds
     for each in reservations:
         owns = each.job == job.name or each.tenant in ledger.lineage[job.tenant]
         shielded = job.disruption != "any" or job.min_run_seconds or ledger.instance.guarantee_of(job)

@@ -42,7 +42,7 @@ def _check_figures(instance: Instance, decision: Decision, placed: Sequence[Plac
         for entry, job, plan in placed:
             spared = 0.0
             if job.running and entry.action == "keep":
-                spared = (job.restart_seconds + job.running.since_checkpoint_seconds) / instance.horizon_seconds
+                spared = (job.startup_seconds + (job.running.since_checkpoint_seconds or 0)) / instance.horizon_seconds
             reference = job.reference_throughput or min(instance.plans_of(job), key=_size_then_speed).throughput
             worth.append(job.weight * plan.throughput / reference * (1 + spared))
         if not math.isclose(objective, math.fsum(worth), rel_tol=1e-9):
