@@ -122,7 +122,7 @@ def _tenant_limits(trial: _Trial) -> Iterator[Change]:
     most = int(sum(node.resources.get("gpu", 0) for node in instance.nodes))
     lineage = lineages(instance)[trial.job.tenant]
     for tenant in (each for each in instance.tenants if each.name in lineage):
-        for field in ("max_gpus", "borrowing_limit", "quota"):
+        for field in ("max_gpus", "max_jobs", "borrowing_limit", "quota", "share"):
             if getattr(tenant, field) is None:
                 continue
 

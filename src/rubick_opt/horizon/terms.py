@@ -28,8 +28,9 @@ _UNMODELLED: dict[str, dict[str, object]] = {  # with the values that switch the
         "min_throughput": None,
         "guaranteed": False,
         "deadline_seconds": None,
+        "user": None,
     },
-    "tenants": {"quota": None},
+    "tenants": {"quota": None, "share": None},
 }
 
 

@@ -1,6 +1,7 @@
 """All that a Pyomo model is made from, by the user's own names."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,8 +9,13 @@ from rubick_opt.api import in_own_thread
 from rubick_opt.objectives.catalogue import Objective
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.instance import Instance, Job, Plan
-from rubick_opt.solver.levels import optimise
+from rubick_opt.problem.quotas import Account
+from rubick_opt.problem.records import with_fields
+from rubick_opt.solver.admission.holds import running_holds
+from rubick_opt.solver.admission.shares import has_fair_share
+from rubick_opt.solver.packing import Solution
 from rubick_opt.solver.problem import Problem, compile_problem
+from rubick_opt.solver.rounds import decide
 
 Key = tuple[Any, ...]
 
@@ -31,6 +37,8 @@ class Origin:
     start_value: dict[Key, float] = field(default_factory=dict)
     keep_value: dict[Key, float] = field(default_factory=dict)  # only for jobs that can be kept
     floors: dict[str, Floor] = field(default_factory=dict)
+    accounts: Sequence[Account] = ()
+    chains: dict[str, tuple[int, ...]] = field(default_factory=dict)  # per job: the accounts that it is charged to
 
     def __deepcopy__(self, _: object) -> "Origin":
         return self
@@ -40,8 +48,17 @@ def trace(instance: Instance, objective: Objective) -> Origin:
     if not instance.jobs:
         return Origin(instance, objective.name)
     appraisal = objective.appraise(instance)
-    offers, values, problem = appraisal.offers, appraisal.values, compile_problem(appraisal)
-    origin = Origin(instance, objective.name, bool(problem.cluster.devices), floors=_floors(offers, problem))
+    offers, values, floors = appraisal.offers, appraisal.values, {}
+    problem = compile_problem(appraisal, running_holds(appraisal).allotment(offers))
+    if problem.ranking.most or has_fair_share(instance):
+        unreserved = with_fields(instance, max_reservations=0)
+        solved = in_own_thread(lambda clock: decide(unreserved, objective, None, clock), math.inf)
+        problem, floors = solved.problem, _floors(offers, solved.problem, solved.result.solution)
+    payers = problem.payers
+    chains = {job.name: payers.chains[payer] for job, payer in zip(instance.jobs, payers.of_job.tolist())}
+    origin = Origin(
+        instance, objective.name, bool(problem.cluster.devices), floors=floors, accounts=payers.accounts, chains=chains
+    )
     for index, listed, kept, value in zip(*(each.tolist() for each in (offers.job, offers.plan, offers.kept, values))):
         job, plan = instance.jobs[index], offers.plans[listed]
         if not kept:
@@ -58,12 +75,10 @@ def seats_of(job: Job, plan: Plan) -> list[tuple[int, str]]:
     return list(zip(groups, job.running.nodes if job.running else ()))
 
 
-def _floors(offers: Offers, problem: Problem) -> dict[str, Floor]:
+def _floors(offers: Offers, problem: Problem, solution: Solution) -> dict[str, Floor]:
     """As much of each earlier level as the solver reaches."""
     ranking = problem.ranking
-    if not ranking.most:
-        return {}
-    sums = ranking.sums(in_own_thread(lambda clock: optimise(problem, None, clock), math.inf).solution.choice)
+    sums = ranking.sums(solution.choice)
     options, jobs = problem.options_of(problem.cohort)
     floors = {}
     for level in (level for level, least in enumerate(sums) if least):

@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import cache
 from typing import Any, NamedTuple
 
 import pyomo.environ as pyo
@@ -11,7 +10,6 @@ import pyomo.environ as pyo
 from rubick_opt.integrations.pyomo_origin import Key, Origin, seats_of
 from rubick_opt.problem.access import gates_of, obstacle, passes_of
 from rubick_opt.problem.instance import Job, Node, WorkerGroup
-from rubick_opt.problem.quotas import lineages, list_accounts
 from rubick_opt.problem.verification.ledger import SLACK
 
 Sums = defaultdict[Key, list[Any]]
@@ -93,8 +91,8 @@ def _add_summaries(model: Any, origin: Origin, occupants: list[_Occupants]) -> N
 
 def _add_placement_rules(model: Any, origin: Origin) -> None:
     instance = origin.instance
-    nodes, lineage = {node.name: node for node in instance.nodes}, lineages(instance)
-    typed = {account.tenant for account in list_accounts(instance) if account.gpu_type}
+    nodes = {node.name: node for node in instance.nodes}
+    typed = {name for name, chain in origin.chains.items() if any(origin.accounts[i].gpu_type for i in chain)}
     depth = {name: i for i, name in enumerate(("cluster", *instance.topology[::-1], "node"))}
     paths = {node.name: (*instance.path_of(node), node.name) for node in instance.nodes}
     in_domain, on_node, of_type = Sums(list), Sums(list), Sums(list)
@@ -107,7 +105,7 @@ def _add_placement_rules(model: Any, origin: Origin) -> None:
         in_domain[name, plan_name, domain, group].append(variable)
         if plan.distinct_nodes and len(plan.workers) > 1:
             on_node[name, plan_name, node].append(variable)
-        if typed.intersection(lineage[job.tenant]) and plan.workers[group].resources.get("gpu"):
+        if name in typed and plan.workers[group].resources.get("gpu"):
             of_type[name, plan_name, group, nodes[node].gpu_type or ""].append(variable)
     places = [(*key, domain) for key, listed in domains.items() for domain in listed]
     model.within = pyo.Var(places, domain=pyo.Binary, doc="starts within this domain of its span")
@@ -132,24 +130,28 @@ def _add_placement_rules(model: Any, origin: Origin) -> None:
 
 
 def _add_limits(model: Any, origin: Origin, occupants: list[_Occupants]) -> None:
-    accounts, lineage = list_accounts(origin.instance), lineages(origin.instance)
     available = {node.name: node.available for node in origin.instance.nodes}
-    load, held = Sums(list), Sums(list)
-
-    @cache
-    def charged(tenant: str | None, gpu_type: str | None) -> list[Key]:
-        """The accounts that a GPU counts against."""
-        own = [each for each in accounts if each.tenant in lineage[tenant] and each.gpu_type in (None, gpu_type)]
-        return [(each.tenant, each.gpu_type or "", each.limit) for each in own]
-
+    load, held = Sums(list), defaultdict[int, list[Any]](list)
     for _, job, group, node, workers, _ in occupants:
         for resource, amount in group.resources.items():
             if amount:  # as a share of the node, so that no unit upsets a solver's tolerances
                 load[node.name, resource].append(amount / available[node.name][resource] * workers)
-        for account in charged(job.tenant, node.gpu_type) if group.resources.get("gpu") else ():
-            held[account].append(group.resources["gpu"] * workers)
+        for i in origin.chains[job.name] if group.resources.get("gpu") else ():
+            if origin.accounts[i].rule != "max_jobs" and origin.accounts[i].gpu_type in (None, node.gpu_type):
+                held[i].append(group.resources["gpu"] * workers)
+    for name, chain in origin.chains.items():
+        for i in (i for i in chain if origin.accounts[i].rule == "max_jobs"):
+            held[i].append(model.is_running[name])
     _constrain(model, "node_capacity", {key: pyo.quicksum(shares) <= 1 for key, shares in load.items()})
-    _constrain(model, "tenant_limit", {key[:2]: pyo.quicksum(gpus) <= key[2] for key, gpus in held.items()})
+    stated, derived = {}, {}
+    for i, terms in held.items():
+        account, row = origin.accounts[i], pyo.quicksum(terms) <= origin.accounts[i].limit
+        if account.rule == "max_gpus" and account.jobs is None:
+            stated[account.tenant, account.gpu_type or ""] = row
+        else:
+            derived[account.rule, account.tenant or "", i] = row
+    _constrain(model, "tenant_limit", stated)
+    _constrain(model, "other_limits", derived)
 
 
 def _add_devices(model: Any, origin: Origin, occupants: list[_Occupants]) -> None:

@@ -1,4 +1,4 @@
-"""Which jobs have waited too long."""
+"""Which jobs the objective alone would keep waiting too long."""
 
 import numpy as np
 
@@ -7,6 +7,16 @@ from rubick_opt.objectives.offers import Offers
 
 # Both are shares of max_wait_seconds. A job is overdue a little early, so that nodes have time to drain for it.
 _PERIOD, _SERVICE = 0.8, 1 / 6
+_LARGE_SHARE, _LARGE_GPUS = 1 / 16, 64  # of the cluster, or in any cluster
+
+
+def find_large(offers: Offers) -> Flags | None:
+    """Jobs for which room seldom comes free by chance, since smaller ones take it piece by piece."""
+    gpus = offers.fewest_gpus
+    large = (gpus >= min(_LARGE_SHARE * offers.cluster_gpus, _LARGE_GPUS)) & (offers.per_job("weight") > 0)
+    if large.any():
+        large &= gpus > np.quantile(gpus, 0.25)
+    return large if large.any() else None
 
 
 def find_overdue(offers: Offers) -> Flags | None:

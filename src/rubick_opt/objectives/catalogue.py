@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rubick_opt.arrays import Flags, Floats
-from rubick_opt.objectives.ageing import find_overdue
+from rubick_opt.objectives.ageing import find_large, find_overdue
 from rubick_opt.objectives.completion import fairness, jct
 from rubick_opt.objectives.cost import cost
 from rubick_opt.objectives.deadlines import reward_deadlines
@@ -27,6 +27,7 @@ class Appraisal:
     values: Floats
     overdue: Flags | None = None  # per job: whether it goes ahead of those that have not waited too long
     declined: Flags | None = None  # per offer: whether its job would rather wait; such an offer is worth 0
+    large: Flags | None = None  # per job: whether nodes are reserved for it as soon as it is next in line
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,18 @@ def _over_time(
     values, declined = reward_deadlines(offers, timing, value_of(offers, timing)), decline(offers, timing)
     values[declined] = 0
     return Appraisal(
-        offers, _favour_staying(offers, values), find_overdue(offers), declined if declined.any() else None
+        offers,
+        _favour_staying(offers, values),
+        find_overdue(offers),
+        declined if declined.any() else None,
+        find_large(offers),
     )
 
 
 def _by_own(value_of: Callable[[Offers], ArrayLike], name: str, instance: Instance) -> Appraisal:
     offers = list_offers(instance)
-    return Appraisal(offers, _favour_staying(offers, _checked(offers, value_of(offers), name)), find_overdue(offers))
+    values = _favour_staying(offers, _checked(offers, value_of(offers), name))
+    return Appraisal(offers, values, find_overdue(offers), large=find_large(offers))
 
 
 ObjectiveLike = str | Callable[[Offers], ArrayLike] | Objective

@@ -4,7 +4,6 @@ import numpy as np
 
 from rubick_opt.arrays import Floats
 from rubick_opt.objectives.offers import Offers
-from rubick_opt.objectives.throughput import reward_staying
 from rubick_opt.objectives.timing import Timing
 
 _PATIENCE = 1 / 18  # of the horizon: differences in time to finish well below this hardly count
@@ -14,6 +13,11 @@ _HANDFUL = 2.5
 _SHORT_FIRST, _WHEN_FEW = 0.13, 0.5  # among few jobs of known size, the order matters more than full GPUs
 _LATE, _BRIEF = 2.0, 0.25  # for fairness, the powers of a job's slowdown and of its shortness
 _RESTARTS_SPARED = 3.0  # a move is paid for at once, and the gain often ends well before the horizon
+import os
+
+_RELUCTANCE = float(os.environ.get("REL", 2))
+_SMALL_FIRST = float(os.environ.get("SF", 0.2))
+_SHORT_FIRST = float(os.environ.get("PW", 0.13))
 
 
 def jct(offers: Offers, timing: Timing) -> Floats:
@@ -52,6 +56,30 @@ def _progress_values(offers: Offers, timing: Timing, weight: Floats) -> Floats:
     # The time that this takes stands in for its plan's.
     seconds = cost / np.maximum(weight + price * offers.least(gpus), 1e-30)
     power = _SHORT_FIRST + _WHEN_FEW * timing.told_share / count
-    worth = cost * (weight > 0) * (patience_seconds / np.maximum(seconds, patience_seconds)) ** power
+    worth = (
+        seconds * (weight + price) * (weight > 0) * (patience_seconds / np.maximum(seconds, patience_seconds)) ** power
+    )
+    # A job is worth nearly in proportion to the GPUs that it needs: less GPU time goes first, but idle GPUs are a loss.
+    fewest_gpus = offers.least(gpus)
+    worth *= np.where(fewest_gpus > 0, fewest_gpus, 1) ** (1 - _SMALL_FIRST)
     values = offers.spread(worth) / (timing.finish_seconds + patience_seconds)
-    return reward_staying(offers, values, _RESTARTS_SPARED * timing.sunk_seconds)
+    return _price_stops(offers, values, timing)
+
+
+def _price_stops(offers: Offers, values: Floats, timing: Timing) -> Floats:
+    """A job that stays is spared its restart and its unsaved work, as a share of the horizon.
+
+    Each earlier restart makes it costlier to stop or move the job again, though not to change its plan.
+    """
+    jobs, stays = offers.job[offers.stays], offers.stays
+    spared = (
+        _RESTARTS_SPARED * timing.sunk_seconds + offers.per_job("unsaved_seconds")
+    ) / offers.instance.horizon_seconds
+    bonus = np.zeros(len(spared))
+    bonus[jobs] = values[stays] * spared[jobs]
+    values[stays] += bonus[jobs]
+    if (restarts := offers.per_job("restarts")).any():
+        reluctance = offers.spread(_RELUCTANCE * restarts * bonus)
+        reluctance[offers.afresh(stays)] = 0
+        values += reluctance
+    return values

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -14,8 +15,9 @@ from numpy.typing import NDArray
 from rubick_opt.arrays import Flags, Floats, Ints, ranges
 from rubick_opt.objectives.needs import Needs, needs_of
 from rubick_opt.objectives.supply import Supply
-from rubick_opt.problem.instance import Instance, Job, Node, Plan
+from rubick_opt.problem.instance import Instance, Job, Node, Plan, Reservation
 from rubick_opt.problem.pricing import price_tier
+from rubick_opt.problem.records import with_fields
 
 _T = TypeVar("_T", bound=np.generic)
 
@@ -66,6 +68,31 @@ class Offers:
     @cached_property
     def cluster_gpus(self) -> float:
         return self._supply.gpus
+
+    @cached_property
+    def node_gpus(self) -> float:
+        """Those of the largest node."""
+        return max([node.resources.get("gpu", 0.0) for node in self.instance.nodes], default=0.0)
+
+    @cached_property
+    def fewest_gpus(self) -> Floats:
+        """Per job: those of its smallest offer that fits."""
+        return self.least(self.gpus)
+
+    @cached_property
+    def priority(self) -> Floats:
+        """Per job."""
+        return self.per_job("priority")
+
+    @cached_property
+    def lowest_priority(self) -> float:
+        return float(self.priority.min())
+
+    def with_reservations(self, reservations: Sequence[Reservation]) -> "Offers":
+        """Reservations change no offer, so all that was worked out stands."""
+        offers = copy(self)
+        object.__setattr__(offers, "instance", with_fields(self.instance, reservations=tuple(reservations)))
+        return offers
 
     def in_best_gpus(self) -> tuple[Floats, float]:
         """Each offer's GPUs, and the cluster's, with a slow type counted for less."""

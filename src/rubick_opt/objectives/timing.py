@@ -9,6 +9,7 @@ from rubick_opt.objectives.offers import Offers
 
 # Job sizes are heavy-tailed, so a job of unknown size that has run for a while will on average run far longer.
 _LEFT_PER_DONE = 2.5
+_LEFT_OF_LIMIT = 0.5  # a job with a time limit is as likely to end at any moment before it
 FIRST_GUESS = 1 / 240
 
 
@@ -51,4 +52,6 @@ def _guess_work(offers: Offers, restart_seconds: Floats, first_guess: float) -> 
         first_guess = max(first_guess, 1)
     new_work = first_guess * offers.instance.horizon_seconds * offers.best(offers.throughput)
     typical = offers.per_job("typical_work")
-    return np.where(np.isnan(typical), _LEFT_PER_DONE * done + new_work, np.maximum(typical, new_work))
+    within_limit = offers.per_job("time_limit_seconds") * offers.best(offers.throughput) - done
+    guess = np.where(np.isnan(within_limit), _LEFT_PER_DONE * done + new_work, _LEFT_OF_LIMIT * within_limit)
+    return np.maximum(np.where(np.isnan(typical), guess, typical), new_work)

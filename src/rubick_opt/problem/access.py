@@ -1,5 +1,6 @@
-"""Which nodes a job may start on. None of this removes a job from where it already runs."""
+"""Which nodes a job may start on. Only maintenance removes a job from where it already runs."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -26,11 +27,20 @@ class Gate(NamedTuple):
 
 def passes_of(instance: Instance) -> list[Pass]:
     reservations, lineage, plain = instance.reservations, lineages(instance), Pass()
+    starts = sorted({each.starts_in_seconds for each in reservations})
+    named = {name for each in reservations for name in (each.job, *each.open_to)}
+    verdicts: dict[object, tuple[int, ...]] = {}  # jobs and reservations may both be many, and most jobs are alike
+
+    def barred(job: Job) -> tuple[int, ...]:
+        in_time = bisect_left(starts, job.longest_run_seconds)
+        kind = job.name if job.name in named else (job.tenant, job.priority, is_exposed(job), in_time)
+        if kind not in verdicts:
+            verdicts[kind] = tuple([i for i, each in enumerate(reservations) if bars(each, job, lineage[job.tenant])])
+        return verdicts[kind]
 
     def pass_of(job: Job) -> Pass:
         selector = [(key, (to,) if isinstance(to, str) else tuple(to)) for key, to in job.node_selector.items()]
-        barred = [i for i, each in enumerate(reservations) if bars(each, job, lineage[job.tenant])]
-        return Pass(tuple(selector), tuple(job.tolerations), tuple(barred))
+        return Pass(tuple(selector), tuple(job.tolerations), barred(job) if reservations else ())
 
     return [pass_of(job) if reservations or job.node_selector or job.tolerations else plain for job in instance.jobs]
 
@@ -71,11 +81,38 @@ def obstacle(held: Pass, gate: Gate, reservations: Sequence[Reservation]) -> str
 
 def bars(reservation: Reservation, job: Job, lineage: Sequence[str]) -> bool:
     """`lineage` is the job's tenant and those above it."""
-    limit, below = job.time_limit_seconds, reservation.open_below_priority
-    is_exposed = job.disruption == "any" and not (job.min_run_seconds or job.guaranteed or job.min_throughput)
+    below = reservation.open_below_priority
     return not (
-        job.name == reservation.job
+        reservation.ends_in_seconds == 0
+        or job.longest_run_seconds <= reservation.starts_in_seconds
+        or job.name == reservation.job
         or reservation.tenant in lineage
-        or (below is not None and job.priority < below and is_exposed)
-        or (limit is not None and job.startup_seconds + limit <= reservation.starts_in_seconds)
+        or (below is not None and job.priority < below and is_exposed(job))
+        or job.name in reservation.open_to
     )
+
+
+def must_leave(instance: Instance) -> dict[str, Reservation]:
+    """The jobs that can resume elsewhere and would run into maintenance that starts within the horizon, by name."""
+    windows = [
+        (each, set(each.nodes))
+        for each in instance.reservations
+        if each.is_maintenance and each.starts_in_seconds <= instance.horizon_seconds
+    ]
+    lineage = lineages(instance)
+    return {
+        job.name: window
+        for window, nodes in windows
+        for job in instance.jobs
+        if job.running
+        and not nodes.isdisjoint(job.running.nodes)
+        and job.is_resumable
+        and job.protection == "any"
+        and job.seconds_to_limit > window.starts_in_seconds
+        and bars(window, job, lineage[job.tenant])
+    }
+
+
+def is_exposed(job: Job) -> bool:
+    """Whether a higher priority could stop it at any moment."""
+    return job.disruption == "any" and not (job.min_run_seconds or job.guaranteed or job.min_throughput)

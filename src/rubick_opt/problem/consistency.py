@@ -33,6 +33,9 @@ def check_consistency(instance: Instance) -> None:
         if pairs > limits.JOB_PLAN_PAIRS:
             raise InstanceError(f"jobs: their plans number more than the limit of {limits.JOB_PLAN_PAIRS:,} in all")
     _check_reservations(instance, nodes, tenants)
+    for i, use in enumerate(instance.past_use):
+        if use.tenant is not None and use.tenant not in tenants:
+            raise _dangling(f"past_use[{i}].tenant", use.tenant, "tenants", tenants)
 
 
 def check_job(job: Job, instance: Instance, path: str) -> None:
@@ -67,14 +70,16 @@ def _check_tenants(tenants: Sequence[Tenant], gpu_types: Collection[str]) -> Non
             above = parents.get(above) if above else None
         if above is not None:
             raise InstanceError(f"{path}.parent: its parents form a loop, or number over {limits.TENANT_DEPTH}")
-        for field in ("quota", "borrowing_limit"):
+        for field in ("quota", "borrowing_limit", "lending_limit"):
             # A type may be gone from the cluster, but one that differs only in case is a slip that would void the rule.
             by_type = getattr(tenant, field)
             for name in by_type if isinstance(by_type, dict) else ():
                 if name not in gpu_types and name.casefold() in map(str.casefold, gpu_types):
                     raise _dangling(f"{path}.{field}", name, "the nodes' GPU types", gpu_types)
-        if isinstance(tenant.quota, float) and isinstance(tenant.borrowing_limit, dict):
-            raise InstanceError(f"{path}.borrowing_limit: it is by GPU type, so the quota must be too")
+            if isinstance(tenant.quota, float) and isinstance(by_type, dict):
+                raise InstanceError(f"{path}.{field}: it is by GPU type, so the quota must be too")
+        if tenant.lending_limit is not None and tenant.quota is None and tenant.name not in parents.values():
+            raise InstanceError(f"{path}.lending_limit: it has no quota to lend")
 
 
 def _check_reservations(instance: Instance, nodes: Collection[str], tenants: Collection[str]) -> None:
@@ -84,6 +89,10 @@ def _check_reservations(instance: Instance, nodes: Collection[str], tenants: Col
         for k, name in enumerate(reservation.nodes):
             if name not in nodes:
                 raise _dangling(f"{path}.nodes[{k}]", name, "nodes", nodes)
+        if 0 < (reservation.ends_in_seconds or 0) < reservation.starts_in_seconds:
+            raise InstanceError(f"{path}.ends_in_seconds: it is before starts_in_seconds, and both count from now")
+        if reservation.gpus is not None and reservation.job is None:
+            raise InstanceError(f"{path}.gpus: they are kept in the limits of a job's tenant, so name the job")
         if reservation.tenant is not None and reservation.tenant not in tenants:
             raise _dangling(f"{path}.tenant", reservation.tenant, "tenants", tenants)
         if reservation.job is not None and all(job.name != reservation.job for job in instance.jobs):

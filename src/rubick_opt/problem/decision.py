@@ -26,6 +26,7 @@ class Assignment(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     metadata: Any = None
     plan_metadata: Any = None
     devices: tuple[tuple[int, ...], ...] | None = None  # per worker; given where the instance shares or names devices
+    reason: str | None = None  # for a move or a change of plan: whom it is for, and what it loses
 
 
 class Waiting(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
@@ -36,6 +37,7 @@ class Waiting(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     cause: Cause
     reason: str
     metadata: Any = None
+    expected_start_seconds: float | None = None  # from now, where time limits give one
 
 
 class Price(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from rubick_opt.problem.decision import (
     OPTIMAL_GAP,
     Action,
@@ -10,10 +12,12 @@ from rubick_opt.problem.decision import (
     Decision,
     Override,
     Price,
+    Step,
     StoppedBy,
     Waiting,
     relative_gap,
 )
+from rubick_opt.problem.disturbances import Disturbances
 from rubick_opt.problem.instance import Instance, Job, Plan, Reservation
 from rubick_opt.problem.sequencing import sequence
 
@@ -55,6 +59,13 @@ def conclude(
     speeds = {entry.job: entry.throughput for entry in assignments}
     promised = [job for job in instance.jobs if job.min_throughput or job.guaranteed]
     gap = None if bound is None else relative_gap(objective, bound)
+    otherwise = "by the policy" if stopped_by == "policy" else "because it can no longer stay as it is"
+    steps = sequence(instance, assignments, Disturbances(instance, assignments, otherwise).reason)
+    if stops := {step.job: step for step in steps if step.action == "stop"}:
+        assignments = [
+            replace(each, reason=stops[each.job].reason) if each.job in stops else each for each in assignments
+        ]
+        waiting = [_stopped(each, stops[each.job]) if each.job in stops else each for each in waiting]
     return Decision(
         status="optimal" if levels_proven and gap is not None and gap <= OPTIMAL_GAP else "feasible",
         objective=objective,
@@ -69,8 +80,13 @@ def conclude(
         prices=prices,
         overridden=_overrides(instance, assignments),
         reservations=reservations,
-        steps=sequence(instance, assignments),
+        steps=steps,
     )
+
+
+def _stopped(entry: Waiting, stop: Step) -> Waiting:
+    """Where it makes room for nobody, why it cannot run says more."""
+    return replace(entry, reason=f"{stop.reason}" if stop.benefits else f"{stop.reason} {entry.reason}")
 
 
 def _overrides(instance: Instance, assignments: Sequence[Assignment]) -> tuple[Override, ...]:

@@ -1,5 +1,6 @@
 """One scheduling round: the cluster, the jobs, and where they run now."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
@@ -204,6 +205,16 @@ class Job(Record, frozen=True):
         return self.running.elapsed_seconds
 
     @property
+    def longest_run_seconds(self) -> float:
+        """From a start until its time limit ends it, which without a limit is never."""
+        return math.inf if self.time_limit_seconds is None else self.startup_seconds + self.time_limit_seconds
+
+    @property
+    def seconds_to_limit(self) -> float:
+        """What is left of its longest run."""
+        return max(self.longest_run_seconds - (self.running.elapsed_seconds if self.running else 0.0), 0.0)
+
+    @property
     def work_left(self) -> float | None:
         """Its `remaining_work`, or else its `estimated_work`."""
         return self.estimated_work if self.remaining_work is None else self.remaining_work
@@ -228,6 +239,7 @@ class Reservation(Record, frozen=True):
     ends_in_seconds: Amount | None = None
     maintenance: bool | None = None  # by default, it is if it names no job and no tenant
     open_to: Many[Name] = ()  # jobs that may enter, however long they run
+    gpus: Gpus | None = None  # kept for `job` in its tenants' limits
 
     @property
     def is_maintenance(self) -> bool:
@@ -250,7 +262,7 @@ class Instance(Record, frozen=True):
     max_reservations: Annotated[int, _count(0, 100)] = 1
     reserve_after_seconds: Amount | None = None
     max_wait_seconds: Positive | None = 86_400.0
-    reclaim_seconds: Amount = 3600.0
+    reclaim_seconds: Amount = 14_400.0
     past_use: Many[PastUse] = ()
 
     def __post_init__(self) -> None:

@@ -1,23 +1,28 @@
 """The stops and starts that carry out a decision without ever overfilling a node or a tenant's limit."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from rubick_opt.problem.decision import Assignment, Step
-from rubick_opt.problem.instance import Instance, WorkerGroup
-from rubick_opt.problem.quotas import lineages, list_accounts
+from rubick_opt.problem.instance import Instance, Job, WorkerGroup
+from rubick_opt.problem.quotas import Account, lineages, list_accounts
 
 
-def sequence(instance: Instance, assignments: Sequence[Assignment]) -> tuple[Step, ...]:
+def sequence(
+    instance: Instance, assignments: Sequence[Assignment], reason: Callable[[Job, Sequence[str]], str]
+) -> tuple[Step, ...]:
     """A start waits for its own job's stop, the stops on its nodes, and those that free its share of a limit.
 
     Stops wait for nothing, so jobs can swap places. Each start is listed as early as its prerequisites allow.
+    `reason` words the stop of a job, given the jobs that wait for it.
     """
     kept = {entry.job for entry in assignments if entry.action == "keep"}
     leaving: defaultdict[str, list[str]] = defaultdict(list)  # per node
     benefits: dict[str, list[str]] = {}  # per job that stops
+    stopping: dict[str, Job] = {}
     for job in instance.jobs:
         if job.running and job.name not in kept:
+            stopping[job.name] = job
             benefits[job.name] = []
             for node in job.running.nodes:
                 leaving[node].append(job.name)
@@ -42,7 +47,9 @@ def sequence(instance: Instance, assignments: Sequence[Assignment]) -> tuple[Ste
             order.append((name, tuple(after)))
     order += [(name, None) for name in benefits if name not in stop_id]
     return tuple([
-        Step(i, "stop", name, (), tuple(benefits[name])) if after is None else Step(i, "start", name, after)
+        Step(i, "stop", name, (), tuple(benefits[name]), reason(stopping[name], benefits[name]))
+        if after is None
+        else Step(i, "start", name, after)
         for i, (name, after) in enumerate(order)
     ])  # fmt: skip
 
@@ -53,7 +60,7 @@ def _payers(instance: Instance, assignments: Sequence[Assignment]) -> Mapping[st
     if not accounts:
         return payers
     chain = {
-        name: [(i, each.gpu_type) for i, each in enumerate(accounts) if each.tenant in line]
+        name: [(i, each) for i, each in enumerate(accounts) if each.tenant in line]
         for name, line in lineages(instance).items()
     }
     placed = {entry.job: entry for entry in assignments}
@@ -67,11 +74,11 @@ def _payers(instance: Instance, assignments: Sequence[Assignment]) -> Mapping[st
         old = new = entry.workers if entry else ()
         if running and not (entry and entry.plan == running.plan):
             old = plan.workers if (plan := instance.plan_named(job, running.plan)) else ()
-        for i, gpu_type in chain[job.tenant]:
-            before = _gpus_held(old, running.nodes, gpu_type, types) if running else 0
+        for i, account in chain[job.tenant]:
+            before = _charge(old, running.nodes, account, types) if running else 0
             spare[i] -= before
             if not entry or entry.action != "keep":
-                after = _gpus_held(new, entry.nodes, gpu_type, types) if entry else 0
+                after = _charge(new, entry.nodes, account, types) if entry else 0
                 if after < before:
                     freed[i].append((job.name, before - after))
                 if after:
@@ -105,11 +112,13 @@ def _match(
             yield name, first + last[due:]
 
 
-def _gpus_held(
-    groups: Sequence[WorkerGroup], nodes: Sequence[str], gpu_type: str | None, types: Mapping[str, str | None]
+def _charge(
+    groups: Sequence[WorkerGroup], nodes: Sequence[str], account: Account, types: Mapping[str, str | None]
 ) -> float:
-    """Of one type, or with None, of any. `types` gives each node's."""
-    held, first = 0.0, 0
+    """What these workers take from the account. `types` gives each node's."""
+    if account.rule == "max_jobs":
+        return 1.0
+    held, first, gpu_type = 0.0, 0, account.gpu_type
     for group in groups:
         count = group.count
         if gpu_type:

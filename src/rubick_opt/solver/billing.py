@@ -1,19 +1,19 @@
 """What each option takes from tenants' limits. Jobs under the same limits have the same *payer*."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from rubick_opt.arrays import Flags, Floats, Ints, numbered
+from rubick_opt.problem.accounts import accounts_by_job, round_accounts
 from rubick_opt.problem.instance import Instance
-from rubick_opt.problem.quotas import Account, lineages, list_accounts
+from rubick_opt.problem.quotas import Account
 from rubick_opt.solver.cluster import DEVICE, Cluster
 from rubick_opt.solver.layouts import Layouts
 
-Bill = tuple[tuple[int, float], ...]  # accounts and GPUs
+Bill = tuple[tuple[int, float], ...]  # accounts, and what is taken from each
 
 
 @dataclass(frozen=True)
@@ -24,25 +24,28 @@ class Payers:
     of_job: Ints
 
     @property
+    def stated_limit(self) -> list[float]:
+        """Per account: its limit if a tenant states it. The others change from round to round, and rule no plan out."""
+        return [limit if each.jobs is None else math.inf for each, limit in zip(self.accounts, self.limit)]
+
+    @property
     def typed(self) -> Flags:
         """Per payer: whether any of its limits is for one GPU type."""
         return np.array([any(self.accounts[each].gpu_type for each in chain) for chain in self.chains])
 
 
-def find_payers(instance: Instance, cluster: Cluster) -> Payers:
-    gpus = Counter[str | None]()
-    for name, count in zip(cluster.types, np.bincount(cluster.type, cluster.capacity[:, 0]).astype(int).tolist()):
-        gpus.update({each: count for each in {name, None}})
+def find_payers(instance: Instance, cluster: Cluster, caps: Sequence[Account]) -> Payers:
+    """`caps` are limits beside the instance's own."""
+    gpus = cluster.capacity[:, 0].sum()
     # A limit per type stays even if it cannot bind, because it also keeps groups to one type.
-    accounts = [each for each in list_accounts(instance) if each.gpu_type or each.limit < gpus[None]]
-    own: dict[str, list[int]] = {}
-    for i, account in enumerate(accounts):
-        own.setdefault(account.tenant, []).append(i)
-    lineage = lineages(instance)
-    chains, positions = numbered(tuple(i for tenant in line for i in own.get(tenant, ())) for line in lineage.values())
-    payer = dict(zip(lineage, positions.tolist()))
+    accounts = [
+        each
+        for each in (*round_accounts(instance), *caps)
+        if each.gpu_type or each.rule == "max_jobs" or each.limit < gpus
+    ]
+    chains, of_job = numbered(accounts_by_job(instance, accounts))
     limit = [each.limit * DEVICE if cluster.share_resource else math.floor(each.limit * DEVICE) for each in accounts]
-    return Payers(accounts, limit, chains, np.array([payer[job.tenant] for job in instance.jobs], dtype=np.intp))
+    return Payers(accounts, limit, chains, of_job)
 
 
 class Bills(dict[int, Bill]):
@@ -59,24 +62,15 @@ class Bills(dict[int, Bill]):
                 for each in layouts.all
             )
         else:
-            sizes, self.signature = np.unique(layouts.gpus, return_inverse=True)
-            self._signatures = [((None, gpus),) for gpus in sizes.tolist()]
+            sizes, self.signature = np.unique(np.where(layouts.workers, layouts.gpus, -1), return_inverse=True)
+            self._signatures = [((None, gpus),) if gpus >= 0 else () for gpus in sizes.tolist()]
         self.width = len(self._signatures)
 
     def __missing__(self, key: int) -> Bill:
         payer, signature = divmod(key, self.width)
-        amounts = (
-            (
-                i,
-                sum(
-                    gpus
-                    for name, gpus in self._signatures[signature]
-                    if self.payers.accounts[i].gpu_type in (None, name)
-                ),
-            )
-            for i in self.payers.chains[payer]
-        )
-        self[key] = bill = tuple([(account, gpus) for account, gpus in amounts if gpus])
+        held, accounts = self._signatures[signature], self.payers.accounts
+        amounts = [(i, _charge(accounts[i], held)) for i in self.payers.chains[payer]]
+        self[key] = bill = tuple([(account, amount) for account, amount in amounts if amount])
         return bill
 
     def tabulate(self, keys: Ints) -> "BillTable":
@@ -94,6 +88,13 @@ class Bills(dict[int, Bill]):
             account.astype(np.intp),
             gpus,
         )
+
+
+def _charge(account: Account, held: Sequence[tuple[str | None, float]]) -> float:
+    """`held` has a GPU type and GPUs for each group of workers, and is empty for a job that waits."""
+    if account.rule == "max_jobs":
+        return float(bool(held))
+    return sum([gpus for gpu_type, gpus in held if account.gpu_type in (None, gpu_type)])
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Clearing:
         self._cluster, self._layouts, self._shapes = problem.cluster, problem.layouts, problem.layouts.shapes
         self._heaps: dict[Hashable, list[tuple[float, int]]] = {}
         self._hopeless: set[Hashable] = set()
-        self._evicted: list[Evicted] = []
+        self.evicted: list[Evicted] = []
         self._picked: list[int] = []
 
     def make_room(self, layout: int, budget: float) -> tuple[Hosts, list[Evicted]] | None:
@@ -34,7 +34,7 @@ class Clearing:
         packing = self.packing
         groups, level, distinct = self._layouts.all[layout]
         evicted: list[Evicted] = []
-        self._evicted, self._picked, least_spare = evicted, [], min(packing.spare, 0)
+        self.evicted, self._picked, least_spare = evicted, [], min(packing.spare, 0)
         if level:
             shape, workers = groups[self._layouts.order(layout)[0]]
             cost = partial(self._domain_cost, level, shape, workers, distinct)
@@ -52,6 +52,10 @@ class Clearing:
         for job, _ in evicted:
             del self.prices[job]
         return hosts, evicted
+
+    def victims(self, node: int, shape: int, workers: int) -> tuple[float, list[int]]:
+        """What room for these workers on the node costs, and who must go."""
+        return self.packing.victims(node, shape, workers, self.prices)
 
     def _forget(self, layout: int) -> None:
         """What was learnt while a gang held room that it then gave back no longer holds."""
@@ -84,8 +88,8 @@ class Clearing:
 
     def _evict_from(self, node: int | None, shape: int) -> None:
         if node is not None:
-            _, victims = self.packing.victims(node, shape, 1, self.prices)
-            self._evicted += [(job, self.packing.release(job)) for job in victims]
+            _, victims = self.victims(node, shape, 1)
+            self.evicted += [(job, self.packing.release(job)) for job in victims]
 
     def _cheapest(
         self,
@@ -132,8 +136,8 @@ class Clearing:
         per_node = 1 if distinct else min(workers, max(1, int(1 / max(self._shapes.bulk[shape], 1e-3))))
         for node in self._cluster.members[level][domain]:
             paid = 0.0
-            for count in range(1, per_node + 1) if node_type[node] in types else ():
-                cost = self.packing.victims(node, shape, count, self.prices)[0]
+            for count in range(1, per_node + 1) if node_type[node] in types and node not in self.packing.closed else ():
+                cost = self.victims(node, shape, count)[0]
                 if cost == math.inf:
                     break
                 costs.append(cost - paid)
@@ -145,4 +149,4 @@ class Clearing:
         shapes = self._shapes
         if self.packing.type[node] not in self.packing.open_types[shapes.pool[shape]]:
             return math.inf
-        return self.packing.victims(node, shape, 1, self.prices)[0]
+        return self.victims(node, shape, 1)[0]

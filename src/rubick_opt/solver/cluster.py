@@ -1,6 +1,7 @@
 """The nodes as arrays, with amounts in whole units so that fitting is exact and ignores the user's units."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -54,6 +55,54 @@ class Cluster:
             for node, domain in enumerate(domains):
                 listed[domain].append(node)
         return members
+
+    @cached_property
+    def domain_lists(self) -> list[list[int]]:
+        return self.domain.tolist()
+
+    @cached_property
+    def domain_gpus(self) -> list[float]:
+        """Per level: those of its largest domain."""
+        return [float(np.bincount(each, self.capacity[:, 0]).max(initial=0)) for each in self.domain]
+
+    def levels_within(self, level: int) -> list[int]:
+        """The levels that a gang within one domain of `level` would do well to keep to, the narrowest first."""
+        return [each for each in self._dividing_levels if each > level] + ([level] if level else [])
+
+    @cached_property
+    def _dividing_levels(self) -> list[int]:
+        """Those of the topology that split some wider domain, the narrowest first."""
+        counts = self.domain.max(axis=1, initial=0)
+        return [level for level in range(len(counts) - 2, 0, -1) if counts[level] > counts[level - 1]]
+
+    def fullest_domains_first(self, free_gpus: Sequence[int]) -> list[int]:
+        """The nodes, by the free GPUs of their narrowest domain and then of the wider ones."""
+        domains = self.domain[self._dividing_levels[::-1]]
+        return np.lexsort((self.rank, *[np.bincount(each, free_gpus)[each] for each in domains])).tolist()
+
+    def fewest_domains(
+        self, room: Mapping[int, int], workers: int, levels: Sequence[int], level: int, domain: int
+    ) -> list[int]:
+        """Few domains of `levels[0]`, inside one of `level`, whose `room` holds the workers; or none if they cannot.
+
+        `levels` are the narrowest first. At each, the roomiest are taken whole, and then the tightest that has the rest.
+        """
+        first_node, path = self.members[levels[0]], self.domain_lists
+        inside = {each: count for each, count in room.items() if path[level][first_node[each][0]] == domain}
+        children = Counter[int]()
+        for each, count in inside.items():
+            children[path[levels[-1]][first_node[each][0]]] += count
+        if children.total() < workers:
+            return []
+        chosen: list[int] = []
+        roomiest_last = sorted(children, key=children.__getitem__)
+        while workers > 0:
+            child = next((each for each in roomiest_last if children[each] >= workers), roomiest_last[-1])
+            roomiest_last.remove(child)
+            taken = min(children[child], workers)
+            chosen += self.fewest_domains(inside, taken, levels[:-1], levels[-1], child) if levels[1:] else [child]
+            workers -= taken
+        return chosen
 
     @cached_property
     def of_type(self) -> list[list[int]]:

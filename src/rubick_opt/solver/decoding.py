@@ -1,18 +1,22 @@
 """From the search's result to a Decision."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
 import numpy as np
 from msgspec.structs import replace
 
-from rubick_opt.arrays import Flags
+from rubick_opt.markup import counted
 from rubick_opt.objectives.catalogue import Appraisal
 from rubick_opt.objectives.offers import Offers, list_offers
 from rubick_opt.problem.decision import Assignment, Decision, Waiting
 from rubick_opt.problem.drafting import WorkerDevices, assign, conclude, hold
 from rubick_opt.problem.instance import Instance, Plan
+from rubick_opt.problem.records import with_fields
+from rubick_opt.problem.wording import duration
+from rubick_opt.solver.admission.outcome import Admission
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.levels import Result
 from rubick_opt.solver.market import list_prices
@@ -25,13 +29,28 @@ _ROUNDING = 2.0**-36  # the most by which the search's values, relative to thems
 _NOISE = 1e-5  # well above HiGHS's tolerances
 
 
-def decode(appraisal: Appraisal, problem: Problem, result: Result, objective_name: str, clock: Clock) -> Decision:
+def decode(
+    appraisal: Appraisal,
+    problem: Problem,
+    result: Result,
+    objective_name: str,
+    clock: Clock,
+    admission: Admission | None = None,
+    start_seconds: Mapping[int, float] | None = None,
+) -> Decision:
+    """`start_seconds` says when some of the waiting jobs should start."""
     offers, values, offer = appraisal.offers, appraisal.values, problem.offer[result.solution.choice]
     objective, bound = math.fsum(values[offer[offer >= 0]].tolist()), float(result.bound) * problem.scale
+    assignments = list_assignments(offers, problem, result.solution)
+    waiting = list_waiting(Reasons(offers, problem, result), clock)
+    if start_seconds or (admission and admission.due_gpus):
+        due_gpus = admission.due_gpus if admission else {}
+        waiting = _with_outlook(offers, problem, result.solution, waiting, due_gpus, start_seconds or {})
     return conclude(
         offers.instance,
-        list_assignments(offers, problem, result.solution),
-        list_waiting(Reasons(offers, problem, result), clock, appraisal.declined),
+        assignments,
+        waiting,
+        reservations=admission.reservations if admission else (),
         objective_name=objective_name,
         objective=objective,
         bound=_reported(bound, objective, problem.scale),
@@ -39,6 +58,34 @@ def decode(appraisal: Appraisal, problem: Problem, result: Result, objective_nam
         stopped_by=result.stopped_by,
         prices=list_prices(offers.instance, problem, result),
     )
+
+
+def _with_outlook(
+    offers: Offers,
+    problem: Problem,
+    solution: Solution,
+    waiting: Sequence[Waiting],
+    due_gpus: Mapping[str | None, float],
+    start_seconds: Mapping[int, float],
+) -> list[Waiting]:
+    """Add how each job's tenant stands, and when the job should start."""
+    jobs, held = offers.instance.jobs, defaultdict[str | None, float](float)
+    for record, gpus in zip(jobs, problem.layouts.gpus[problem.layout[solution.choice]].tolist()):
+        held[record.tenant] += gpus
+    standing: dict[str | None, str] = {
+        name: f" Tenant {name!r} holds {counted(held[name], 'GPU')}, and its fair share is {round(due, 1):g}."
+        for name, due in due_gpus.items()
+        if name is not None
+    }
+    entries = []
+    for job, entry in zip(np.flatnonzero(problem.offer[solution.choice] < 0).tolist(), waiting):
+        reason, seconds = entry.reason, start_seconds.get(job)
+        if entry.cause in ("outbid", "no_room"):
+            reason += standing.get(jobs[job].tenant, "")
+        if seconds is not None:
+            reason += f" Going by time limits, it should start within {duration(seconds)}."
+        entries.append(replace(entry, reason=reason, expected_start_seconds=seconds))
+    return entries
 
 
 def _reported(bound: float, objective: float, scale: float) -> float | None:
@@ -74,19 +121,16 @@ def _dealt_out(plan: Plan, devices: Sequence[int]) -> WorkerDevices:
     return tuple(tuple(islice(deck, int(group.resources.get("gpu", 0)))) for group in plan.each_worker)
 
 
-def list_waiting(why: Obstacles, clock: Clock, declined: Flags | None = None) -> list[Waiting]:
+def list_waiting(why: Obstacles, clock: Clock) -> list[Waiting]:
     instance, sorts = why.offers.instance, why.problem.sorts
     jobs = np.flatnonzero(why.problem.offer[why.solution.choice] < 0)
     reasons = dict(zip(jobs.tolist(), why.of(jobs, clock))) if len(jobs) else {}
-    if declined is not None:
-        patient = np.intersect1d(
-            why.offers.job[declined], jobs[why.problem.ranking.class_weight[why.problem.cohort[jobs]] == 0]
-        )
-        reasons |= dict.fromkeys(patient.tolist(), PATIENT)
+    reasons |= dict.fromkeys(jobs[why.problem.declines[jobs]].tolist(), PATIENT)
     never = [job for job, (cause, _) in reasons.items() if cause == "never_fits"]
     for job in _only_kept_out_for_now(instance, never, clock):
-        text, is_barred = reasons[job][1].removeprefix(NEVER), sorts.passes[sorts.job_pass[job]].barred
-        reasons[job] = ("held", f"Held back: {text}") if is_barred else ("no_room", f"Does not fit now: {text}")
+        is_barred = sorts.passes[sorts.job_pass[job]].barred
+        text = "Waiting: " + reasons[job][1].removeprefix(NEVER)
+        reasons[job] = why.kept_out_by_reservation(job) or ("held" if is_barred else "no_room", text)
     return [hold(instance.jobs[job], *reason) for job, reason in reasons.items()]
 
 
@@ -95,7 +139,7 @@ def _only_kept_out_for_now(instance: Instance, jobs: Sequence[int], clock: Clock
     if not jobs or not (instance.reservations or any(n.cordoned or n.used or n.used_devices for n in instance.nodes)):
         return []
     nodes = [replace(node, cordoned=False, used={}, used_devices=()) for node in instance.nodes]
-    offers = list_offers(instance.replace(nodes=nodes, reservations=(), jobs=[instance.jobs[job] for job in jobs]))
+    offers = list_offers(with_fields(instance, nodes=nodes, reservations=(), jobs=[instance.jobs[job] for job in jobs]))
     problem = compile_problem(Appraisal(offers, offers.throughput))
     fits = np.logical_or.reduceat(possible(problem, np.arange(len(problem.owner)), clock), problem.start[:-1])[
         problem.cohort

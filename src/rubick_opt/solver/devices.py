@@ -11,7 +11,7 @@ from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.solver.cluster import DEVICE
 from rubick_opt.solver.demand import Demand
 from rubick_opt.solver.homes import Hosts
-from rubick_opt.solver.packing import Packing, Seat
+from rubick_opt.solver.packing import Packing, Seat, Solution
 from rubick_opt.solver.problem import Problem
 
 _FULL = math.floor(DEVICE * 2**40) / 2**40  # a binary fraction, like the shares
@@ -19,6 +19,16 @@ _FULL = math.floor(DEVICE * 2**40) / 2**40  # a binary fraction, like the shares
 
 def new_packing(problem: Problem, demand: Demand) -> Packing:
     return (DevicePacking if problem.cluster.devices else Packing)(problem, demand)
+
+
+def unpacked(problem: Problem, solution: Solution, jobs: Ints | None = None) -> Packing:
+    """The solution, or its seats for these jobs, in a form that can be changed."""
+    packing = new_packing(problem, Demand(problem, solution.choice))
+    jobs = np.flatnonzero(problem.offer[solution.choice] >= 0) if jobs is None else jobs
+    options = solution.choice[jobs]
+    for job, option, layout in zip(jobs.tolist(), options.tolist(), problem.layout[options].tolist()):
+        packing.seat(job, option, layout, solution.hosts[job], solution.devices.get(job))
+    return packing
 
 
 class DevicePacking(Packing):

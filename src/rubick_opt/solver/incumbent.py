@@ -5,7 +5,7 @@ import numpy as np
 from rubick_opt.arrays import Ints
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.demand import Demand
-from rubick_opt.solver.devices import new_packing
+from rubick_opt.solver.devices import new_packing, unpacked
 from rubick_opt.solver.packing import Packing
 from rubick_opt.solver.problem import Problem
 from rubick_opt.solver.ranking import outranks
@@ -23,19 +23,19 @@ def rank_of(problem: Problem, choice: Ints) -> list[float]:
 class Incumbent:
     """`best` starts as the running jobs left in place, which are settled only if nothing better turns up."""
 
-    def __init__(self, problem: Problem, clock: Clock) -> None:
+    def __init__(self, problem: Problem, clock: Clock, start: Packing | None = None) -> None:
         self._problem, self._settler = problem, Settler(problem, clock)
-        self._start = keep_running(problem)
-        self.best = self._start.snapshot()
+        self._start = keep_running(problem, start)
+        self.best = self.first = self._start.snapshot()
         self.rank = rank_of(problem, self.best.choice)
         self._is_settled = False
 
-    def offer(self, packing: Packing) -> bool:
+    def offer(self, packing: Packing, *, wins_ties: bool = False) -> bool:
         """Settle the packing, and adopt it if it is the best so far."""
         self._settler.settle(packing)
         solution = packing.snapshot()
         rank = rank_of(self._problem, solution.choice)
-        better = outranks(rank, self.rank)
+        better = not outranks(self.rank, rank) if wins_ties else outranks(rank, self.rank)
         if better or packing is self._start:
             self.best, self.rank, self._is_settled = solution, rank, True
         else:
@@ -44,12 +44,7 @@ class Incumbent:
 
     def unpacked(self) -> Packing:
         """The best solution, in a form that can be changed."""
-        problem, best = self._problem, self.best
-        packing = new_packing(problem, Demand(problem, best.choice))
-        for job, seat in enumerate(zip(best.choice.tolist(), problem.layout[best.choice].tolist(), best.hosts)):
-            if seat[2]:
-                packing.seat(job, *seat, best.devices.get(job))
-        return packing
+        return unpacked(self._problem, self.best)
 
     def enforce_ranks(self) -> None:
         """Later steps move jobs about, which can open a way for one that lacks its due."""
@@ -66,11 +61,14 @@ class Incumbent:
             self.offer(self._start)
 
 
-def keep_running(problem: Problem) -> Packing:
-    """The running jobs in place. Where not all fit, those of higher standing go first, and then the most valuable."""
+def keep_running(problem: Problem, packing: Packing | None = None) -> Packing:
+    """The running jobs in place, beside those that `packing` has.
+
+    Where not all fit, those of higher standing go first, and then the most valuable.
+    """
     stay = problem.stay
-    packing = new_packing(problem, Demand(problem, stay))
-    jobs = np.flatnonzero(problem.home_node >= 0)
+    packing = packing or new_packing(problem, Demand(problem, stay))
+    jobs = np.flatnonzero((problem.home_node >= 0) & (np.array(packing.option) == problem.idle))
     jobs = jobs[np.lexsort((-problem.worth[stay[jobs]], -problem.ranking.standing[stay[jobs]]))]
     packing.seat_at_home(jobs)
     return packing

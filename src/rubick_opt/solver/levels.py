@@ -1,7 +1,7 @@
 """Optimise the levels of the ranking one after another, and then the objective."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,12 +9,15 @@ from rubick_opt.arrays import Floats
 from rubick_opt.problem.decision import OPTIMAL_GAP, StoppedBy
 from rubick_opt.solver import goals, steps
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.incumbent import Incumbent
-from rubick_opt.solver.packing import Solution
+from rubick_opt.solver.compacting import compact
+from rubick_opt.solver.devices import unpacked
+from rubick_opt.solver.incumbent import Incumbent, rank_of
+from rubick_opt.solver.packing import Packing, Solution
 from rubick_opt.solver.persistence import pursue, pursue_level
 from rubick_opt.solver.pools import pool_supply
 from rubick_opt.solver.prices import price_afresh
 from rubick_opt.solver.problem import Problem
+from rubick_opt.solver.ranking import keeping, outranks
 from rubick_opt.solver.relaxation import Goal, Quote, Relaxation
 from rubick_opt.solver.search import Search
 
@@ -36,14 +39,47 @@ class Result:
     quote: Quote  # the relaxation's prices
 
 
-def optimise(problem: Problem, gap: float | None, clock: Clock, aim: float = DEFAULT_GAP) -> Result:
-    descent = _Descent(problem, aim if gap is None else gap, gap is not None, clock)
+def optimise(
+    problem: Problem, gap: float | None, clock: Clock, aim: float = DEFAULT_GAP, start: Packing | None = None
+) -> Result:
+    """`start` has the jobs that must run, if the running jobs alone do not honour the holds."""
+    aim = aim if gap is None else gap
+    result, search = _descend(problem, aim, gap is not None, clock, Incumbent(problem, clock, start))
+    incumbent = search.incumbent
+    _keep_still_unless_it_pays(search, aim, clock)
+    compact(problem, incumbent)
+    return replace(result, solution=incumbent.best)
+
+
+def _keep_still_unless_it_pays(search: Search, aim: float, clock: Clock) -> None:
+    """Go back to the best decision that disturbs nobody, if the search gained no more over it than its own noise."""
+    problem, incumbent = search.problem, search.incumbent
+    first = incumbent.first
+    stays = first.choice[problem.kept[first.choice]]
+    if (incumbent.best.choice[problem.kept[first.choice]] == stays).all():
+        return
+    value, bound = incumbent.rank[-2], search.bound
+    to_spare = value - (1 - aim) * bound  # a gap that was proven stays proven
+    noise = max(min(bound - value, to_spare if to_spare >= 0 else aim * value), 0.0)
+    if search.quote.bound - search.quote.regret[stays].sum() < value - noise:
+        return
+    still = replace(problem, ranking=keeping(problem.ranking, stays))
+    quiet = _descend(still, aim, False, clock, Incumbent(still, clock, unpacked(still, first)))[0].solution
+    rank = rank_of(problem, quiet.choice)
+    if not outranks(incumbent.rank[:-2], rank[:-2]) and rank[-2] >= value - noise:
+        incumbent.best, incumbent.rank = quiet, rank
+
+
+def _descend(
+    problem: Problem, gap: float, is_thorough: bool, clock: Clock, incumbent: Incumbent
+) -> tuple[Result, Search]:
+    descent = _Descent(problem, gap, is_thorough, clock, incumbent)
     descent.draft()
     # On a large instance, the draft usually serves a class as well as its own search would, and the objective better.
     is_small = steps.is_small(problem)
     descent.search_levels(classes=is_small)
     is_a_class = descent.unproven is not None and descent.unproven >= len(problem.ranking.fixed)
-    is_skipped = is_a_class and gap is None and not is_small
+    is_skipped = is_a_class and not is_thorough and not is_small
     search, market = descent.search_objective(persist=not is_skipped)
     if is_skipped and len(problem.owner) <= _MANY_OPTIONS and search.is_wide():
         descent.search_levels(classes=True)
@@ -54,15 +90,15 @@ def optimise(problem: Problem, gap: float | None, clock: Clock, aim: float = DEF
     descent.incumbent.settle_start()
     timed_out = descent.timed_out or (clock.is_up() and not search.is_proven())
     stopped_by: StoppedBy = "time" if timed_out else "gap" if search.is_proven() and levels_proven else "stall"
-    return Result(descent.incumbent.best, search.bound, levels_proven, stopped_by, *market)
+    return Result(descent.incumbent.best, search.bound, levels_proven, stopped_by, *market), search
 
 
 class _Descent:
     """A decision that ranks higher on a level not proven best may be lower on the later ones, so they set no floor."""
 
-    def __init__(self, problem: Problem, gap: float, is_thorough: bool, clock: Clock) -> None:
+    def __init__(self, problem: Problem, gap: float, is_thorough: bool, clock: Clock, incumbent: Incumbent) -> None:
         self._problem, self._gap, self._is_thorough, self._clock = problem, gap, is_thorough, clock
-        self.incumbent = Incumbent(problem, clock)
+        self.incumbent = incumbent
         self.unproven: int | None = None  # the first such level
         self.timed_out = False
         self._pooled = pool_supply(problem)

@@ -25,5 +25,6 @@ def list_prices(instance: Instance, problem: Problem, result: Result) -> tuple[P
             listed.append(Price(cluster.resources[row.resource], each, names, None, row.bundle, row.within, nodes))
     for account, price in zip(problem.payers.accounts, prices[relaxation.first_tenant :]):
         if price:
-            listed.append(Price("gpu", price, (account.gpu_type,) if account.gpu_type else None, account.tenant))
+            resource = "job" if account.rule == "max_jobs" else "gpu"
+            listed.append(Price(resource, price, (account.gpu_type,) if account.gpu_type else None, account.tenant))
     return tuple(listed)

@@ -7,10 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from rubick_opt.arrays import Flags, Floats, Ints
+from rubick_opt.markup import counted
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.decision import Cause
-from rubick_opt.problem.instance import Plan
+from rubick_opt.problem.instance import Plan, Reservation
+from rubick_opt.problem.wording import duration, some_nodes
 from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.cluster import slots
 from rubick_opt.solver.demand import Demand
 from rubick_opt.solver.devices import new_packing
 from rubick_opt.solver.fitting import GRACE_SECONDS, find_surely
@@ -21,7 +24,7 @@ from rubick_opt.solver.shortfall import shortfall, unknown_name
 Reason = tuple[Cause, str]
 
 NEVER = "Can never fit: "
-PATIENT: Reason = "held", "Held back: a closer placement should come free soon, and would finish it sooner."
+PATIENT: Reason = "held", "Waiting: a closer placement should come free soon, and would finish it sooner."
 _LEFT_OUT: Reason = "unassigned", "The policy did not choose it."
 _PLANS_NAMED = 3
 
@@ -42,14 +45,11 @@ def possible(problem: Problem, options: Ints, clock: Clock) -> Flags:
     return fits
 
 
-def gpus_of(gpu_type: str | None) -> str:
-    return f"{gpu_type} GPUs" if gpu_type else "GPUs"
-
-
 class Obstacles:
     def __init__(self, offers: Offers, problem: Problem, solution: Solution, otherwise: Reason = _LEFT_OUT) -> None:
         self.offers, self.problem, self.solution, self._otherwise = offers, problem, solution, otherwise
         self._known: dict[tuple[int, ...], Reason] = {}
+        self._reserved: dict[tuple[int, int, int], tuple[Reservation, list[str]] | None] = {}
 
     def of(self, jobs: Ints, clock: Clock) -> list[Reason]:
         """Why each of these jobs waits, where no prices say more."""
@@ -68,22 +68,63 @@ class Obstacles:
             self._known[kind] = self._never(*kind)
         return self._known[kind]
 
-    def _closed(self, held: int, gpu_types: Sequence[str]) -> tuple[str, float]:
-        """A note on the nodes of these types that a pass does not open, and the free GPUs that reservations keep."""
+    def kept_out_by_reservation(self, job: int) -> Reason | None:
+        """If one of the job's plans would fit in the free room but for a reservation."""
+        variants, held = self.problem.variants, int(self.problem.sorts.job_pass[job])
+        if not self.problem.sorts.passes[held].barred:
+            return None
+        if (kind := (int(variants.first[job]), int(variants.count[job]), held)) not in self._reserved:
+            self._reserved[kind] = self._reserved_room(*kind)
+        if not (found := self._reserved[kind]):
+            return None
+        reservation, nodes = found
+        text = (
+            f"Waiting: {some_nodes(nodes)} {'has room, but is' if len(nodes) == 1 else 'have room, but are'} reserved"
+        )
+        text += f" for {reservation.job or reservation.name!r}"
+        if seconds := reservation.starts_in_seconds:
+            text += f" in {duration(seconds)}"
+        if (seconds := seconds - self.offers.instance.jobs[job].startup_seconds) > 0:
+            text += f". With a time limit under {duration(seconds)}, this job would start now"
+        return "held", f"{text}."
+
+    def _reserved_room(self, first: int, count: int, held: int) -> tuple[Reservation, list[str]] | None:
+        """The first reservation to start on the nodes that a plan needs, and those nodes. A plan's first group decides."""
+        problem, instance = self.problem, self.offers.instance
+        cluster, sorts, its_pass = problem.cluster, problem.sorts, problem.sorts.passes[held]
+        words, at = sorts.gates.obstacles(its_pass._replace(barred=()))
+        is_open = (np.array(words) == "")[at][sorts.gates.of_node]
+        is_reserved = is_open & ~np.isin(cluster.type, list(sorts.admitted[held]))
+        if not self._free[is_reserved].any():
+            return None
+        for variant in range(first, first + count):
+            groups, level, distinct = problem.layouts.all[problem.variant_layout[variant]]
+            (shape, workers), types = groups[0], problem.variants.all[variant][0].workers[0].gpu_types
+            suits = np.array([not types or name in types for name in cluster.types])[cluster.type]
+            fit = np.minimum(slots(problem.layouts.shapes.need[[shape]], self._free)[0], 1 if distinct else workers)
+            fit *= suits & is_open
+            is_enough = np.bincount(cluster.domain[level], fit)[cluster.domain[level]] >= workers
+            if names := {
+                instance.nodes[node].name for node in np.flatnonzero(is_reserved & is_enough & (fit > 0)).tolist()
+            }:
+                barring = [instance.reservations[i] for i in its_pass.barred]
+                there = [(each, [name for name in each.nodes if name in names]) for each in barring]
+                return max([each for each in there if each[1]], key=lambda each: each[0].starts_in_seconds)
+        return None
+
+    def _closed(self, held: int, gpu_types: Sequence[str]) -> str:
+        """A note on the nodes of these types that a pass does not open."""
         sorts = self.problem.sorts
         if len(sorts.admitted[held]) == len(sorts.gpu_types):
-            return "", 0.0
+            return ""
         words, at = sorts.gates.obstacles(sorts.passes[held])
         suits = np.array([name in gpu_types or not gpu_types for name in sorts.gpu_types])
-        nodes = np.flatnonzero(suits[sorts.node_type])
-        why, counts, reserved = at[sorts.gates.of_node[nodes]], Counter[str](), 0.0
-        for index in dict.fromkeys(why.tolist()):
+        why, counts = at[sorts.gates.of_node[suits[sorts.node_type]]], Counter[str]()
+        for index, count in Counter(why.tolist()).items():
             if words[index]:
-                counts[words[index]] += int((why == index).sum())
-            if words[index].startswith("kept by"):
-                reserved += self._free[nodes[why == index], 0].sum()
-        note = ", ".join(f"{count} node{'s' * (count > 1)} {each}" for each, count in counts.most_common(3))
-        return f"; closed to it: {note}" if note else "", reserved
+                counts[words[index]] += count
+        note = ", ".join(f"{counted(count, 'node')} {each}" for each, count in counts.most_common(3))
+        return f"; it may not use {note}" if note else ""
 
     def _never(self, first: int, count: int, payer: int, held: int) -> Reason:
         problem = self.problem
@@ -98,11 +139,11 @@ class Obstacles:
             plan, layout = plans[name]
             why = unknown[name]
             for index, gpus in problem.bills[payer * problem.bills.width + problem.bills.signature[layout]]:
-                if not why and gpus > payers.limit[index]:
-                    tenant, gpu_type, limit = payers.accounts[index]
-                    why = f"needs {gpus:g} {gpus_of(gpu_type)}, but tenant {tenant!r} may hold {limit:g}"
+                if not why and gpus > payers.stated_limit[index]:
+                    account = payers.accounts[index]
+                    why = f"needs {gpus:g} {account.unit}, but tenant {account.tenant!r} may hold {account.limit:g}"
             if not why:
-                note, _ = self._closed(held, plan.workers[0].gpu_types)
+                note = self._closed(held, plan.workers[0].gpu_types)
                 why = shortfall(plan, layout, problem.layouts, cluster, cluster.capacity, "to give", bool(note)) + note
             parts.append(f"plan {name!r} {why}")
         if len(plans) > _PLANS_NAMED:

@@ -4,8 +4,9 @@ This is the sequential heart of the solver, so it works on plain lists and packe
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -41,6 +42,7 @@ class Packing:
         cluster = problem.cluster
         self.problem, self.demand = problem, demand
         self.open_types = list(problem.layouts.shapes.pool_types)  # per pool; narrowing it steers flexible workers
+        self.closed: Collection[int] = ()  # nodes that no search for room may take
         self.idle: list[int] = problem.idle.tolist()
         self.stay: list[int] = np.where(problem.home_node >= 0, problem.stay, -1).tolist()
         self.option = self.idle.copy()
@@ -65,6 +67,15 @@ class Packing:
         ]
         self._filed = [0] * len(self.free)
         self._stale = dict.fromkeys(range(len(self.free)))
+        self._is_filed = False
+
+    @contextmanager
+    def closing(self, nodes: Collection[int]) -> Iterator[None]:
+        before, self.closed = self.closed, nodes
+        try:
+            yield
+        finally:
+            self.closed = before
 
     def snapshot(self) -> Solution:
         choice = np.array(self.option, dtype=np.intp)
@@ -193,45 +204,69 @@ class Packing:
                 break
         return best
 
-    def _best_domains(self, level: int, shape: int, workers: int, distinct: bool) -> Iterable[int]:
-        """Domains with room for this many workers, those with the fullest nodes first."""
+    def _fitting(self, shape: int, most: int) -> Iterator[tuple[int, Collection[int]]]:
+        """How many such workers, up to `most`, fit on each of some nodes: the fullest nodes first."""
         self._refile()
         shapes, guards = self._shapes, self._guards
         need, types = shapes.packed[shape], self.open_types[shapes.pool[shape]]
-        domains = self.problem.cluster.domain[level]
-        missing: defaultdict[int, int] = defaultdict(lambda: workers)
         for gpus in range(shapes.gpus[shape], self._most_gpus + 1):
             for gpu_type in types:
                 for room, nodes in self._rooms[gpu_type][gpus].items():
                     fit = 0
-                    while fit < (1 if distinct else workers) and (room := room - need) & guards == guards:
+                    while fit < most and (room := room - need) & guards == guards:
                         fit += 1
-                    for node in nodes if fit else ():
-                        domain = int(domains[node])
-                        missing[domain] -= fit
-                        if -fit < missing[domain] <= 0:
-                            yield domain
+                    if fit:
+                        yield fit, nodes.keys() - self.closed if self.closed else nodes
+
+    def _best_domains(self, level: int, shape: int, workers: int, distinct: bool) -> Iterable[int]:
+        """Domains with room for this many workers, those with the fullest nodes first."""
+        domains = self.problem.cluster.domain_lists[level]
+        missing: defaultdict[int, int] = defaultdict(lambda: workers)
+        for fit, nodes in self._fitting(shape, 1 if distinct else workers):
+            for domain in map(domains.__getitem__, nodes):
+                missing[domain] -= fit
+                if -fit < missing[domain] <= 0:
+                    yield domain
 
     def find(self, layout: int) -> Hosts | None:
-        """Nodes for all workers, by best fit. For a single group, None proves that there are none."""
+        """Nodes for all workers, by best fit and in the fewest domains. For a single group, None proves that there are none."""
         groups, level, distinct = self._layouts[layout]
         if len(groups) == 1 and groups[0].workers == 1:
-            node = self.best_node(groups[0].shape)
+            node = self.best_node(groups[0].shape, self.closed)
             return None if node is None else (node,)
-        if not level:
-            return self.gather(layout, self.best_node)
-        largest = groups[self.problem.layouts.order(layout)[0]]
-        for domain in self._best_domains(level, *largest, distinct):
-            if hosts := self.gather(layout, partial(self.fullest_of, self.problem.cluster.members[level][domain])):
-                return hosts
-        return None
+        cluster, layouts = self.problem.cluster, self.problem.layouts
+        largest = groups[layouts.order(layout)[0]]
+        for narrowest in cluster.levels_within(level):
+            is_large_enough = layouts.gpus[layout] <= cluster.domain_gpus[narrowest]
+            for domain in self._best_domains(narrowest, *largest, distinct) if is_large_enough else ():
+                if hosts := self._gather_in(layout, narrowest, domain):
+                    return hosts
+        if level:
+            return None
+        return (len(groups) == 1 and self._gather_in(layout, 0, 0)) or self.gather(layout, self.best_node)
+
+    def _gather_in(self, layout: int, level: int, domain: int) -> Hosts | None:
+        groups, _, distinct = self._layouts[layout]
+        cluster = self.problem.cluster
+        below = [each for each in cluster.levels_within(level) if each > level]
+        if len(groups) > 1 or not below:
+            return self.gather(layout, partial(self.fullest_of, cluster.members[level][domain])) if level else None
+        shape, workers = groups[0]
+        fits = list(self._fitting(shape, 1 if distinct else workers))
+        room = Counter[int]()
+        for fit, nodes in fits:
+            counts = Counter(map(cluster.domain_lists[below[0]].__getitem__, nodes))
+            room.update(counts if fit == 1 else {each: fit * count for each, count in counts.items()})
+        chosen = cluster.fewest_domains(room, workers, below, level, domain)
+        nodes = [node for each in chosen for node in cluster.members[below[0]][each]]
+        return self.gather(layout, partial(self.fullest_of, nodes)) if nodes else None
 
     def gather(self, layout: int, pick: Picker) -> Hosts | None:
         """Pick a node for each worker, the bulkiest first, holding its room until all are picked."""
         groups, _, distinct = self._layouts[layout]
         picked: list[list[int]] = [[] for _ in groups]
         holds: list[tuple[int, int, tuple[int, ...]]] = []
-        avoid: set[int] = set()
+        avoid = set(self.closed)
         try:
             for index in self.problem.layouts.order(layout):
                 shape, workers = groups[index]
@@ -269,6 +304,9 @@ class Packing:
         self._stale[node] = None
 
     def _refile(self) -> None:
+        if not self._is_filed:  # among equal rooms, those in the fullest domains come first from now on
+            free_gpus = [room & self._gpu_mask for room in self.free]
+            self._stale, self._is_filed = dict.fromkeys(self.problem.cluster.fullest_domains_first(free_gpus)), True
         for node in self._stale:
             rooms, before, room = self._rooms[self.type[node]], self._filed[node], self.free[node]
             if before == room:

@@ -35,9 +35,9 @@ def place(packing: Packing, choice: Ints, goal: Goal, quote: Quote, urgency: Int
         choice[back] = problem.stay[back]
     jobs = np.flatnonzero(problem.layout[choice] != IDLE)
     options, anew = choice[jobs], np.where(choice == problem.stay, problem.restart, choice)[jobs]
-    difficulty = (_difficulty(problem) + urgency * len(urgency))[problem.layout[options]]
+    difficulty = (difficulty_of(problem) + urgency * len(urgency))[problem.layout[options]]
     surplus = quote.loss_if_idle(problem)[jobs]
-    turn = np.lexsort((-surplus, -difficulty))
+    turn = np.lexsort((-surplus, -problem.layouts.workers[problem.layout[options]], -difficulty))
     jobs, options, anew = jobs[turn], options[turn], anew[turn]
 
     movable: dict[int, float] = {}
@@ -124,7 +124,7 @@ class _Steering:
                 quota[gpu_type] = quota.get(gpu_type, 0.0) - sign * self._size[shape]
 
 
-def _difficulty(problem: Problem) -> Ints:
+def difficulty_of(problem: Problem) -> Ints:
     """Rank layouts by their bulkiest worker, then gangs bound to a domain by size, then by how few nodes suit."""
     layouts = problem.layouts
     shapes, count = layouts.shapes, len(layouts.all)

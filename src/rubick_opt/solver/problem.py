@@ -9,13 +9,15 @@ import numpy as np
 from rubick_opt.arrays import Flags, Floats, Ints, items_of, ranges, unique_rows
 from rubick_opt.objectives.catalogue import Appraisal
 from rubick_opt.objectives.offers import Offers
+from rubick_opt.problem.access import must_leave
 from rubick_opt.problem.drafting import WorkerDevices
+from rubick_opt.problem.quotas import Account
 from rubick_opt.solver.billing import Bills, BillTable, Payers, find_payers
 from rubick_opt.solver.cluster import Cluster, compile_cluster
-from rubick_opt.solver.coverage import cover
+from rubick_opt.solver.coverage import guarantees_in_force
 from rubick_opt.solver.homes import Hosts, find_homes
 from rubick_opt.solver.layouts import IDLE, Layouts, compile_layouts, shares_gpus
-from rubick_opt.solver.ranking import Ranking, list_claims, normalise, rank_options
+from rubick_opt.solver.ranking import Allotment, Ranking, list_claims, normalise, rank_options
 from rubick_opt.solver.sorts import Sorts, sort_nodes
 from rubick_opt.solver.variants import Variants, list_variants
 
@@ -40,7 +42,7 @@ class Problem:
     ranking: Ranking
     # Per job
     cohort: Ints
-    distance: Ints  # to the quota that covers it
+    declines: Flags  # whether it turns down some plans, to wait for a closer placement
     guarantee: Sequence[float]  # if it is in force, or 0
     home: Sequence[Hosts | None]  # where it can be kept
     home_node: Ints  # the first of those nodes, or -1
@@ -65,6 +67,11 @@ class Problem:
         return self.start[self.cohort]
 
     @cached_property
+    def can_start(self) -> Flags:
+        """Per job: whether it has an option beside waiting and staying."""
+        return np.diff(self.start)[self.cohort] > 1 + (self.home_node >= 0)
+
+    @cached_property
     def dominated(self) -> Ints:
         """Options to start that no decision needs: another has the same layout and is as good on every level."""
         options = np.flatnonzero(~self.kept) if len(self.owner) <= _MOST_TO_SORT else self.start[:1]
@@ -84,11 +91,19 @@ class Problem:
         return items_of(self.start, cohorts)
 
 
-def compile_problem(appraisal: Appraisal) -> Problem:
+def compile_problem(
+    appraisal: Appraisal,
+    allotment: Allotment | None = None,
+    caps: Sequence[Account] = (),
+    guarantees: Sequence[float] | None = None,
+    *,
+    by_priority: bool = True,
+) -> Problem:
+    """The arguments after the first are what admission has settled, if anything."""
     offers, values, instance = appraisal.offers, appraisal.values, appraisal.offers.instance
     sorts = sort_nodes(instance, sorted(set(offers.ceilings)))
     cluster = compile_cluster(instance, sorts, any(map(shares_gpus, offers.needs.forms)))
-    payers = find_payers(instance, cluster)
+    payers = find_payers(instance, cluster, caps)
     variants = list_variants(offers, sorts, payers.typed[payers.of_job])
     layouts, variant_layout = compile_layouts(variants, cluster)
     bills = Bills(payers, layouts, cluster)
@@ -96,11 +111,16 @@ def compile_problem(appraisal: Appraisal) -> Problem:
     running = np.flatnonzero((variants.stay >= 0) & layouts.may_fit[variant_layout[variants.stay]])
     stays = list(zip(running.tolist(), variant_layout[variants.stay[running]].tolist()))
     home, pins = find_homes(instance, variants.nodes, stays, layouts, cluster)
+    if instance.reservations and (leaving := must_leave(instance)):
+        home = [None if job.name in leaving else hosts for job, hosts in zip(instance.jobs, home)]
+        pins = {job: devices for job, devices in pins.items() if home[job]}
     has_home = np.array([hosts is not None for hosts in home])
-    distance, guarantees = cover(instance, cluster, layouts, variants, variant_layout, has_home.tolist())
-    claims = list_claims(offers, distance, guarantees, appraisal.overdue)
+    if guarantees is None:
+        guarantees = guarantees_in_force(instance, cluster, layouts, variants, variant_layout, has_home.tolist())
+    claims = list_claims(offers, guarantees, allotment, by_priority)
+    declines = _declines(appraisal, claims.guarantee)
     held = offers.per_job("held") > 0
-    cohort, member = _find_cohorts(offers, values, has_home, (payers.of_job, variants.first, held, *claims))
+    cohort, member = _find_cohorts(offers, values, has_home, (payers.of_job, variants.first, held, declines, *claims))
 
     # Arrays per option can be millions long, so they are made sparingly and changed in place.
     lengths = 1 + variants.count[member] * ~held[member] + has_home[member]
@@ -116,9 +136,9 @@ def compile_problem(appraisal: Appraisal) -> Problem:
     keys = bills.signature[layout]
     keys += (payers.of_job[member] * bills.width).repeat(lengths)
     bill_table = bills.tabulate(keys)
-    usable = layouts.may_fit[layout] & bill_table.affordable(payers.limit)[bill_table.of_option]
-    if appraisal.declined is not None:  # a job with a claim must take what it can get
-        usable &= ~(appraisal.declined & offers.spread(claims.weight == 0))[offer] | (offer < 0)
+    usable = layouts.may_fit[layout] & bill_table.affordable(payers.stated_limit)[bill_table.of_option]
+    if appraisal.declined is not None:
+        usable &= ~(appraisal.declined & offers.spread(declines))[offer] | (offer < 0)
     if not usable.all():
         lengths = np.add.reduceat(usable, firsts, dtype=np.intp)
         offer, layout, bill_table = (
@@ -144,9 +164,9 @@ def compile_problem(appraisal: Appraisal) -> Problem:
         payers=payers,
         bills=bills,
         bill_table=bill_table,
-        ranking=rank_options(offers, claims, member, size, start, owner, offer),
+        ranking=rank_options(offers, claims, allotment, member, size, start, owner, offer),
         cohort=cohort,
-        distance=distance,
+        declines=declines,
         guarantee=guarantees,
         home=home,
         home_node=np.array([hosts[0] if hosts else -1 for hosts in home], dtype=np.intp),
@@ -163,6 +183,17 @@ def compile_problem(appraisal: Appraisal) -> Problem:
         scale=normalise(worth),
         worth=worth,
     )
+
+
+def _declines(appraisal: Appraisal, guarantee: Floats) -> Flags:
+    """A job with a guarantee, a priority or a long wait must take what it can get."""
+    offers = appraisal.offers
+    if appraisal.declined is None:
+        return np.zeros(len(guarantee), dtype=bool)
+    has_claim = (guarantee > 0) | (offers.priority > offers.lowest_priority)
+    if appraisal.overdue is not None:
+        has_claim |= appraisal.overdue
+    return np.logical_or.reduceat(appraisal.declined, offers.start[:-1]) & ~has_claim
 
 
 def _find_restarts(offers: Offers, stay: Ints, wait: Ints, offer: Ints, layout: Ints) -> Ints:

@@ -2,18 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from rubick_opt.arrays import Flags, Floats, Ints, ranges
 from rubick_opt.objectives.offers import Offers
-from rubick_opt.solver.coverage import BORROWER
 
 PROTECTIONS, KEPT, GUARANTEES, MET_NOW = "protections", "kept", "guarantees", "guarantees met now"
+HOLDS = "holds"
 _LEAST_WEIGHT = 2.0**-20  # of the greatest; anything less would vanish in the tolerances of LPs
 TIE = 1e-10  # relative; above the rounding of values, so that noise never counts as a gain
+
+
+class Allotment(NamedTuple):
+    """The jobs that must run or stay, for a cause that ranks above priority and the objective."""
+
+    honours: Flags  # per offer
+    weight: Floats  # per job; 0 for those without a hold
 
 
 class Claims(NamedTuple):
@@ -23,29 +30,30 @@ class Claims(NamedTuple):
     guarantee: Floats  # a throughput, or 0
     weight: Floats  # where a guarantee or a class counts it, and otherwise 0
     job_class: Ints  # 0 for the jobs left to the objective; higher classes rank first
-    is_old: Flags
+    hold: Floats  # the weight of its hold
+    hold_mark: Floats  # equal for jobs whose holds the same offers honour
 
 
-def list_claims(offers: Offers, distances: Ints, guarantees: Sequence[float], overdue: Flags | None) -> Claims:
-    """`distances` say how far away a quota covers each job, and `guarantees` are those in force."""
+def list_claims(offers: Offers, guarantees: Sequence[float], allotment: Allotment | None, by_priority: bool) -> Claims:
+    """`guarantees` are those in force."""
     instance, guarantee = offers.instance, np.array(guarantees)
     protection = np.zeros(len(instance.jobs), dtype=np.intp)
     for i, job in enumerate(instance.jobs):
         if job.disruption != "any" or job.min_run_seconds:
             protection[i] = ("any", "resize", "none").index(job.protection)
-    priority = np.unique([job.priority for job in instance.jobs], return_inverse=True)[1]
-    rank = priority + (BORROWER - distances) * len(priority)
-    patience = instance.reserve_after_seconds
-    is_old = np.zeros(len(rank), dtype=bool) if patience is None else offers.per_job("age_seconds") >= patience
-    if overdue is not None:
-        is_old |= overdue
-    # Within a rank, no job is stopped for a newcomer, and of the newcomers the old go first.
-    runs = np.array([job.running is not None for job in instance.jobs])
-    key = np.where((rank > 0) | is_old, 3 * rank + np.where(runs, 3, 1 + is_old), 0)
-    job_class = np.unique(np.append(key, 0), return_inverse=True)[1][:-1]
-    return Claims(
-        protection, guarantee, offers.per_job("weight") * ((guarantee > 0) | (job_class > 0)), job_class, is_old
-    )
+    job_class = np.zeros(len(instance.jobs), dtype=np.intp)
+    if by_priority and (outranks_others := offers.priority > offers.lowest_priority).any():
+        # Within a priority, no job is stopped for a newcomer.
+        runs = np.array([job.running is not None for job in instance.jobs])
+        key = (2 * np.unique(offers.priority, return_inverse=True)[1] + runs) * outranks_others
+        job_class = np.unique(key, return_inverse=True)[1]
+    hold = mark = np.zeros(len(instance.jobs))
+    if allotment:
+        position = np.arange(len(offers.job)) - offers.spread(offers.start[:-1])
+        marks = np.random.default_rng(0).integers(1 << 30, size=position.max() + 1).astype(float)
+        hold, mark = allotment.weight, np.add.reduceat(marks[position] * allotment.honours, offers.start[:-1])
+    weight = offers.per_job("weight") * ((guarantee > 0) | (job_class > 0))
+    return Claims(protection, guarantee, weight, job_class, hold, mark)
 
 
 class Level(NamedTuple):
@@ -61,7 +69,6 @@ class Ranking:
     fixed: Sequence[Level]
     cohort_class: Ints
     class_weight: Floats  # per cohort: what running adds to its class
-    is_old: Flags  # per job: whether it has waited long enough to go ahead of its class
     owner: Ints
     runs: Flags  # per option
     standing: Ints  # per option: greater for an earlier level that it adds to, and 0 if it adds to none
@@ -99,7 +106,14 @@ class Ranking:
 
 
 def rank_options(
-    offers: Offers, claims: Claims, member: Ints, size: Ints, start: Ints, owner: Ints, offer: Ints
+    offers: Offers,
+    claims: Claims,
+    allotment: Allotment | None,
+    member: Ints,
+    size: Ints,
+    start: Ints,
+    owner: Ints,
+    offer: Ints,
 ) -> Ranking:
     """`member`, `size` and `start` are per cohort, and `owner` and `offer` per option."""
     instance, lengths = offers.instance, np.diff(start)
@@ -124,7 +138,9 @@ def rank_options(
     meeting = running_options(guarantee > 0)
     meeting = meeting[offers.throughput[offer[meeting]] >= guarantee[owner[meeting]]]
     honouring = np.r_[running_options(protection == 1), last[stays & (protection == 2)]]
-    standing[meeting], standing[honouring] = classes + 1, classes + 2
+    holding = running_options(claims.hold[member] > 0)
+    holding = holding[allotment.honours[offer[holding]]] if allotment else holding
+    standing[holding], standing[meeting], standing[honouring] = classes + 1, classes + 2, classes + 3
 
     fixed, must_keep = [], 0
     if len(honouring):
@@ -139,9 +155,19 @@ def rank_options(
         met = level_on(GUARANTEES, meeting, weight[owner[meeting]])
         # Among equal weights of guarantees, those that are met now come first.
         fixed += [met, level_on(MET_NOW, meeting, (met.value[last] * stays)[owner[meeting]])]
+    if len(holding):
+        fixed.append(level_on(HOLDS, holding, claims.hold[member][owner[holding]]))
     most = [min(float(np.maximum.reduceat(each.value, start[:-1]) @ size), each.cap) for each in fixed]
     most += np.bincount(cohort_class, class_weight * size * (lengths > 1))[:0:-1].tolist()
-    return Ranking(fixed, cohort_class, class_weight, claims.is_old, owner, runs, standing, most, max(must_keep, 0))
+    return Ranking(fixed, cohort_class, class_weight, owner, runs, standing, most, max(must_keep, 0))
+
+
+def keeping(ranking: Ranking, stays: Ints) -> Ranking:
+    """With a first level that only these options to stay add to, as if no job could be disturbed."""
+    value = np.zeros(len(ranking.owner))
+    value[stays] = 1
+    level = Level(KEPT, value, len(stays))
+    return replace(ranking, fixed=[level, *ranking.fixed], most=[len(stays), *ranking.most], must_keep=len(stays))
 
 
 def normalise(values: Floats) -> float:

@@ -5,11 +5,11 @@ from functools import cache
 import numpy as np
 
 from rubick_opt.arrays import Flags, Floats, Ints
+from rubick_opt.markup import counted
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.coverage import BORROWER
 from rubick_opt.solver.levels import Result
-from rubick_opt.solver.obstacles import Obstacles, Reason, gpus_of, possible
+from rubick_opt.solver.obstacles import Obstacles, Reason, possible
 from rubick_opt.solver.problem import Problem
 from rubick_opt.solver.shortfall import shortfall
 
@@ -24,7 +24,7 @@ def going_prices(result: Result, options: Ints) -> Floats:
 class Reasons(Obstacles):
     def __init__(self, offers: Offers, problem: Problem, result: Result) -> None:
         super().__init__(offers, problem, result.solution)
-        self._result, self._any_covered = result, (problem.distance < BORROWER).any()
+        self._result, self._at_limit = result, cache(self._describe_limit)
 
     def of(self, jobs: Ints, clock: Clock) -> list[Reason]:
         """A job's reason speaks of its option that came closest to being bought."""
@@ -37,7 +37,6 @@ class Reasons(Obstacles):
         closest = np.zeros(len(cohorts), dtype=np.intp)
         closest[owner[ties]] = options[ties]
 
-        worth, cost = problem.worth[closest], going_prices(self._result, closest)
         lacks, outranked = self._shortage(closest)
         outbid = lacks & ~outranked & (problem.ranking.standing[closest] == 0)
         member = problem.member[cohorts]
@@ -50,38 +49,26 @@ class Reasons(Obstacles):
             problem.layout[closest],
             problem.bill_table.of_option[closest],
             problem.sorts.job_pass[member],
-            worth * problem.scale,
-            cost * problem.scale,
         )
-        lack, at_limit, closed = cache(self._lack), cache(self._at_limit), cache(self._closed)
-        gpus, reasons = problem.layouts.gpus.tolist(), list[Reason]()
-        for job, fits, is_outbid, is_outranked, plan, layout, bill, held, value, price in zip(
-            *(c.tolist() for c in columns)
-        ):
-            name = offers.plans[plan].name
-            if obstacle := self._obstacle(job, fits):
-                reasons.append(obstacle)
-            elif is_outbid:
-                bids = f"plan {name!r} ({gpus[layout]:g} gpu) is worth {value:.4g}"
-                if value < price * (1 - 1e-6):
-                    bids += f", at a going price of {price:.4g}"
-                else:  # prices are for slivers of room, and jobs come whole
-                    bids += ", no more than the whole jobs that it would displace"
-                reasons.append(("outbid", f"Outbid: {bids}{'; ' + at_limit(bill) if at_limit(bill) else ''}."))
-            elif at_limit(bill):
-                reasons.append(
-                    ("no_room", f"Does not fit now: plan {name!r} needs {gpus[layout]:g} gpu, but {at_limit(bill)}.")
-                )
-            else:
-                note, reserved = closed(held, offers.plans[plan].workers[0].gpu_types)
-                holders = self._who_holds_the_rest(job, is_outranked)
-                text = f"plan {name!r} {lack(plan, layout, bool(note))}{note}{holders}."
-                reasons.append(
-                    ("held", f"Held back: {text}")
-                    if reserved >= gpus[layout] > 0
-                    else ("no_room", f"Does not fit now: {text}")
-                )
+        word, reasons = cache(self._word), list[Reason]()
+        for job, fits, is_outbid, is_outranked, plan, layout, bill, held in zip(*(each.tolist() for each in columns)):
+            reason = self._obstacle(job, fits)
+            if not (reason or self._at_limit(bill)):
+                reason = self.kept_out_by_reservation(job)
+            reasons.append(reason or word(is_outbid, is_outranked, plan, layout, bill, held))
         return [reasons[i] for i in position.tolist()]
+
+    def _word(self, is_outbid: bool, is_outranked: bool, plan: int, layout: int, bill: int, held: int) -> Reason:
+        record, problem = self.offers.plans[plan], self.problem
+        subject = "it" if record.name == "default" else f"plan {record.name!r}"
+        needs = f"{subject} needs {counted(float(problem.layouts.gpus[layout]), 'GPU')}"
+        if at_limit := self._at_limit(bill):
+            return "outbid" if is_outbid else "no_room", f"Waiting: {needs}, but {at_limit}."
+        if is_outbid:
+            return "outbid", f"Waiting: {needs}, and other jobs gain more from that room, or would lose more by a stop."
+        note = self._closed(held, record.workers[0].gpu_types)
+        lack = shortfall(record, layout, problem.layouts, problem.cluster, self._free, "free", bool(note))
+        return "no_room", f"Waiting: {subject} {lack}{note}.{self._who_holds_the_rest(is_outranked)}"
 
     def _shortage(self, options: Ints) -> tuple[Flags, Flags]:
         """Whether the free room is too small even in one piece, and whether all that is for sale is too."""
@@ -99,26 +86,23 @@ class Reasons(Obstacles):
         lacks, outranked = (amount > room[at, row] + 1e-9 for at in (0, rank[column] + 1))
         return np.bincount(column, lacks, len(options)) > 0, np.bincount(column, outranked, len(options)) > 0
 
-    def _who_holds_the_rest(self, job: int, is_outranked: bool) -> str:
-        limit = self.offers.instance.max_disturbed_jobs
+    def _who_holds_the_rest(self, is_outranked: bool) -> str:
         if is_outranked:
-            uncovered = ", covered by a quota as it is not" * bool(
-                self._any_covered and self.problem.distance[job] == BORROWER
-            )
-            return f". Jobs that are protected, guaranteed{uncovered} or of no lower priority hold the rest"
-        return f". max_disturbed_jobs is {limit}" if self.problem.ranking.must_keep else ""
+            return " The jobs that hold the rest may not be stopped for it."
+        limit = self.offers.instance.max_disturbed_jobs
+        return (
+            f" At most {limit} running jobs may be disturbed (max_disturbed_jobs)."
+            if self.problem.ranking.must_keep
+            else ""
+        )
 
-    def _at_limit(self, bill: int) -> str:
+    def _describe_limit(self, bill: int) -> str:
         table, payers, held = self.problem.bill_table, self.problem.payers, self.solution.held
         for item in range(*table.start[bill : bill + 2]):
-            index = table.account[item]
-            if held[index] + table.gpus[item] > payers.limit[index]:
-                tenant, gpu_type, limit = payers.accounts[index]
-                return f"tenant {tenant!r} holds {held[index]:g} of its {limit:g} {gpus_of(gpu_type)}"
+            account, total = payers.accounts[index := table.account[item]], held[index]
+            if account.rule != "share" and total + table.gpus[item] > payers.limit[index]:
+                allowed = f"{account.limit:g} {account.unit}"
+                return f"{account.holders} {total:g} of " + (
+                    f"its {allowed}" if account.jobs is None else f"the {allowed} allowed"
+                )
         return ""
-
-    def _lack(self, plan: int, layout: int, some_closed: bool) -> str:
-        problem = self.problem
-        return shortfall(
-            self.offers.plans[plan], layout, problem.layouts, problem.cluster, self._free, "free", some_closed
-        )

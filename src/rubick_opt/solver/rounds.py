@@ -1,93 +1,144 @@
-"""One round from start to finish."""
+"""One round from start to finish: admission, the search, and the decision."""
 
-import dataclasses
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from msgspec.structs import replace
+import numpy as np
 
 from rubick_opt.collector import collector_paused
 from rubick_opt.objectives.catalogue import Appraisal, Objective
 from rubick_opt.objectives.offers import Offers
-from rubick_opt.problem.access import bars
 from rubick_opt.problem.decision import Decision
-from rubick_opt.problem.instance import Instance, Reservation
+from rubick_opt.problem.instance import Instance
+from rubick_opt.solver.admission.holds import NO_HOLD, Holds, running_holds
+from rubick_opt.solver.admission.outcome import Admission, admit
 from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.compacting import oldest_first
 from rubick_opt.solver.decoding import decode
+from rubick_opt.solver.devices import unpacked
+from rubick_opt.solver.forecast import expected_starts
 from rubick_opt.solver.levels import DEFAULT_GAP, Result, optimise
+from rubick_opt.solver.packing import Packing, Solution
 from rubick_opt.solver.problem import Problem, compile_problem
-from rubick_opt.solver.reserving import reserve
+from rubick_opt.solver.transfer import transferred
 
 
 @dataclass(frozen=True)
 class Round:
     decision: Decision
-    offers: Offers
+    offers: Offers  # of the instance with the solver's own reservations
     problem: Problem
     result: Result
+    admission: Admission | None = None
 
 
 def decide(instance: Instance, objective: Objective, gap: float | None, clock: Clock) -> Round:
     """The instance must have a job."""
     appraisal = objective.appraise(instance)
-
-    def solve(reservations: Sequence[Reservation], gap: float | None) -> Round:
-        reserved = instance.replace(reservations=(*instance.reservations, *reservations)) if reservations else instance
-        offers = dataclasses.replace(appraisal.offers, instance=reserved) if reservations else appraisal.offers
-        return solve_appraised(dataclasses.replace(appraisal, offers=offers), objective.name, gap, clock)
-
-    has_classes = (
-        instance.reserve_after_seconds is not None
-        or appraisal.overdue is not None
-        or len({job.priority for job in instance.jobs}) > 1
-        or any(tenant.quota is not None for tenant in instance.tenants)
-    )
-    if not (instance.max_reservations and has_classes):
-        return solve((), gap)
-    # Who needs a reservation shows only in a decision without any.
-    last = first = solve((), None)
-    names = {each.name for each in instance.reservations}
-    made = tuple(each for each in reserve(first.offers, first.problem, first.result.solution) if each.name not in names)
-    if _turns_away(made, first.decision, instance):
-        last = solve(made, gap)
-        if _secured(last) < _secured(first):  # a reservation is worth no protection and no guarantee
-            last, made = first, ()
-    if last is first and gap is not None and _could_go_on(first.decision, gap):
-        last = solve(made, gap)
-    return dataclasses.replace(last, decision=replace(last.decision, reservations=made))
-
-
-def _turns_away(reservations: Sequence[Reservation], decision: Decision, instance: Instance) -> bool:
-    jobs = {job.name: job for job in instance.jobs} if reservations else {}
-    return any(
-        entry.action != "keep" and bars(each, jobs[entry.job], ()) and not set(each.nodes).isdisjoint(entry.nodes)
-        for each in reservations
-        for entry in decision.assignments
-    )
-
-
-def _could_go_on(decision: Decision, gap: float) -> bool:
-    return decision.stopped_by == "stall" or (decision.stopped_by == "gap" and (decision.gap or 0) > gap)
-
-
-def _secured(solved: Round) -> list[float]:
-    """Less the protections overridden, then less the weight of guarantees unmet."""
-    unmet = set(solved.decision.unmet_guarantees)
-    return [
-        -len(solved.decision.overridden),
-        -sum(job.weight for job in solved.offers.instance.jobs if job.name in unmet),
-    ]
-
-
-def solve_appraised(
-    appraisal: Appraisal, name: str, gap: float | None, clock: Clock, aim: float = DEFAULT_GAP
-) -> Round:
-    """Without `gap`, it aims at `aim` with bounded effort."""
+    holds, offers = running_holds(appraisal), appraisal.offers
     began = time.perf_counter()
     with collector_paused():
-        problem = compile_problem(appraisal)
-    # Decoding and verifying take about twice as long as compiling did.
-    result = optimise(problem, gap, clock.sooner(2 * (time.perf_counter() - began)), aim)
+        problem = base = compile_problem(appraisal, holds.allotment(offers))
+        search_clock = clock.sooner(_seconds_to_report(began))
+        admission = admit(appraisal, base, holds, search_clock.share(0.5))
+    if admission is None:
+        result = optimise(base, gap, search_clock)
+    else:
+        reserved, problem, result = _search(appraisal, base, admission.solution, base, admission, gap, search_clock)
+        while revised := _revised(admission, offers, problem, result.solution):
+            admission = revised
+            reserved, problem, result = _search(appraisal, problem, result.solution, base, admission, gap, search_clock)
+        appraisal = reserved
     with collector_paused():
-        return Round(decode(appraisal, problem, result, name, clock), appraisal.offers, problem, result)
+        result = replace(result, solution=oldest_first(problem, result.solution, offers.per_job("age_seconds")))
+        starts = {}
+        if any([job.time_limit_seconds is not None for job in instance.jobs]):
+            seats = result.solution
+            if problem is not base:  # later jobs may use the nodes that are reserved now
+                seats = transferred(offers, problem, seats, base, np.arange(len(instance.jobs))).snapshot()
+            starts = expected_starts(offers, base, seats, admission.start_seconds if admission else {})
+        decision = decode(appraisal, problem, result, objective.name, clock, admission, starts)
+    return Round(decision, appraisal.offers, problem, result, admission)
+
+
+def solve_appraised(appraisal: Appraisal, name: str, clock: Clock, aim: float = DEFAULT_GAP) -> Round:
+    """The search alone, which aims at this gap with bounded effort."""
+    began = time.perf_counter()
+    problem = compile_problem(appraisal)
+    result = optimise(problem, None, clock.sooner(_seconds_to_report(began)), aim)
+    result = replace(result, solution=oldest_first(problem, result.solution, appraisal.offers.per_job("age_seconds")))
+    return Round(decode(appraisal, problem, result, name, clock), appraisal.offers, problem, result)
+
+
+def _seconds_to_report(began: float) -> float:
+    """Decoding and verifying take about twice as long as compiling did."""
+    return 2 * (time.perf_counter() - began)
+
+
+def _search(
+    appraisal: Appraisal,
+    source: Problem,
+    solution: Solution,
+    base: Problem,
+    admission: Admission,
+    gap: float | None,
+    clock: Clock,
+) -> tuple[Appraisal, Problem, Result]:
+    """Under the terms of admission, starting from a solution of `source` that honours them."""
+    offers, instance = appraisal.offers, appraisal.offers.instance
+    with collector_paused():
+        appraisal = replace(
+            appraisal, offers=offers.with_reservations((*instance.reservations, *admission.reservations))
+        )
+        allotment = admission.holds.allotment(offers, admission.allowed)
+        problem = compile_problem(
+            appraisal, allotment, admission.caps, base.guarantee, by_priority=not admission.settles_priority
+        )
+        jobs = np.arange(len(instance.jobs))
+        if source is base:  # what admission merely tried out is left to the search
+            jobs = np.flatnonzero(
+                admission.holds.stays
+                | (admission.holds.least_gpus >= 0)
+                | (np.array(base.guarantee) > 0)
+                | np.array([job.protection != "any" for job in instance.jobs])
+            )
+        start = transferred(offers, source, solution, problem, jobs)
+    return appraisal, problem, optimise(problem, gap, clock, start=start)
+
+
+def _revised(admission: Admission, offers: Offers, problem: Problem, solution: Solution) -> Admission | None:
+    """Without the terms that now only keep room idle, if there are any. Each job keeps what the search gave it."""
+    runs = problem.offer[solution.choice] >= 0
+    started = (
+        {offers.instance.jobs[job].name for job in np.flatnonzero(runs).tolist()} if admission.reservations else ()
+    )
+    reservations = tuple([each for each in admission.reservations if each.job not in started])
+    is_capped_in_vain = bool(admission.caps) and _fits_but_for_caps(problem, unpacked(problem, solution))
+    if reservations == admission.reservations and not is_capped_in_vain:
+        return None
+    holds = admission.holds
+    if is_capped_in_vain:
+        holds = Holds(holds.stays, np.where(runs, problem.layouts.gpus[problem.layout[solution.choice]], NO_HOLD))
+    else:
+        had_reservation = {each.job for each in admission.reservations}
+        is_next = runs & np.array([job.name in had_reservation for job in offers.instance.jobs])
+        holds = Holds(holds.stays, np.where(is_next, np.maximum(holds.least_gpus, 0), holds.least_gpus))
+    return replace(admission, holds=holds, reservations=reservations, caps=() if is_capped_in_vain else admission.caps)
+
+
+def _fits_but_for_caps(problem: Problem, packing: Packing) -> bool:
+    waiting = np.flatnonzero(np.array(packing.option) == problem.idle)
+    options, position = problem.options_of(problem.cohort[waiting])
+    layout, accounts = problem.layout[options], problem.payers.accounts
+    free_gpus = problem.cluster.capacity[:, 0].sum() - problem.layouts.gpus[packing.layout].sum()
+    at = np.flatnonzero((problem.offer[options] >= 0) & (problem.layouts.gpus[layout] <= free_gpus + 1e-9))
+    has_room: dict[int, bool] = {}
+    for job, each in zip(waiting[position[at]].tolist(), layout[at].tolist()):
+        if each not in has_room:
+            has_room[each] = packing.find(each) is not None
+        if has_room[each] and all([
+            accounts[i].rule == "share" or packing.held[i] + amount <= problem.payers.limit[i]
+            for i, amount in packing.bill(job, each)
+        ]):  # fmt: skip
+            return True
+    return False

@@ -9,7 +9,7 @@ from rubick_opt.solver.fitting import GRACE_SECONDS, find_surely
 from rubick_opt.solver.layouts import IDLE
 from rubick_opt.solver.packing import Packing, Seat
 from rubick_opt.solver.problem import Problem
-from rubick_opt.solver.ranking import GUARANTEES, PROTECTIONS
+from rubick_opt.solver.ranking import GUARANTEES, HOLDS, PROTECTIONS
 
 _UPGRADE_PASSES = 8
 _MISSES = 16  # in a row, after which the candidates are sifted again
@@ -20,7 +20,7 @@ class Settler:
         self._problem, self._clock = problem, clock
         # Orders one job's options as decisions rank. The limit on disturbance is no matter for a single job.
         self._merit = problem.worth.copy()
-        for level, bonus in ((PROTECTIONS, 4), (GUARANTEES, 2)):
+        for level, bonus in ((PROTECTIONS, 8), (GUARANTEES, 4), (HOLDS, 2)):
             for each in problem.ranking.fixed:
                 if each.name == level:
                     self._merit[each.value > 0] += bonus
@@ -117,7 +117,7 @@ def _gpus_at_hand(packing: Packing) -> Floats:
     payers, held = problem.payers, problem.layouts.gpus[packing.layout]
     free = problem.cluster.capacity[:, 0].sum() - held.sum()
     left = [
-        free if each.gpu_type else limit - used
+        free if each.gpu_type or each.rule == "max_jobs" else limit - used
         for each, limit, used in zip(payers.accounts, payers.limit, packing.held)
     ]
     spare = np.array([min([free, *(left[account] for account in chain)]) for chain in payers.chains])

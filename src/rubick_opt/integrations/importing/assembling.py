@@ -98,7 +98,7 @@ def _nodes(hosts: Mapping[str, Host], unmanaged: Mapping[str, Amounts], rules: C
 def _within_limits(instance: Instance, notes: Notes) -> Instance:
     """A limit that was lowered after jobs started does not stop them in the source, so it must not here."""
     accounts = list_accounts(instance)
-    lineage, held = lineages(instance), Counter[tuple[str, str | None]]()
+    lineage, held = lineages(instance), Counter[tuple[str | None, str | None]]()
     for job in instance.jobs if accounts else ():
         for group in instance.plans_of(job)[0].workers if job.running else ():
             for tenant in lineage[job.tenant]:
@@ -106,7 +106,8 @@ def _within_limits(instance: Instance, notes: Notes) -> Instance:
                     held[tenant, gpu_type] += int(group.count * group.resources["gpu"])
     tenants = {tenant.name: tenant for tenant in instance.tenants}
     exceeded = [(account, held[account[:2]] - account.limit) for account in accounts]
-    for (name, gpu_type, _), excess in (each for each in exceeded if each[1] > 0):
+    for account, excess in (each for each in exceeded if each[1] > 0):
+        name, gpu_type = str(account.tenant), account.gpu_type
         limit: Any = tenants[name].borrowing_limit
         raised = limit + excess if gpu_type is None else {**limit, gpu_type: limit[gpu_type] + excess}
         tenants[name] = tenants[name].replace(borrowing_limit=raised)

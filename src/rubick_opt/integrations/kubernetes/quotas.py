@@ -80,5 +80,5 @@ def _tenants(
             amounts: dict[str, Any] = {"quota": owned[name][_TOTAL], "borrowing_limit": most.get(_TOTAL)}
         else:
             amounts = {"quota": dict(owned[name]), "borrowing_limit": most or None}
-        tenants.append({"name": name, "parent": parent} | amounts)
+        tenants.append({"name": name, "parent": parent, "protected_jobs_may_borrow": True} | amounts)
     return tenants

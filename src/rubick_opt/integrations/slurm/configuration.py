@@ -54,7 +54,9 @@ class Configuration:
                 for node in nodes:
                     machines[node].host.taints.append(f"reservation {name}")
             elif start > now and nodes:
-                self.reservations.append({"name": name, "nodes": sorted(nodes), "starts_in_seconds": start - now})
+                # Slurm lets the jobs that already run there go on, and the reservation may be theirs.
+                window = {"nodes": sorted(nodes), "starts_in_seconds": start - now, "maintenance": False}
+                self.reservations.append({"name": name, **window})
         for name, machine in machines.items():
             if machine.is_reserved and not machine.host.taints:
                 machine.host.cordoned = True

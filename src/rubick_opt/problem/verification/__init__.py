@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.errors import InvalidDecisionError
 from rubick_opt.problem.instance import Instance, Job
+from rubick_opt.problem.records import with_fields
 from rubick_opt.problem.verification.ledger import Ledger, Placed
 from rubick_opt.problem.verification.placement import check_access, check_action, check_placement
 from rubick_opt.problem.verification.report import check_report, check_steps
@@ -15,7 +16,8 @@ def check_decision(instance: Instance, decision: Decision) -> None:
     """Raise InvalidDecisionError at the first broken rule or false statement."""
     jobs = {job.name: job for job in instance.jobs}
     _check_listed_once(jobs, [entry.job for entry in decision.assignments] + [entry.job for entry in decision.waiting])
-    ledger, placed = Ledger(instance), []
+    reserved = with_fields(instance, reservations=(*instance.reservations, *decision.reservations))
+    ledger, placed = Ledger(reserved), []
     for entry in decision.assignments:
         job = jobs[entry.job]
         for plan in instance.plans_of(job):
@@ -30,11 +32,11 @@ def check_decision(instance: Instance, decision: Decision) -> None:
         if (waiting.action == "preempt") != (jobs[waiting.job].running is not None):
             raise InvalidDecisionError(f"job {waiting.job!r}: the action is not {waiting.action!r}")
     ledger.check_nodes()
-    ledger.check_tenants()
-    check_access(placed, (*instance.reservations, *decision.reservations), ledger)
+    totals = ledger.check_accounts(placed)
+    check_access(placed, ledger)
     check_report(instance, decision, placed)
     if decision.steps is not None:
-        check_steps(decision.steps, placed, ledger)
+        check_steps(decision.steps, placed, ledger, totals)
 
 
 def _check_listed_once(jobs: Mapping[str, Job], listed: Sequence[str]) -> None:

@@ -1,16 +1,17 @@
 """The sums that a decision takes from nodes, devices and tenants, and their limits."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
+from rubick_opt.problem.accounts import accounts_by_job, round_accounts
 from rubick_opt.problem.decision import Assignment
 from rubick_opt.problem.errors import InvalidDecisionError
 from rubick_opt.problem.instance import Instance, Job, Plan
-from rubick_opt.problem.quotas import Account, lineages, list_accounts
+from rubick_opt.problem.quotas import lineages
 
 SLACK = 1 + 1e-9  # lets three times 0.1 fit in 0.3
-
-Holding = tuple[str | None, str | None]  # a tenant and a GPU type
 
 
 class Placed(NamedTuple):
@@ -26,17 +27,30 @@ class Ledger:
         self.nodes = {node.name: node for node in instance.nodes}
         self.used: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))  # resource, node
         self.on_device: defaultdict[tuple[str, int], float] = defaultdict(float)
-        self.held: defaultdict[Holding, float] = defaultdict(float)
-        self.accounts, own = list_accounts(instance), defaultdict(list)
-        for account in self.accounts:
-            own[account.tenant].append(account)
-        self._accounts = {name: [each for up in line for each in own[up]] for name, line in self.lineage.items()}
-        self.limited_by_type = {
-            name for name, listed in self._accounts.items() if any(each.gpu_type for each in listed)
-        }
+        self.accounts = round_accounts(instance)
+        self.chain = dict(zip([job.name for job in instance.jobs], accounts_by_job(instance, self.accounts)))
+        self._by_type = {chain: any([self.accounts[i].gpu_type for i in chain]) for chain in set(self.chain.values())}
 
-    def accounts_of(self, holding: Holding) -> list[Account]:
-        return [each for each in self._accounts[holding[0]] if each.gpu_type in (None, holding[1])]
+    def is_limited_by_type(self, job: Job) -> bool:
+        return self._by_type[self.chain[job.name]]
+
+    def gpus_by_type(self, plan: Plan, nodes: Sequence[str]) -> dict[str | None, float]:
+        """A worker whose node is missing counts under None."""
+        held: dict[str | None, float] = {}
+        for worker, name in zip_longest(plan.each_worker, nodes[: plan.worker_count]):
+            gpu_type = self.nodes[name].gpu_type if name in self.nodes else None
+            held[gpu_type] = held.get(gpu_type, 0.0) + worker.resources.get("gpu", 0.0)
+        return held
+
+    def charges(self, job: Job, plan: Plan, nodes: Sequence[str]) -> list[tuple[int, float]]:
+        """Each account of the job, by its position, and what this placement takes from it."""
+        chain, gpus, charges = self.chain[job.name], plan.gpus, []
+        held = self.gpus_by_type(plan, nodes) if self._by_type[chain] else {}
+        for i in chain:
+            account = self.accounts[i]
+            amount = held.get(account.gpu_type, 0.0) if account.gpu_type else gpus
+            charges.append((i, 1.0 if account.rule == "max_jobs" else amount))
+        return charges
 
     def check_nodes(self) -> None:
         available = {name: node.available for name, node in self.nodes.items()}
@@ -51,15 +65,13 @@ class Ledger:
             if load > SLACK:
                 raise InvalidDecisionError(f"device {index} of node {name!r} is loaded {load!r} times over")
 
-    def check_tenants(self) -> None:
-        for account, gpus in self.totals().items():
-            if gpus > account.limit * SLACK:
-                kind = f"{account.gpu_type} GPUs" if account.gpu_type else "GPUs"
-                raise InvalidDecisionError(f"tenant {account.tenant!r} holds {gpus:g} {kind}, above {account.limit:g}")
-
-    def totals(self) -> defaultdict[Account, float]:
-        totals: defaultdict[Account, float] = defaultdict(float)
-        for holding, gpus in self.held.items():
-            for account in self.accounts_of(holding):
-                totals[account] += gpus
+    def check_accounts(self, placed: Sequence[Placed]) -> list[float]:
+        """Returns what each account holds."""
+        totals = [0.0] * len(self.accounts)
+        for entry, job, plan in placed if self.accounts else ():
+            for i, amount in self.charges(job, plan, entry.nodes):
+                totals[i] += amount
+        for account, total in zip(self.accounts, totals):
+            if total > account.limit * SLACK:
+                raise InvalidDecisionError(f"{account.holders} {total:g} {account.unit}, above {account.limit:g}")
         return totals

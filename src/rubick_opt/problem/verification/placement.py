@@ -22,7 +22,6 @@ def check_placement(entry: Assignment, job: Job, plan: Plan, ledger: Ledger) -> 
                 raise InvalidDecisionError(f"job {entry.job!r} needs GPU type {types!r}, but {name!r} has {found!r}")
             for resource, amount in group.resources.items():
                 used[resource][name] += amount
-            ledger.held[job.tenant, found] += gpus
         first += group.count
         if entry.devices is None and (gpus % 1 or ledger.names_devices):
             raise InvalidDecisionError(f"job {entry.job!r} must name its devices, as GPUs are shared or named")
@@ -50,7 +49,7 @@ def _check_gang(entry: Assignment, job: Job, plan: Plan, ledger: Ledger) -> None
             domains = len({instance.path_of(ledger.nodes[name])[:depth] for name in hosts})
         if domains > 1:
             raise InvalidDecisionError(f"job {entry.job!r} must lie within one {plan.span}, but spans {domains}")
-    if job.tenant in ledger.limited_by_type and entry.action != "keep":
+    if entry.action != "keep" and ledger.is_limited_by_type(job):
         groups = [(i, group) for i, group in enumerate(plan.workers) for _ in range(group.count)]
         mix = {(i, ledger.nodes[name].gpu_type) for (i, g), name in zip(groups, entry.nodes) if g.resources.get("gpu")}
         if len(mix) > len(dict(mix)):
@@ -86,11 +85,11 @@ def _is_reordered(running: Running, entry: Assignment, plan: Plan) -> bool:
     return seats[0] == seats[1]
 
 
-def check_access(placed: Sequence[Placed], reservations: Sequence[Reservation], ledger: Ledger) -> None:
+def check_access(placed: Sequence[Placed], ledger: Ledger) -> None:
     """A job that is not kept must be free to start, and on those nodes."""
     reserved: dict[str, list[Reservation]] = {}
-    for reservation in reservations:
-        for name in reservation.nodes:
+    for reservation in ledger.instance.reservations:
+        for name in reservation.nodes if reservation.ends_in_seconds != 0 else ():
             reserved.setdefault(name, []).append(reservation)
     guarded = reserved.keys() | {name for name, node in ledger.nodes.items() if node.taints or node.cordoned}
     for entry, job, _ in placed:
@@ -114,7 +113,7 @@ def _fault(job: Job, name: str, reservations: Sequence[Reservation], ledger: Led
             return f"does not match its selector on {key!r}"
     ends = math.inf if job.time_limit_seconds is None else job.startup_seconds + job.time_limit_seconds
     for each in reservations:
-        owns = each.job == job.name or each.tenant in ledger.lineage[job.tenant]
+        owns = each.job == job.name or each.tenant in ledger.lineage[job.tenant] or job.name in each.open_to
         shielded = job.disruption != "any" or job.min_run_seconds or ledger.instance.guarantee_of(job)
         yields = each.open_below_priority is not None and job.priority < each.open_below_priority and not shielded
         if ends > each.starts_in_seconds and not (owns or yields):

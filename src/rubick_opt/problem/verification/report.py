@@ -3,13 +3,11 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
-from itertools import zip_longest
 
 from rubick_opt.problem.decision import OPTIMAL_GAP, Decision, Step, relative_gap
 from rubick_opt.problem.errors import InvalidDecisionError
 from rubick_opt.problem.instance import Instance, Job, Plan
-from rubick_opt.problem.verification.ledger import SLACK, Holding, Ledger, Placed
+from rubick_opt.problem.verification.ledger import SLACK, Ledger, Placed
 
 
 def check_report(instance: Instance, decision: Decision, placed: Sequence[Placed]) -> None:
@@ -60,7 +58,7 @@ def _size_then_speed(plan: Plan) -> tuple[float, float]:
     return plan.gpus, -plan.throughput
 
 
-def check_steps(steps: Sequence[Step], placed: Sequence[Placed], ledger: Ledger) -> None:
+def check_steps(steps: Sequence[Step], placed: Sequence[Placed], ledger: Ledger, totals: Sequence[float]) -> None:
     """Every change has its step, a start follows all stops on its nodes, and in order no step passes a limit."""
     starts = {each.job.name: each for each in placed if each.entry.action != "keep"}
     kept = {each.job.name for each in placed}.difference(starts)
@@ -89,42 +87,27 @@ def check_steps(steps: Sequence[Step], placed: Sequence[Placed], ledger: Ledger)
             if needed and not set(step.after).issuperset(needed):
                 raise InvalidDecisionError(f"step {step.id} starts {step.job!r} before room is made for it")
     if stops and ledger.accounts:
-        _check_limits_in_passing(steps, starts, stops, ledger)
+        _check_limits_in_passing(steps, starts, stops, ledger, totals)
 
 
 def _check_limits_in_passing(
-    steps: Sequence[Step], starts: dict[str, Placed], stops: dict[str, Job], ledger: Ledger
+    steps: Sequence[Step], starts: dict[str, Placed], stops: dict[str, Job], ledger: Ledger, totals: Sequence[float]
 ) -> None:
     """Walk back from the final state. An excess that was there before may linger, but no step may add to one."""
-    instance, totals = ledger.instance, ledger.totals()
-    # Per holding, the room left in each of its accounts, in a cell that the account's other holdings share.
-    room = {account: [account.limit * SLACK + 1e-9 - totals[account]] for account in ledger.accounts}
-    cells = cache(lambda holding: [(account, room[account]) for account in ledger.accounts_of(holding)])
+    # Only the limits that tenants state must hold between steps.
+    room = [
+        account.limit * SLACK + 1e-9 - total if account.jobs is None else math.inf
+        for account, total in zip(ledger.accounts, totals)
+    ]
     for step in reversed(steps):
         if step.action == "start":
             entry, job, plan = starts[step.job]
-            nodes: Sequence[str] = entry.nodes
-        else:
-            job = stops[step.job]
-            name, nodes = (job.running.plan, job.running.nodes) if job.running else ("", ())
-            for plan in instance.plans_of(job):
-                if plan.name == name:
-                    break
-            else:
-                continue
-        for holding, gpus in _holdings(job, plan, nodes, ledger):
-            for account, cell in cells(holding):
-                if step.action == "stop":
-                    cell[0] -= gpus
-                elif gpus and cell[0] < 0:
-                    raise InvalidDecisionError(f"step {step.id} takes tenant {account.tenant!r} over its limit")
-                else:
-                    cell[0] += gpus
-
-
-def _holdings(job: Job, plan: Plan, nodes: Sequence[str], ledger: Ledger) -> list[tuple[Holding, float]]:
-    if job.tenant not in ledger.limited_by_type:
-        return [((job.tenant, None), plan.gpus)]
-    needs = [group.resources.get("gpu", 0) for group in plan.each_worker]
-    types = [ledger.nodes[name].gpu_type if name in ledger.nodes else None for name in nodes[: len(needs)]]
-    return [((job.tenant, gpu_type), gpus) for gpu_type, gpus in zip_longest(types, needs)]
+            for i, amount in ledger.charges(job, plan, entry.nodes):
+                if amount and room[i] < 0:
+                    raise InvalidDecisionError(
+                        f"step {step.id} takes tenant {ledger.accounts[i].tenant!r} over its limit"
+                    )
+                room[i] += amount
+        elif (running := (job := stops[step.job]).running) and (old := ledger.instance.plan_named(job, running.plan)):
+            for i, amount in ledger.charges(job, old, running.nodes):
+                room[i] -= amount

@@ -10,6 +10,7 @@ from rubick_opt.objectives.catalogue import Appraisal
 from rubick_opt.problem.decision import Price
 from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.quotas import Account, lineages
+from rubick_opt.solver.admission.holds import overdue_jobs, running_holds
 from rubick_opt.solver.local.census import SLACK, Census
 
 
@@ -32,7 +33,7 @@ def bid(appraisal: Appraisal, census: Census, accounts: Sequence[Account], price
     tenants, job_tenant = numbered([job.tenant for job in instance.jobs])
     lineage, asked = lineages(instance), {each.tenant: each.price for each in prices if each.tenant}
     charged = np.array([[each.tenant in lineage[name] for each in accounts] for name in tenants], dtype=bool)
-    account_price = np.array([asked.get(each.tenant, 0.0) for each in accounts])
+    account_price = np.array([asked.get(each.tenant or "", 0.0) for each in accounts])
     if account_price.any():
         reduced -= offers.spread((charged @ account_price)[job_tenant]) * offers.gpus
         rent += float(account_price @ [each.limit for each in accounts])
@@ -40,7 +41,11 @@ def bid(appraisal: Appraisal, census: Census, accounts: Sequence[Account], price
     must_run, guarantee, fixed = _claims(appraisal)
     if guarantee.any():
         reduced[offers.throughput < offers.spread(guarantee)] = -np.inf
-    if len(fixed):
+    holds = running_holds(appraisal)
+    must_run |= holds.stays | (holds.least_gpus >= 0)
+    if (holds.least_gpus > 0).any():
+        reduced[offers.gpus < offers.spread(holds.least_gpus)] = -np.inf
+    if len(fixed := np.union1d(fixed, np.flatnonzero(holds.stays))):
         is_fixed = np.zeros(len(guarantee), dtype=bool)
         is_fixed[fixed] = True
         reduced[offers.spread(is_fixed) & ~offers.kept] = -np.inf
@@ -66,10 +71,9 @@ def _claims(appraisal: Appraisal) -> tuple[Flags, Floats, Ints]:
     offers, instance = appraisal.offers, appraisal.offers.instance
     priority, weighs = offers.per_job("priority"), offers.per_job("weight") > 0
     must_run, guarantee, fixed = priority > priority.min(), np.zeros(len(priority)), []
-    if appraisal.overdue is not None:
-        must_run |= appraisal.overdue
-    if instance.reserve_after_seconds is not None:
-        must_run |= offers.per_job("age_seconds") >= instance.reserve_after_seconds
+    must_run |= overdue_jobs(appraisal)
+    if appraisal.large is not None and instance.max_reservations:  # one that waits needs admission
+        must_run |= appraisal.large
     must_run &= weighs
     special = [
         (i, job)

@@ -15,6 +15,7 @@ from rubick_opt.problem.drafting import assign, conclude
 from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.quotas import Account, list_accounts
 from rubick_opt.problem.records import with_fields
+from rubick_opt.solver.admission.shares import has_fair_share
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.cluster import slots
 from rubick_opt.solver.decoding import list_waiting
@@ -52,7 +53,7 @@ class LocalRound:
         if others:
             theirs = list_offers(with_fields(instance, jobs=others))
             problem = compile_problem(Appraisal(theirs, theirs.throughput))
-            outbid = "Outbid: at the going prices, none of its plans is worth the room that it would take."
+            outbid = "Waiting: other jobs gain more from the room that it needs, or would lose more by a stop."
             why = Obstacles(theirs, problem, keep_running(problem).snapshot(), ("outbid", outbid))
             stopped = {entry.job for entry in part.waiting if entry.action == "preempt"}
             waiting = [
@@ -78,8 +79,10 @@ def decide_locally(
     """None unless every job gets what it is owed, no job that waits could fit, and the gap is proven."""
     offers, instance = appraisal.offers, appraisal.offers.instance
     accounts = list_accounts(instance)
-    has_quotas = any(each.quota is not None or each.borrowing_limit is not None for each in instance.tenants)
-    if has_quotas or instance.reservations or instance.max_disturbed_jobs is not None or offers.ceilings:
+    has_limits = any(each.borrowing_limit is not None or each.max_jobs is not None for each in instance.tenants)
+    if has_limits or has_fair_share(instance) or instance.reservations:
+        return None
+    if instance.max_disturbed_jobs is not None or offers.ceilings:
         return None
     if (census := take_census(offers)) is None:
         return None
@@ -99,7 +102,7 @@ def decide_locally(
         part, origin = part_of(appraisal, census, bids, chosen, tenants, census.room_beside(frozen))
         # The part may use up a share of the gap that the whole is allowed.
         aim = gap / 4 * bids.bound / max(bids.bound - float(appraisal.values[staying].sum()), 1e-9 * bids.bound, 1e-300)
-        solved = solve_appraised(part, name, None, clock, min(aim, 0.2))
+        solved = solve_appraised(part, name, clock, min(aim, 0.2))
         taken = solved.problem.offer[solved.result.solution.choice]
         taken = np.r_[staying, origin[taken[taken >= 0]]]
         objective, runs = (

@@ -1,0 +1,256 @@
+"""Serve the line of waiting jobs: in free room, else in the place of others, else with a reservation."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+import numpy as np
+
+from rubick_opt.arrays import Flags, numbered
+from rubick_opt.objectives.catalogue import Appraisal
+from rubick_opt.solver.admission.allocation import Allocation, Way
+from rubick_opt.solver.admission.causes import Causes, Grounds
+from rubick_opt.solver.admission.holds import Holds, overdue_jobs
+from rubick_opt.solver.admission.line import Line, Request, Urgency
+from rubick_opt.solver.admission.preempting import Preemptor
+from rubick_opt.solver.admission.reserving import Booking, Bookings
+from rubick_opt.solver.admission.shares import SLACK, Group
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.problem import Problem
+
+_WAYS_TRIED = 3  # of a job's smallest, for preemption
+_MOST_BOOKINGS = 64  # each makes more kinds of node and job for the search
+
+
+class Admitter:
+    def __init__(self, appraisal: Appraisal, problem: Problem, holds: Holds, clock: Clock) -> None:
+        self.allocation = allocation = Allocation(appraisal.offers, problem)
+        self.bookings, self._causes = Bookings(allocation), Causes(allocation)
+        self._preemptor = Preemptor(allocation, self._causes, self.bookings, clock)
+        self._shares, self._line = allocation.shares, Line(allocation.shares.root)
+        self._is_held = holds.least_gpus >= 0
+        self._age_seconds: list[float] = appraisal.offers.per_job("age_seconds").tolist()
+        self.urgency = _urgencies(appraisal, allocation)
+        self.owned_types: dict[int, frozenset[str | None]] = {}  # of the jobs that started within a quota by type
+        self._bookings_left = appraisal.offers.instance.max_reservations  # for jobs that no quota or share entitles
+        self._may_book, self._may_preempt_for_age = self._bookings_left > 0, True
+        self._refused: dict[tuple[object, ...], float] = {}  # by kind of job: the shortest run that found no room
+        self._too_large: set[tuple[int, int]] = set()  # jobs, with the options that they could not grow to
+        variants, payers = problem.variants, problem.payers
+        self._kind = list(zip(self._shares.queue_of, variants.first.tolist(), payers.of_job.tolist()))
+        # Only the first of a kind tries, so it stands in for the one that has waited longest.
+        kind, waited = numbered(self._kind)[1], self._causes.waited_seconds
+        longest = np.zeros(len(kind))
+        np.maximum.at(longest, kind, waited * ~allocation.is_seated)
+        waited[:] = longest[kind] * ~allocation.is_seated
+
+    def serve_guarantees(self) -> None:
+        allocation, problem = self.allocation, self.allocation.problem
+        for job in sorted(np.flatnonzero(problem.guarantee).tolist(), key=lambda each: -allocation.jobs[each].weight):
+            ways = [way for way in allocation.ways(job) if allocation.speed[way.option] >= problem.guarantee[job]]
+            if ways and not self.is_guarantee_met(job) and self._may_change(job):
+                seat = allocation.release(job)
+                if not self._start_in_free_room(job, ways, []):
+                    grounds = self._causes.for_guarantee()
+                    if not any(self._preempt(job, way, [grounds], []) for way in ways[:_WAYS_TRIED]):
+                        allocation.seat(job, seat)
+
+    def is_guarantee_met(self, job: int) -> bool:
+        allocation = self.allocation
+        speed = allocation.speed[allocation.packing.option[job]]
+        return bool(allocation.is_seated[job] and speed >= allocation.problem.guarantee[job])
+
+    def serve(self, jobs: Flags) -> None:
+        """Those of these that wait. Under fair share, those that run may also grow."""
+        for job in np.flatnonzero(jobs).tolist():
+            self._enqueue(job)
+        for queue in self._shares.queues:
+            self._line.refresh(queue)
+        while head := self._line.pop():
+            queue, request = head
+            if request.option is not None:
+                self._grow(request)
+            elif not (self.allocation.is_seated[request.job] or self._is_refused(request)):
+                self._start(queue, request)
+            self._line.skip(queue, self._is_refused)
+            self._line.refresh(queue)
+
+    def _enqueue(self, job: int) -> None:
+        allocation = self.allocation
+        if not allocation.is_seated[job]:
+            request = self._request_to_start(job)
+        else:
+            request = self._request_to_grow(job) if self._shares.applies and self._may_resize(job) else None
+        if request:
+            self._line.push(self._shares.queue(job), request)
+
+    def _request_to_start(self, job: int) -> Request | None:
+        if not (ways := self.allocation.ways(job)):
+            return None
+        urgency, age_seconds = self.urgency[job], self._age_seconds[job]
+        cost = -age_seconds if urgency == Urgency.OVERDUE else -max([way.value / (way.gpus or 0.1) for way in ways])
+        gpu_types = frozenset().union(*[way.gpu_types for way in ways if way.gpus == ways[0].gpus])
+        return Request(urgency, cost, -age_seconds, job, ways[0].gpus, gpu_types)
+
+    def _request_to_grow(self, job: int) -> Request | None:
+        """The step that adds most per GPU, and if possible one that stays within what the job's team is due."""
+        allocation, team = self.allocation, self._shares.team(job)
+        gpus, value = float(allocation.gpus[job]), allocation.value(job)
+        ways = [
+            way
+            for way in allocation.ways_at_speed(job)
+            if way.gpus > gpus and way.value > value and (job, way.layout) not in self._too_large
+        ]
+        if not ways:
+            return None
+        most_gpus = gpus + team.due - team.held + SLACK
+        way = max(ways, key=lambda each: (each.gpus <= most_gpus, (each.value - value) / (each.gpus - gpus)))
+        cost = -(way.value - value) / (way.gpus - gpus)
+        return Request(Urgency.ORDINARY, cost, -self._age_seconds[job], job, way.gpus - gpus, way.gpu_types, way.option)
+
+    def _may_change(self, job: int) -> bool:
+        allocation = self.allocation
+        return not allocation.is_kept[job] or (
+            allocation.jobs[job].protection != "none" and allocation.packing.spare >= 1
+        )
+
+    def _may_resize(self, job: int) -> bool:
+        return self._may_change(job) and (not self.allocation.is_kept[job] or self.allocation.jobs[job].is_resumable)
+
+    def _is_refused(self, request: Request) -> bool:
+        """Whether an earlier job that asked for the same found nothing, so that this one need not try."""
+        shortest = self._refused.get(self._kind[request.job])
+        if request.option is not None or shortest is None or request.urgency == Urgency.LARGE:
+            return False
+        return not self.bookings.all or self.bookings.run_seconds[request.job] >= shortest
+
+    def _start(self, queue: Group, request: Request) -> None:
+        job, ways = request.job, self.allocation.ways(request.job)
+        owed = [way for way in ways if self._owner(queue, way)] if self._shares.applies else []
+        against = self.bookings.against(job, bool(owed))
+        # An owner gets its own type of GPU back before it borrows a slower one.
+        tries = [owed, [way for way in ways if way not in owed]] if owed and self._is_typed(queue) else [ways]
+        for some in tries:
+            if self._start_in_free_room(job, some, against) or self._start_by_preempting(request, some, against):
+                if some is owed:
+                    self.owned_types[job] = frozenset().union(*[way.gpu_types for way in owed])
+                self.bookings.note_start(job, against)
+                self._enqueue(job)
+                return
+        if not self._book(queue, request, (owed or ways)[0], bool(owed)):
+            kind, seconds = self._kind[job], self.bookings.run_seconds[job]
+            self._refused[kind] = min(seconds, self._refused.get(kind, math.inf)) if against else 0.0
+
+    def _owner(self, queue: Group, way: Way) -> Group | None:
+        """The nearest group whose unused quota covers this way."""
+        for group in queue.path:
+            if group.owned and way.gpus <= group.unused(way.gpu_types) - group.reserved + SLACK:
+                return group
+        return None
+
+    def _is_typed(self, queue: Group) -> bool:
+        return any([group.is_typed for group in queue.path])
+
+    def _start_in_free_room(self, job: int, ways: Sequence[Way], against: Sequence[Booking]) -> bool:
+        allocation, queue = self.allocation, self._shares.queue(job)
+        for way in ways:
+            if way.gpus > allocation.free_gpus + SLACK or allocation.packing.over_limit(job, way.layout) is not None:
+                continue
+            hosts = None
+            if len(way.gpu_types) > 1 and (owner := self._owner(queue, way)) and owner.is_typed:
+                with allocation.only_on(way.layout, [name for name in way.gpu_types if owner.unused([name])]):
+                    hosts = self.bookings.find(job, way.layout, against)
+            hosts = hosts or self.bookings.find(job, way.layout, against)
+            if hosts and allocation.seat(job, (way.option, way.layout, hosts, None)):
+                return True
+        return False
+
+    def _start_by_preempting(self, request: Request, ways: Sequence[Way], against: Sequence[Booking]) -> bool:
+        job, causes = request.job, self._causes
+        if self._preemptor.is_spent or not self.allocation.jobs[job].weight:  # a job without weight has no claim
+            return False
+        if any(self._preempt(job, way, causes.for_start(job, way), against) for way in ways[:_WAYS_TRIED]):
+            return True
+        if request.urgency == Urgency.OVERDUE and self._may_preempt_for_age:  # one a round, or a long queue would churn
+            self._may_preempt_for_age = False
+            grounds = causes.for_age(job, self._is_held)
+            if any(self._preempt(job, way, [grounds], against) for way in ways[:_WAYS_TRIED]):
+                return True
+        # Without fair share, the search weighs this far better.
+        return self._shares.applies and any(
+            self._preempt(job, way, [causes.for_objective(job, way, self._is_held)], against) for way in ways[:1]
+        )
+
+    def _preempt(self, job: int, way: Way, causes: Iterable[Grounds | None], against: Sequence[Booking]) -> bool:
+        for grounds in filter(None, causes):
+            if (victims := self._preemptor.start(job, way, grounds, against)) is not None:
+                self._refused.clear()  # what the victims left over is free
+                for victim in victims:
+                    self._enqueue(victim)
+                    self._line.refresh(self._shares.queue(victim))
+                return True
+        return False
+
+    def _grow(self, request: Request) -> None:
+        allocation, job = self.allocation, request.job
+        way = next(way for way in allocation.ways(job) if way.option == request.option)
+        if not (allocation.is_seated[job] and self._may_change(job)) or way.gpus <= allocation.gpus[job]:
+            return
+        gpus, is_short = way.gpus - allocation.gpus[job], any([each.is_short for each in self._shares.queue(job).path])
+        may_take = is_short and not self._preemptor.is_spent
+        if not (may_take or gpus <= allocation.free_gpus + SLACK):
+            self._too_large.update([(job, each.layout) for each in allocation.ways(job) if each.gpus >= way.gpus])
+        else:
+            against, seat = self.bookings.against(job), allocation.release(job)
+            if self._start_in_free_room(job, [way], against):
+                self.bookings.note_start(job, against)
+            else:
+                allocation.seat(job, seat)  # the claim is judged with the job as it is
+                grounds = self._causes.for_share(job, gpus) if may_take else None
+                allocation.release(job)
+                if not self._preempt(job, way, [grounds], against):
+                    allocation.seat(job, seat)
+            self._too_large.add((job, way.layout))
+        self._enqueue(job)
+
+    def _book(self, queue: Group, request: Request, way: Way, is_owed: bool) -> bool:
+        allocation, job = self.allocation, request.job
+        if not (self._may_book and allocation.jobs[job].weight) or len(self.bookings.all) >= _MOST_BOOKINGS:
+            return False
+        short = self._short_group(queue, way) if self._shares.applies else None
+        outranks = allocation.priority[job] > allocation.offers.lowest_priority
+        is_next = outranks or request.urgency in (Urgency.OVERDUE, Urgency.LARGE)
+        if not (is_owed or short or (is_next and self._bookings_left > 0)):
+            return False
+        if not self.bookings.book(job, way, is_owed, short, partial(self._causes.could_stop, job, is_owed)):
+            return False
+        self._bookings_left -= not (is_owed or short)
+        for group in queue.path:
+            group.reserved += way.gpus
+        return True
+
+    def _short_group(self, queue: Group, way: Way) -> Group | None:
+        """The widest group that is due this way's GPUs, while a sibling wants more than its own due."""
+        for group in queue.path[::-1]:
+            siblings = [each for each in (group.parent or group).children if each.priority == group.priority]
+            if any([each is not group and each.demand > each.due + SLACK for each in siblings]):
+                return group if group.held + group.reserved + way.gpus <= group.due + SLACK else None
+        return None
+
+
+def _urgencies(appraisal: Appraisal, allocation: Allocation) -> list[Urgency]:
+    offers, queue_of = appraisal.offers, np.array(allocation.shares.queue_of)
+    urgency = np.full(len(queue_of), Urgency.ORDINARY.value)
+    if appraisal.large is not None and offers.instance.max_reservations:
+        age_seconds, waits = offers.per_job("age_seconds"), ~allocation.is_seated
+        large = np.flatnonzero(appraisal.large & waits & allocation.problem.can_start)
+        large = large[np.argsort(-age_seconds[large], kind="stable")]
+        large = large[np.unique(queue_of[large], return_index=True)[1]]  # the oldest of each queue
+        large_age = np.full(len(allocation.shares.queues), np.inf)
+        large_age[queue_of[large]] = age_seconds[large]
+        is_new = (offers.per_job("run_seconds") == 0) & (offers.per_job("done_work") == 0)
+        urgency[waits & is_new & (age_seconds >= large_age[queue_of])] = Urgency.BEFORE_LARGE
+        urgency[large] = Urgency.LARGE
+    urgency[overdue_jobs(appraisal)] = Urgency.OVERDUE
+    members = list(Urgency)
+    return [members[each] for each in urgency.tolist()]

@@ -1,0 +1,146 @@
+"""A packing that keeps each tenant's and user's count of GPUs, and the facts about jobs that admission reads."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from rubick_opt.objectives.offers import Offers
+from rubick_opt.solver.admission.holds import loss_gpu_seconds
+from rubick_opt.solver.admission.shares import build_shares
+from rubick_opt.solver.demand import Demand
+from rubick_opt.solver.devices import new_packing
+from rubick_opt.solver.homes import Hosts
+from rubick_opt.solver.packing import Seat
+from rubick_opt.solver.problem import Problem
+
+
+class Way(NamedTuple):
+    """An option to start a job."""
+
+    option: int
+    layout: int
+    gpus: float
+    value: float
+    gpu_types: frozenset[str | None]
+
+
+class Allocation:
+    """It begins with the running jobs in place. Where not all fit, the least important and cheapest are left out."""
+
+    def __init__(self, offers: Offers, problem: Problem) -> None:
+        self.offers, self.problem, self.jobs = offers, problem, offers.instance.jobs
+        self.packing = new_packing(problem, Demand(problem, problem.stay))
+        self.priority, self.loss = offers.priority, loss_gpu_seconds(offers)
+        self.speed = offers.throughput[problem.offer]  # per option
+        self.type_names = [problem.cluster.types[each] for each in self.packing.type]  # per node
+        self.cluster_gpus = self.free_gpus = float(problem.cluster.capacity[:, 0].sum())
+        self.shares = build_shares(offers.instance, _useful_gpus(problem), self.cluster_gpus)
+        self.gpus = np.zeros(len(self.jobs))  # per job: what it holds here
+        self.is_seated, self.is_kept = np.zeros(len(self.jobs), dtype=bool), np.zeros(len(self.jobs), dtype=bool)
+        self._layout_gpus: list[float] = problem.layouts.gpus.tolist()
+        self._is_typed = any([group.is_typed for queue in self.shares.queues for group in queue.path])
+        self._ways: dict[int, list[Way]] = {}
+        self._types: dict[int, frozenset[str | None]] = {}
+
+        homes = np.flatnonzero(problem.home_node >= 0)
+        is_protected = np.array([self.jobs[job].protection != "any" for job in homes.tolist()], dtype=bool)
+        keys = -self.loss[homes], -self.priority[homes], np.array(problem.guarantee)[homes] == 0, ~is_protected
+        for job in self.packing.seat_at_home(homes[np.lexsort(keys)]):
+            self.count(job, self.packing.layout[job], self.packing.hosts[job], 1)
+
+    def ways(self, job: int) -> list[Way]:
+        """The fewest GPUs first, and among equals the most valuable."""
+        problem, first = self.problem, self.packing.idle[job]
+        if first not in self._ways:
+            end = int(problem.start[problem.owner[first] + 1]) - (self.packing.stay[job] >= 0)
+            options = zip(range(first + 1, end), problem.layout[first + 1 : end].tolist())
+            ways = [
+                Way(option, layout, self._layout_gpus[layout], value, self._types_of(layout))
+                for (option, layout), value in zip(options, problem.worth[first + 1 : end].tolist())
+            ]
+            self._ways[first] = sorted(ways, key=lambda way: (way.gpus, -way.value))
+        return self._ways[first]
+
+    def ways_at_speed(self, job: int) -> list[Way]:
+        """Those that meet the job's guarantee, or all if none does."""
+        ways, guarantee = self.ways(job), self.problem.guarantee[job]
+        return [way for way in ways if self.speed[way.option] >= guarantee] or ways if guarantee else ways
+
+    def value(self, job: int) -> float:
+        return float(self.problem.worth[self.packing.option[job]])
+
+    def seat(self, job: int, seat: Seat) -> bool:
+        """A job that lands where it runs, with the same plan, is kept."""
+        packing, problem, (option, _, hosts, _) = self.packing, self.problem, seat
+        stay = packing.stay[job]
+        is_home = (
+            stay >= 0
+            and option != stay
+            and self.offers.plan[problem.offer[option]] == self.offers.plan[problem.offer[stay]]
+            and sorted(hosts) == sorted(problem.home[job] or ())
+        )
+        if (is_home and packing.seat(job, stay, int(problem.layout[stay]), problem.home[job] or ())) or (
+            hosts and packing.seat(job, *seat)
+        ):
+            self.count(job, packing.layout[job], packing.hosts[job], 1)
+            return True
+        return False
+
+    def release(self, job: int) -> Seat:
+        seat = self.packing.release(job)
+        self.count(job, seat[1], seat[2], -1)
+        return seat
+
+    def restore(self, seats: Mapping[int, Seat]) -> None:
+        for job in seats:
+            self.release(job)
+        for job, seat in seats.items():
+            self.seat(job, seat)
+
+    def count(self, job: int, layout: int, hosts: Hosts, sign: int) -> None:
+        """Book a change that was made to the packing directly."""
+        gpus, path = sign * self._layout_gpus[layout], self.shares.queue(job).path
+        self.gpus[job] = max(gpus, 0.0)
+        self.is_seated[job], self.is_kept[job] = sign > 0, self.packing.option[job] == self.packing.stay[job]
+        self.free_gpus -= gpus
+        for group in path:
+            group.held += gpus
+        for gpu_type, amount in self.gpus_by_type(layout, hosts).items() if self._is_typed else ():
+            for group in path:
+                group.held_by_type[gpu_type] += sign * amount
+
+    def gpus_by_type(self, layout: int, hosts: Hosts) -> dict[str | None, float]:
+        if len(hosts) == 1:
+            return {self.type_names[hosts[0]]: self._layout_gpus[layout]}
+        layouts, held = self.problem.layouts, dict[str | None, float]()
+        for node, shape in zip(hosts, layouts.all[layout].workers):
+            held[self.type_names[node]] = held.get(self.type_names[node], 0.0) + float(layouts.shapes.size[shape])
+        return held
+
+    @contextmanager
+    def only_on(self, layout: int, gpu_types: Collection[str | None] | None) -> Iterator[None]:
+        """Within the block, the layout's workers with GPUs take only these types, if any are given."""
+        open_types, shapes, names = self.packing.open_types, self.problem.layouts.shapes, self.problem.cluster.types
+        groups = () if gpu_types is None else self.problem.layouts.all[layout].groups
+        pools = {shapes.pool[shape] for shape, _ in groups if shapes.size[shape]}
+        for pool in pools:
+            open_types[pool] = tuple([each for each in shapes.pool_types[pool] if names[each] in (gpu_types or ())])
+        try:
+            yield
+        finally:
+            for pool in pools:
+                open_types[pool] = shapes.pool_types[pool]
+
+    def _types_of(self, layout: int) -> frozenset[str | None]:
+        if layout not in self._types:
+            shapes, names = self.problem.layouts.shapes, self.problem.cluster.types
+            pools = [shapes.pool[shape] for shape, _ in self.problem.layouts.all[layout].groups if shapes.size[shape]]
+            self._types[layout] = frozenset([names[each] for pool in pools for each in shapes.pool_types[pool]])
+        return self._types[layout]
+
+
+def _useful_gpus(problem: Problem) -> list[float]:
+    """Per job: the GPUs of its largest option. They do not depend on the speeds that it states."""
+    return np.maximum.reduceat(problem.layouts.gpus[problem.layout], problem.start[:-1])[problem.cohort].tolist()

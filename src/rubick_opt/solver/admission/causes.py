@@ -1,0 +1,181 @@
+"""Whom a waiting job may disturb. Each function gives the grounds for one cause, or None if it does not apply."""
+
+import math
+from collections.abc import Collection, Hashable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from rubick_opt.arrays import Flags
+from rubick_opt.solver.admission.allocation import Allocation, Way
+from rubick_opt.solver.admission.shares import SLACK, Group, branches
+
+_FRESH = 1 / 3  # of the horizon: a checkpoint this recent makes a good moment for a stop
+_LAST_QUARTER = 0.75  # of `reclaim_seconds`, from when an owner takes its GPUs at the next such moment
+
+
+@dataclass(frozen=True)
+class Grounds:
+    """An *allowance* is the most GPUs that may be taken from a group, of one type or of any."""
+
+    victims: Flags  # per job
+    allowances: dict[Hashable, float] = field(default_factory=dict)  # by group and type
+    must_resume: Flags | None = None  # victims that may only be moved or shrunk
+    gpu_types: Collection[str | None] | None = None  # the only ones that the job may take
+    most_gpus: float = math.inf  # that the victims may lose in all
+    most_value: float = math.inf  # the same, by the objective
+    usable_gpus: float | None = None  # what the claimant's group has use for, if a costly stop should wait
+
+
+class Causes:
+    def __init__(self, allocation: Allocation) -> None:
+        self._allocation, self._shares, offers = allocation, allocation.shares, allocation.offers
+        self._instance, self._queue_of = offers.instance, np.array(allocation.shares.queue_of)
+        self._is_resumable = offers.per_job("is_resumable") > 0
+        self._is_elastic = offers.best(offers.gpus) > offers.fewest_gpus
+        self._is_guaranteed = np.array(allocation.problem.guarantee) > 0
+        self._is_pinned = np.array([job.protection == "none" for job in allocation.jobs])
+        self._is_young = self._is_pinned & np.array([job.disruption == "any" for job in allocation.jobs])
+        self.must_resume = self._is_guaranteed | np.array([job.protection == "resize" for job in allocation.jobs])
+        self.unsaved_seconds, self._elapsed = offers.per_job("unsaved_seconds"), offers.per_running("elapsed_seconds")
+        self.waited_seconds = offers.per_job("age_seconds") - offers.per_job("run_seconds")
+        self.fresh_seconds = _FRESH * self._instance.horizon_seconds
+
+    def for_guarantee(self) -> Grounds:
+        return Grounds(self._exposed())
+
+    def for_start(self, job: int, way: Way) -> Iterator[Grounds | None]:
+        """In the order in which to try them: other tenants' jobs before the tenant's own."""
+        reclaim = self._reclaim(job, way) if self._shares.applies else None
+        yield reclaim
+        if reclaim and reclaim.most_gpus == math.inf:
+            # Jobs come whole, so the last victim may take its tenant a little below its quota.
+            yield self._with_more_allowance(reclaim, max(way.gpus, self._allocation.offers.node_gpus))
+            yield self._after_waiting(job, reclaim)
+        yield self.for_share(job, way.gpus)
+        yield self._for_priority(job, reclaim)
+
+    def for_share(self, job: int, gpus: float) -> Grounds | None:
+        """Take from groups above their due, as long as that leaves them ahead of the job's own."""
+        allocation, ours = self._allocation, self._shares.queue(job)
+        if not (self._shares.applies and any([group.is_short for group in ours.path])):
+            return None
+        allowances, usable_gpus = dict[Hashable, float](), gpus
+        is_open = np.zeros(len(self._shares.queues), dtype=bool)
+        for i, theirs in enumerate(self._shares.queues):
+            if theirs is ours or not theirs.held:
+                continue
+            own, rival = branches(ours, theirs)
+            if own.priority != rival.priority or not own.is_short or rival.held <= rival.due + SLACK:
+                continue
+            # A higher priority decides where the two would only trade places.
+            slack = SLACK if (ours.priority or 0) > (theirs.priority or 0) else -SLACK
+            rate = rival.weight / own.weight
+            before, after = (max(own.held + own.reserved + more - own.owned, 0) * rate for more in (0, gpus))
+            if after <= rival.borrowed() + slack:
+                is_open[i], usable_gpus = True, max(usable_gpus, own.due - own.held)
+                allowances |= {
+                    (group, None): group.borrowed() + SLACK for group in _up_to(theirs, rival) if group.owned
+                }
+                allowances[rival, None] = rival.borrowed() - before + (slack if before or not rival.owned else SLACK)
+        outranked = allocation.priority < allocation.priority[job]
+        victims = self._exposed() & is_open[self._queue_of] & (self._may_restart() | outranked)
+        has_waited = self.waited_seconds[job] >= self._instance.reclaim_seconds
+        return Grounds(victims, allowances, usable_gpus=None if has_waited else usable_gpus)
+
+    def for_objective(self, job: int, way: Way, is_held: Flags) -> Grounds | None:
+        """Jobs of the same queue that are worth less, their restart included. Only the lowest priority has no right."""
+        allocation = self._allocation
+        if allocation.priority[job] > allocation.offers.lowest_priority:
+            return None
+        is_cheaper = allocation.problem.worth[allocation.problem.stay] < way.value
+        victims = self._peers(job) & allocation.is_kept & is_cheaper & ~is_held & ~self.must_resume
+        return Grounds(victims, most_value=way.value)
+
+    def for_age(self, job: int, is_held: Flags) -> Grounds:
+        return Grounds(self._peers(job) & ~is_held)
+
+    def could_stop(self, job: int, is_owed: bool, other: int) -> bool:
+        """Whether the job will have cause against the other once nothing protects that."""
+        ours, theirs = self._shares.queue(job), self._shares.queue(other)
+        if ours.parent is theirs.parent:
+            return (theirs.priority or 0) < (ours.priority or 0)
+        return is_owed and bool(self._is_young[other]) and branches(ours, theirs)[1].borrowed() > SLACK
+
+    def _exposed(self) -> Flags:
+        return self._allocation.is_seated & ~self._is_pinned
+
+    def _may_restart(self) -> Flags:
+        """A start that was only planned in this round can be taken back for nothing."""
+        return self._is_resumable | ~self._allocation.is_kept
+
+    def _peers(self, job: int) -> Flags:
+        return self._exposed() & self._may_restart() & (self._queue_of == self._queue_of[job])
+
+    def _reclaim(self, job: int, way: Way) -> Grounds | None:
+        """Take back borrowed GPUs. A job that the unused quota covers by half or more may take that much."""
+        ours = self._shares.queue(job)
+        unused = {group: group.unused(way.gpu_types) - group.reserved for group in ours.path if group.owned}
+        owed = max(unused.values(), default=0.0)
+        if not way.gpus or owed < way.gpus / 2:
+            return None
+        enough = min(owed, way.gpus) - SLACK
+        owner = next(group for group, gpus in unused.items() if gpus >= enough)
+        gpu_types = {name for name in way.gpu_types if owner.unused([name]) > 0}
+        allowances, is_open = dict[Hashable, float](), np.zeros(len(self._shares.queues), dtype=bool)
+        for i, theirs in enumerate(self._shares.queues):
+            if theirs.held and theirs.parent is not ours.parent:
+                own, rival = branches(ours, theirs)
+                groups = _up_to(theirs, rival)[1:]
+                if unused.get(own, 0.0) >= enough and all([group.borrowed() > SLACK for group in groups]):
+                    is_open[i] = True
+                    for group in groups:
+                        keys = way.gpu_types if group.is_typed else (None,)
+                        allowances |= {(group, key): group.borrowed(key) + SLACK for key in keys}
+        victims = self._exposed() & is_open[self._queue_of]
+        # GPUs that will come back when a minimum run ends need no other victim.
+        for other in np.flatnonzero(self._is_young & self._allocation.is_seated & is_open[self._queue_of]).tolist():
+            for key in allowance_keys(self._allocation, other, allowances):
+                allowances[key] -= self._allocation.gpus[other]
+        most_gpus = math.inf if owed >= way.gpus - SLACK else owed
+        return Grounds(victims, allowances, gpu_types=gpu_types if owner.is_typed else None, most_gpus=most_gpus)
+
+    def _with_more_allowance(self, reclaim: Grounds, gpus: float) -> Grounds:
+        allowances = {key: most + gpus * (most > 2 * SLACK) for key, most in reclaim.allowances.items()}
+        return replace(reclaim, allowances=allowances)
+
+    def _after_waiting(self, job: int, reclaim: Grounds) -> Grounds | None:
+        """A large job that borrows only a little is stopped too, once it has kept the owner waiting long enough."""
+        most_seconds, waited = self._instance.reclaim_seconds, self.waited_seconds[job]
+        if waited < _LAST_QUARTER * most_seconds:
+            return None
+        in_the_way_seconds = np.where(self._elapsed > 0, np.minimum(self._elapsed, waited), waited)
+        is_fresh = self._is_resumable & (self.unsaved_seconds <= self.fresh_seconds)
+        is_due = in_the_way_seconds >= most_seconds * np.where(is_fresh, _LAST_QUARTER, 1)
+        is_small = self._allocation.gpus <= self._allocation.offers.node_gpus
+        victims = reclaim.victims & (is_due | is_small)
+        return replace(self._with_more_allowance(reclaim, math.inf), victims=victims)
+
+    def _for_priority(self, job: int, reclaim: Grounds | None) -> Grounds | None:
+        """Stop lower priorities of the same team, or shrink equal ones. Borrowers may make up the rest."""
+        allocation, team = self._allocation, self._shares.team(job)
+        if allocation.priority[job] == allocation.offers.lowest_priority:
+            return None
+        in_team = np.array([queue.parent is team for queue in self._shares.queues])[self._queue_of]
+        lower = self._exposed() & in_team & (allocation.priority < allocation.priority[job])
+        shrinking = self._peers(job) & self._is_elastic
+        if not (lower | shrinking).any():
+            return None
+        grounds = reclaim or Grounds(np.zeros_like(lower))
+        return Grounds(grounds.victims | lower | shrinking, grounds.allowances, shrinking, grounds.gpu_types)
+
+
+def allowance_keys(allocation: Allocation, job: int, allowances: Collection[Hashable]) -> list[Hashable]:
+    """Those that a seated job's GPUs count against."""
+    gpu_type = allocation.type_names[allocation.packing.hosts[job][0]]
+    keys = [(group, key) for group in allocation.shares.queue(job).path for key in {None, gpu_type}]
+    return [key for key in keys if key in allowances]
+
+
+def _up_to(queue: Group, ancestor: Group) -> list[Group]:
+    return queue.path[: queue.path.index(ancestor) + 1]

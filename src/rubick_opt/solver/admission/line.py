@@ -1,0 +1,100 @@
+"""The order in which admission serves requests."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from enum import IntEnum
+from itertools import count
+from typing import Any, NamedTuple
+
+from rubick_opt.solver.admission.shares import SLACK, Group
+
+
+class Urgency(IntEnum):
+    """Within a queue, these go in this order."""
+
+    OVERDUE = 0
+    BEFORE_LARGE = 1  # it has never run, and is at least as old as the large job
+    LARGE = 2  # the oldest large job that waits
+    ORDINARY = 3
+
+
+class Request(NamedTuple):
+    """To start a job or, with `option`, to grow it. Requests of one queue sort by their first four fields."""
+
+    urgency: Urgency
+    cost: float  # minus the value per GPU that it adds, or for an overdue job, minus its age
+    submitted_seconds: float
+    job: int
+    gpus: float  # that it adds
+    gpu_types: Collection[str | None]
+    option: int | None = None
+
+
+class Line:
+    """From the root down, the next request is that of the child with the strongest claim."""
+
+    def __init__(self, root: Group) -> None:
+        self._root, self._ticket = root, count()
+        self._requests = defaultdict[Group, list[Request]](list)  # per queue, as a heap
+        self._children = defaultdict[Group, list[tuple[Any, int, Group]]](list)  # per group, as a heap
+        self._latest: dict[Group, int] = {}  # the ticket of each group's one valid entry in its parent's heap
+        self._heads: dict[Group, tuple[Group, Request]] = {}
+        self._owed_to_siblings: dict[Group, float] = {}
+
+    def push(self, queue: Group, request: Request) -> None:
+        """It counts from the next `refresh` of its queue."""
+        heapq.heappush(self._requests[queue], request)
+
+    def pop(self) -> tuple[Group, Request] | None:
+        """Call `refresh` on its queue before the next one."""
+        if head := self._head_below(self._root):
+            heapq.heappop(self._requests[head[0]])
+        return head
+
+    def skip(self, queue: Group, is_hopeless: Callable[[Request], bool]) -> None:
+        """Drop such requests from the front of the queue."""
+        requests = self._requests[queue]
+        while requests and is_hopeless(requests[0]):
+            heapq.heappop(requests)
+
+    def refresh(self, queue: Group) -> None:
+        """After its requests or its GPUs have changed."""
+        requests = self._requests[queue]
+        head = (queue, requests[0]) if requests else None
+        for group in queue.path:
+            self._latest[group] = ticket = next(self._ticket)
+            parent = group.parent or self._root
+            if head:
+                self._heads[group] = head
+                heapq.heappush(self._children[parent], (self._claim(group, *head), ticket, group))
+            head = self._head_below(parent)
+
+    def _head_below(self, group: Group) -> tuple[Group, Request] | None:
+        children = self._children[group]
+        while children and children[0][1] != self._latest[children[0][2]]:
+            heapq.heappop(children)
+        return self._heads[children[0][2]] if children else None
+
+    def _claim(self, group: Group, queue: Group, request: Request) -> tuple[Any, ...]:
+        """The least goes first. Between tenants or users, nothing that a job says about its speed or work counts."""
+        priority, gpus = queue.priority or 0, request.gpus
+        if group is queue:  # a priority decides who runs, and not who grows
+            order = (request.option is not None, 0 if request.option is not None else -priority)
+            return *order, (group.held + group.reserved) / group.weight, request.submitted_seconds, request.job
+        ties = -priority, request.submitted_seconds, request.job
+        unused = group.unused(request.gpu_types) - group.reserved
+        if group.owned and gpus <= unused + SLACK:
+            return 0, (group.held + group.reserved + gpus) / group.owned, *ties
+        borrowed = group.borrowed() + max(-unused, 0)
+        # GPUs would idle in vain for a job that fits only once other owners want less, so it counts as started.
+        if request.option is not None or group.held + group.reserved + gpus > self._within_reach(group) + SLACK:
+            borrowed += gpus - max(unused, 0)
+        return 1, borrowed / group.weight, *ties
+
+    def _within_reach(self, group: Group) -> float:
+        """What its parent is due, less the quota that its siblings have use for."""
+        parent = group.parent or self._root
+        if parent not in self._owed_to_siblings:
+            self._owed_to_siblings[parent] = sum([min(each.owned, each.demand) for each in parent.children])
+        return parent.due - self._owed_to_siblings[parent] + min(group.owned, group.demand)

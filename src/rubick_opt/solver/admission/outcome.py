@@ -1,0 +1,136 @@
+"""Run admission where a round needs it, and state its result as terms for the search."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from rubick_opt.arrays import Flags
+from rubick_opt.objectives.catalogue import Appraisal
+from rubick_opt.problem.instance import Reservation
+from rubick_opt.problem.quotas import Account
+from rubick_opt.solver.admission.admitting import Admitter
+from rubick_opt.solver.admission.allocation import Allocation
+from rubick_opt.solver.admission.holds import NO_HOLD, Holds, may_not_shrink, overdue_jobs
+from rubick_opt.solver.admission.line import Urgency
+from rubick_opt.solver.admission.shares import SLACK, has_fair_share
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.packing import Solution
+from rubick_opt.solver.problem import Problem
+
+
+@dataclass(frozen=True)
+class Admission:
+    holds: Holds
+    allowed: Flags | None  # per offer: whether it can honour its job's hold
+    caps: tuple[Account, ...]  # so that the objective moves no GPUs between tenants or users
+    reservations: tuple[Reservation, ...]
+    start_seconds: dict[str, float]  # of the jobs with a reservation, where time limits tell
+    settles_priority: bool  # whether the search has no classes of priority left to weigh
+    solution: Solution  # one that honours every hold
+    due_gpus: dict[str | None, float]  # per tenant, under fair share
+
+
+def admit(appraisal: Appraisal, problem: Problem, holds: Holds, clock: Clock) -> Admission | None:
+    """None if the holds of the running jobs are all that the search must know."""
+    offers, is_fair = appraisal.offers, has_fair_share(appraisal.offers.instance)
+    if not (is_fair or _has_claims(appraisal, problem, holds)):
+        return None
+    admitter = Admitter(appraisal, problem, holds, clock)
+    allocation, everyone = admitter.allocation, np.ones(len(offers.menu), dtype=bool)
+    was_kept, urgency = allocation.is_kept.copy(), np.array(admitter.urgency)
+    admitter.serve_guarantees()
+    admitter.serve(everyone if is_fair else (offers.priority > offers.lowest_priority) | (urgency < Urgency.ORDINARY))
+    is_admitted = allocation.is_seated.copy()
+    if not is_fair and _has_room_beside_bookings(admitter):
+        admitter.serve(~is_admitted)
+
+    # A job that cannot resume is stopped only as admission chose, so such a round disturbs nobody else.
+    has_victim = (holds.stays & was_kept & ~allocation.is_kept).any()
+    stays = allocation.is_kept & (holds.stays | has_victim)
+    is_next = (urgency == Urgency.OVERDUE) | (urgency == Urgency.LARGE)
+    must_run = is_admitted & (is_fair | has_victim | is_next | (holds.least_gpus >= 0))
+    least_gpus = np.where(must_run, np.minimum(holds.least_gpus, allocation.gpus) * may_not_shrink(offers), NO_HOLD)
+    unmet = [job for job in np.flatnonzero(problem.guarantee).tolist() if not admitter.is_guarantee_met(job)]
+    unhonoured = [i for i, job in enumerate(allocation.jobs) if job.protection != "any" and not is_admitted[i]]
+    # The search may do better for guarantees and protections, and no reservation is worth one of those.
+    exempt = [job.name for i, job in enumerate(allocation.jobs) if problem.guarantee[i] or job.protection != "any"]
+    return Admission(
+        Holds(stays, least_gpus),
+        _on_owned_types(admitter),
+        _caps(allocation) if is_fair else (),
+        tuple(admitter.bookings.reservations(exempt if unmet or unhonoured else ())),
+        {allocation.jobs[each.job].name: each.seconds for each in admitter.bookings.all if each.seconds < np.inf},
+        is_fair,
+        allocation.packing.snapshot(),
+        {group.tenant: group.due for queue in allocation.shares.queues for group in queue.path[1:2]},
+    )
+
+
+def _has_claims(appraisal: Appraisal, problem: Problem, holds: Holds) -> bool:
+    """Whether some job may need a reservation, or the room of a job that is held."""
+    offers, instance = appraisal.offers, appraisal.offers.instance
+    waits = (problem.home_node < 0) & problem.can_start
+    outranks = offers.priority > offers.lowest_priority
+    if (holds.stays | (holds.least_gpus >= 0)).any() and (outranks.any() or any(problem.guarantee)):
+        return True
+    if (waits & overdue_jobs(appraisal)).any() or (instance.max_reservations and (waits & outranks).any()):
+        return True
+    if appraisal.large is None or not instance.max_reservations or not (waits & appraisal.large).any():
+        return False
+    # Among jobs that all came together, none is next in line, and the objective decides.
+    age_seconds = offers.per_job("age_seconds")
+    return bool(
+        age_seconds[waits].min() < age_seconds[waits & appraisal.large].max()
+        or not (waits & ~appraisal.large).any()
+        and age_seconds[waits].max() > 0
+        or waits.sum() == 1
+    )
+
+
+def _has_room_beside_bookings(admitter: Admitter) -> bool:
+    """Whether a job may be able to start on a reserved node, or in a reserved limit, without being in the way."""
+    packing, mask = admitter.allocation.packing, admitter.allocation.problem.cluster.gpu_mask
+    has_cpu_jobs = not admitter.allocation.offers.fewest_gpus.all()
+    return any([
+        has_cpu_jobs or (room & mask and packing.free[node] & mask) or packing.problem.cluster.share_resource
+        for booking in admitter.bookings.all
+        for node, room in booking.spare.items()
+    ])  # fmt: skip
+
+
+def _on_owned_types(admitter: Admitter) -> Flags | None:
+    """A job that started within a quota by type keeps to the plans for those types."""
+    if not admitter.owned_types:
+        return None
+    allocation, offers = admitter.allocation, admitter.allocation.offers
+    problem, allowed = allocation.problem, np.ones(len(offers.job), dtype=bool)
+    for job, gpu_types in admitter.owned_types.items():
+        options = [way.option for way in allocation.ways(job) if way.gpu_types <= gpu_types]
+        options += [allocation.packing.option[job]] if allocation.is_seated[job] else []
+        # A cohort's options name the offers of its first job.
+        shift = offers.start[job] - offers.start[problem.member[problem.cohort[job]]]
+        allowed[offers.start[job] : offers.start[job + 1]] = False
+        allowed[problem.offer[options] + shift] = True
+    return allowed
+
+
+def _caps(allocation: Allocation) -> tuple[Account, ...]:
+    """Each team, and each user within one, holds no more than admission gave it. Rigid jobs need no such limit."""
+    offers, shares = allocation.offers, allocation.shares
+    if (offers.best(offers.gpus) == offers.fewest_gpus).all():
+        return ()
+    members = defaultdict[tuple[Hashable, Hashable], list[int]](list)
+    for job in range(len(allocation.jobs)):
+        members[shares.team(job), shares.queue(job).user].append(job)
+    return tuple([
+        Account(
+            allocation.jobs[jobs[0]].tenant,
+            None,
+            float(allocation.gpus[jobs].sum()) + SLACK,
+            "share",
+            frozenset([allocation.jobs[job].name for job in jobs]),
+        )
+        for jobs in (members.values() if len(members) > 1 else ())
+    ])  # fmt: skip

@@ -1,0 +1,122 @@
+"""Start a job in the place of others, on stated grounds. Victims move or shrink where they can."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from rubick_opt.solver.admission.allocation import Allocation, Way
+from rubick_opt.solver.admission.causes import Causes, Grounds, allowance_keys
+from rubick_opt.solver.admission.reserving import Booking, Bookings
+from rubick_opt.solver.admission.shares import SLACK
+from rubick_opt.solver.admission.victims import cheapest_victims
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.packing import Seat
+
+_MOST_FAILURES = 64  # searches in vain in one round; the strongest claims come first
+_RELUCTANCE = 2.0  # how much each earlier restart adds to a victim's price
+
+
+class Preemptor:
+    def __init__(self, allocation: Allocation, causes: Causes, bookings: Bookings, clock: Clock) -> None:
+        self._allocation, self._causes, self._bookings, self._clock = allocation, causes, bookings, clock
+        self._failures = 0
+        # Priority comes before loss, and the younger of two equal jobs goes first.
+        offers = allocation.offers
+        loss = (allocation.loss + 1e-3 * allocation.gpus) * (1 + _RELUCTANCE * offers.per_job("restarts"))
+        age_seconds = offers.per_job("age_seconds")
+        self._loss = loss * (1 + 1e-6 * age_seconds / (age_seconds.max() or 1)) / (loss.sum() or 1) + 1e-12
+        self._rank = np.unique(allocation.priority, return_inverse=True)[1] * 2.0
+
+    @property
+    def is_spent(self) -> bool:
+        return self._failures >= _MOST_FAILURES or (self._failures > 0 and self._clock.is_up())
+
+    def start(self, job: int, way: Way, grounds: Grounds, against: Sequence[Booking]) -> list[int] | None:
+        """Returns the victims. On None, nothing changed."""
+        allocation, packing = self._allocation, self._allocation.packing
+        candidates = np.flatnonzero(grounds.victims)
+        if not len(candidates) or allocation.gpus[candidates].sum() + allocation.free_gpus < way.gpus - SLACK:
+            return None
+        if not self._bookings.leave_room_in_limits(job, way.layout, against):
+            return None
+        must_resume = (
+            self._causes.must_resume if grounds.must_resume is None else self._causes.must_resume | grounds.must_resume
+        )
+        if grounds.most_value < np.inf:
+            costs = allocation.problem.worth[allocation.problem.stay[candidates]]
+        else:  # one that must find new room may find none, so it is the last resort
+            costs = self._rank[candidates] + self._loss[candidates] * allocation.is_kept[candidates] + 1e-12
+            costs += 2 * (self._rank.max() + 1) * must_resume[candidates]
+        prices = dict(zip(candidates.tolist(), costs.tolist()))
+        keys = {each: allowance_keys(allocation, each, grounds.allowances) for each in prices if grounds.allowances}
+        draws = {each: [(key, self._least_loss_gpus(each)) for key in own] for each, own in keys.items()}
+        for each, own in draws.items():
+            if any([gpus > grounds.allowances[key] for key, gpus in own]):
+                del prices[each]
+        if not prices:
+            return None
+
+        closed = {node for booking in against for node in booking.spare}
+        with packing.closing(closed), allocation.only_on(way.layout, grounds.gpu_types):
+            evicted = cheapest_victims(packing, job, way.option, prices, draws, grounds.allowances)
+        if evicted is None:
+            self._failures += 1
+            return None
+        before = {job: (packing.idle[job], 0, (), None), **dict(evicted)}
+        was_kept = {victim: bool(allocation.is_kept[victim]) for victim, _ in evicted}
+        gpus = {victim: float(allocation.gpus[victim]) for victim, _ in evicted}
+        for victim, (_, layout, hosts, _) in evicted:
+            allocation.count(victim, layout, hosts, -1)
+        allocation.count(job, packing.layout[job], packing.hosts[job], 1)
+        for victim in sorted(gpus, key=lambda each: not must_resume[each]):
+            self._resume(victim, gpus[victim])
+        lost = {victim: held - allocation.gpus[victim] for victim, held in gpus.items()}
+        taken = defaultdict[Hashable, float](float)
+        for victim, amount in lost.items():
+            for key in keys.get(victim, ()):
+                taken[key] += amount
+        if (
+            all([allocation.is_seated[victim] or not must_resume[victim] for victim in lost])
+            and all([amount <= grounds.allowances[key] for key, amount in taken.items()])
+            and sum(lost.values()) <= grounds.most_gpus + SLACK
+            and self._value_lost(dict(evicted)) < grounds.most_value
+            and self._is_a_good_moment(job, {each: gpus[each] for each in gpus if was_kept[each]}, lost, grounds)
+        ):
+            return list(lost)
+        allocation.restore(before)
+        self._failures += 1
+        return None
+
+    def _least_loss_gpus(self, job: int) -> float:
+        """What the job gives up if it takes its next smaller plan, or if it has none, all that it holds."""
+        gpus = float(self._allocation.gpus[job])
+        return gpus - max([way.gpus for way in self._allocation.ways_at_speed(job) if way.gpus < gpus], default=0.0)
+
+    def _resume(self, job: int, most_gpus: float) -> None:
+        allocation, against = self._allocation, self._bookings.against(job)
+        ways = [
+            way for way in allocation.ways_at_speed(job) if way.gpus <= min(most_gpus, allocation.free_gpus + SLACK)
+        ]
+        for way in sorted(ways, key=lambda way: -way.value):
+            if allocation.packing.over_limit(job, way.layout) is None:
+                hosts = self._bookings.find(job, way.layout, against)
+                if hosts and allocation.seat(job, (way.option, way.layout, hosts, None)):
+                    return
+
+    def _value_lost(self, victims: dict[int, Seat]) -> float:
+        worth = self._allocation.problem.worth
+        return sum([worth[seat[0]] - self._allocation.value(job) for job, seat in victims.items()])
+
+    def _is_a_good_moment(self, job: int, stopped: dict[int, float], lost: dict[int, float], grounds: Grounds) -> bool:
+        """A stop for fair share waits while it would waste much, in unsaved work or in GPUs that nobody asked for."""
+        allocation, causes = self._allocation, self._causes
+        if grounds.usable_gpus is None:
+            return True
+        stopped = {
+            each: gpus for each, gpus in stopped.items() if allocation.priority[each] >= allocation.priority[job]
+        }
+        unsaved = sum([gpus * causes.unsaved_seconds[each] for each, gpus in stopped.items()])
+        freed = sum([lost[each] for each in stopped])
+        is_proportionate = freed <= grounds.usable_gpus + allocation.offers.node_gpus
+        return is_proportionate and unsaved <= sum(stopped.values()) * causes.fresh_seconds

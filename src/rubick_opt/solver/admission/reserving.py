@@ -1,0 +1,223 @@
+"""Reservations for waiting jobs, so that smaller ones do not take each GPU as it comes free."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rubick_opt.problem.access import is_exposed
+from rubick_opt.problem.instance import Reservation
+from rubick_opt.solver.admission.allocation import Allocation, Way
+from rubick_opt.solver.admission.shares import Group
+from rubick_opt.solver.clearing import Clearing
+from rubick_opt.solver.homes import Hosts
+
+# A node is clear when its last job ends. A sum of high powers of their times stands in for that maximum.
+_STEEPNESS = 4
+_YEAR_SECONDS = 3e7
+_UNKNOWN_END = 1e3  # the price of waiting for a job with no time limit, beside 1 for a year
+_OWN_TEAM = 1e3  # a team that is short of its share gains nothing by waiting for its own jobs
+
+
+@dataclass
+class Booking:
+    """Room for one job from `seconds` on, which is infinite if no time limits say when it will be clear."""
+
+    job: int
+    seconds: float
+    is_owed: bool  # whether its tenant's quota has room for it
+    gpus: dict[str | None, float]
+    spare: dict[int, int] = field(default_factory=dict)  # per node: the packed room that the job will leave
+    spare_in_limits: dict[int, float] = field(default_factory=dict)  # the same per account
+
+
+class Bookings:
+    def __init__(self, allocation: Allocation) -> None:
+        self._allocation, self._packing, self._jobs = allocation, allocation.packing, allocation.jobs
+        self.all: list[Booking] = []
+        self._end_seconds = np.array([job.seconds_to_limit for job in self._jobs])  # if it is kept
+        self.run_seconds = [job.longest_run_seconds for job in self._jobs]  # if it starts now
+        self._is_by_priority = not allocation.shares.applies
+
+    def against(self, job: int, is_owed: bool = False) -> list[Booking]:
+        """Those that the job would delay. No borrower's booking keeps an owner from its quota."""
+        team, seconds = self._allocation.shares.team, self.run_seconds[job]
+        return [
+            each
+            for each in self.all
+            if (seconds > each.seconds or each.seconds == math.inf)
+            and (each.is_owed or not is_owed or team(each.job) is team(job))
+            and not (
+                self._is_open_below(each)
+                and self._jobs[job].priority < self._jobs[each.job].priority
+                and is_exposed(self._jobs[job])
+            )
+        ]
+
+    def find(self, job: int, layout: int, against: Sequence[Booking]) -> Hosts | None:
+        """Free room for the job that these bookings can do without."""
+        packing = self._packing
+        if not against:
+            return packing.find(layout)
+        if not self.leave_room_in_limits(job, layout, against):
+            return None
+        guards, need = packing.problem.cluster.guards, packing.problem.layouts.first_need[layout]
+        spare = {node: room for each in against for node, room in each.spare.items()}
+        closed = {node for node, room in spare.items() if (room - need) & guards != guards}
+        with packing.closing(closed):
+            hosts = packing.find(layout)
+        loads = packing.loads(layout, hosts) if hosts else ()
+        if all([node not in spare or (spare[node] - load) & guards == guards for node, load in loads]):
+            return hosts
+        with packing.closing(spare):
+            return packing.find(layout)
+
+    def leave_room_in_limits(self, job: int, layout: int, against: Sequence[Booking]) -> bool:
+        bill = self._packing.bill(job, layout)
+        return not bill or all([
+            amount <= each.spare_in_limits.get(account, math.inf) for each in against for account, amount in bill
+        ])  # fmt: skip
+
+    def note_start(self, job: int, against: Sequence[Booking]) -> None:
+        """Take what the job now holds from the spare room of these bookings."""
+        packing = self._packing
+        for booking in against:
+            for node in booking.spare.keys() & set(packing.hosts[job]):
+                room, guards = booking.spare[node] - packing.residents[node][job], packing.problem.cluster.guards
+                booking.spare[node] = room if room & guards == guards else guards
+            for account, amount in packing.bill(job, packing.layout[job]):
+                if account in booking.spare_in_limits:
+                    booking.spare_in_limits[account] -= amount
+
+    def book(self, job: int, way: Way, is_owed: bool, short: Group | None, may_stop: Callable[[int], bool]) -> bool:
+        """Reserve the room that will be clear soonest, if there is any.
+
+        `short` is the job's group that lacks its share, and `may_stop` says which jobs it could stop once they may be.
+        """
+        allocation, packing = self._allocation, self._packing
+        seated = np.flatnonzero(allocation.is_seated)
+        ends = np.where(allocation.is_kept, self._end_seconds, self.run_seconds)[seated]
+        seconds = dict(zip(seated.tolist(), ends.tolist()))
+        for other in filter(may_stop, seconds):
+            seconds[other] = min(seconds[other], self._seconds_protected(other))
+        limit_seconds = self._seconds_until_within_limits(job, way.layout, seconds)
+        hosts, spare, node_seconds = self._soonest_nodes(way.layout, seconds, short)
+        if not hosts:
+            return False
+        booking = Booking(job, max(node_seconds, limit_seconds), is_owed, allocation.gpus_by_type(way.layout, hosts))
+        # Nodes must not idle for a job that its tenant's limit may keep waiting for ever.
+        booking.spare = spare if limit_seconds < math.inf else {}
+        for account, amount in packing.bill(job, way.layout):
+            if packing.problem.payers.accounts[account].jobs is None:
+                ending = [each for each in self._charged_to(account, seconds) if each[0] <= booking.seconds < math.inf]
+                staying = packing.held[account] - sum([gpus for _, gpus in ending])
+                booking.spare_in_limits[account] = packing.problem.payers.limit[account] - staying - amount
+        if not (booking.spare or booking.spare_in_limits):
+            return False
+        self.all.append(booking)
+        return True
+
+    def reservations(self, exempt: Sequence[str]) -> list[Reservation]:
+        """The bookings as reservations, open to `exempt` and to the jobs that admission put inside them."""
+        allocation, packing, listed = self._allocation, self._packing, []
+        taken = {each.name for each in allocation.offers.instance.reservations}
+        placed_anew = np.flatnonzero(allocation.is_seated & ~allocation.is_kept).tolist()
+
+        def outlasting(booking: Booking, jobs: Iterator[int]) -> list[int]:
+            return [job for job in jobs if booking.seconds == math.inf or self.run_seconds[job] > booking.seconds]
+
+        def add(booking: Booking, nodes: Sequence[int], inside: Sequence[int], **terms: Any) -> None:
+            names = [*exempt, *[self._jobs[job].name for job in inside]]
+            reservation = self._reservation(booking, nodes).replace(open_to=names, **terms)
+            while reservation.name in taken:
+                reservation = reservation.replace(name=reservation.name + "'")
+            taken.add(reservation.name)
+            listed.append(reservation)
+
+        for booking in self.all:
+            by_guests = defaultdict[tuple[int, ...], list[int]](list)
+            for node in sorted(booking.spare):
+                guests = outlasting(booking, (job for job in packing.residents[node] if not allocation.is_kept[job]))
+                by_guests[tuple(sorted(guests))].append(node)
+            for guests_there, nodes in sorted(by_guests.items()):
+                add(booking, nodes, guests_there)
+            if accounts := booking.spare_in_limits.keys():
+                bills = ((job, dict(packing.bill(job, packing.layout[job]))) for job in placed_anew)
+                guests = outlasting(booking, (job for job, bill in bills if accounts & bill.keys()))
+                gpus = Counter(booking.gpus)  # the guests no longer count against the limit, so their GPUs are kept too
+                for job in guests:
+                    gpus.update(allocation.gpus_by_type(packing.layout[job], packing.hosts[job]))
+                name = f"for {self._jobs[booking.job].name} in its tenant's limit"
+                add(booking, (), guests, name=name, gpus=gpus.total() if None in gpus else dict(gpus))
+        return listed
+
+    def _is_open_below(self, booking: Booking) -> bool:
+        """With no time to count on, the nodes could idle for ever. Jobs that it can preempt do it no harm."""
+        priority, lowest = self._allocation.priority, self._allocation.offers.lowest_priority
+        return booking.seconds == math.inf and self._is_by_priority and priority[booking.job] > lowest
+
+    def _reservation(self, booking: Booking, nodes: Sequence[int]) -> Reservation:
+        job, every = self._jobs[booking.job], self._allocation.offers.instance.nodes
+        return Reservation(
+            f"for {job.name}",
+            [every[node].name for node in nodes],
+            starts_in_seconds=0.0 if booking.seconds == math.inf else min(booking.seconds, 1e30),
+            job=job.name,
+            open_below_priority=job.priority if self._is_open_below(booking) else None,
+        )
+
+    def _seconds_protected(self, job: int) -> float:
+        record = self._jobs[job]
+        if record.disruption != "any" or self._allocation.problem.guarantee[job]:
+            return math.inf
+        elapsed = record.running.elapsed_seconds if record.running and self._allocation.is_kept[job] else 0.0
+        return max(record.min_run_seconds - elapsed, 0.0)
+
+    def _charged_to(self, account: int, seconds: dict[int, float]) -> list[tuple[float, float]]:
+        """When each job on the account ends, and what it holds of it."""
+        packing = self._packing
+        bills = ((job, packing.bill(job, packing.layout[job])) for job in seconds)
+        return [(seconds[job], amount) for job, bill in bills for each, amount in bill if each == account]
+
+    def _seconds_until_within_limits(self, job: int, layout: int, seconds: dict[int, float]) -> float:
+        packing, latest = self._packing, 0.0
+        for account, amount in packing.bill(job, layout):
+            excess = packing.held[account] + amount - packing.problem.payers.limit[account]
+            for end, held in sorted(self._charged_to(account, seconds)) if excess > 0 else ():
+                if excess > 0:
+                    excess, latest = excess - held, max(latest, end)
+            if excess > 0:
+                return math.inf
+        return latest
+
+    def _soonest_nodes(
+        self, layout: int, seconds: dict[int, float], short: Group | None
+    ) -> tuple[Hosts, dict[int, int], float]:
+        """Its nodes, the room that it will leave on them, and when they will be clear."""
+        allocation, packing = self._allocation, self._packing
+        jobs, ends = list(seconds), np.array(list(seconds.values()))
+        known = np.minimum((ends + 1) / _YEAR_SECONDS, 1) ** _STEEPNESS
+        # Without time limits, a few jobs end sooner than many, and small jobs sooner than large ones.
+        prices = np.where(ends < math.inf, known, _UNKNOWN_END * np.maximum(allocation.gpus[jobs], 1) ** ALPHA)
+        if short:
+            is_own = np.array([short in queue.path for queue in allocation.shares.queues])
+            prices[is_own[np.array(allocation.shares.queue_of)[jobs]]] += _UNKNOWN_END * _OWN_TEAM
+        allowed_disturbance, packing.spare = packing.spare, math.inf
+        with packing.closing({node for each in self.all for node in each.spare}):
+            hosts, in_the_way = Clearing(packing, dict(zip(jobs, prices.tolist()))).make_room(layout, math.inf) or (
+                (),
+                [],
+            )
+        spare = {node: packing.free[node] - load for node, load in packing.loads(layout, hosts)} if hosts else {}
+        for other, seat in in_the_way:
+            packing.seat(other, *seat)
+        packing.spare = allowed_disturbance
+        return hosts, spare, max([seconds[other] for other, _ in in_the_way], default=0.0)
+
+
+import os
+
+ALPHA = float(os.environ.get("ALPHA", 0.5))

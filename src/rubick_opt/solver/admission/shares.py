@@ -1,0 +1,168 @@
+"""The tree of tenants and users, with what each owns, holds and is due."""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rubick_opt.problem.instance import Instance
+from rubick_opt.problem.quotas import Quota, lineages, quotas_of, shares_between_tenants
+
+SLACK = 1e-6  # GPUs
+_MOST_HALVINGS = 30  # of a weight, for past use
+
+
+@dataclass(eq=False)
+class Group:
+    """Jobs that compete as one with their siblings.
+
+    A *team* is the group of the jobs that name one tenant. Its children are *queues*: its jobs of one priority and user.
+    """
+
+    parent: "Group | None"
+    tenant: str | None
+    quota: Quota = field(default_factory=dict)
+    weight: float = 1.0
+    priority: int | None = None  # of a queue
+    user: Hashable = None
+    children: list["Group"] = field(default_factory=list)
+    path: list["Group"] = field(default_factory=list)  # itself, and all above it but the root
+    demand: float = 0.0  # the GPUs that its jobs could use
+    due: float = 0.0  # its quota and its share of the rest, up to its demand
+    held: float = 0.0
+    held_by_type: defaultdict[str | None, float] = field(default_factory=lambda: defaultdict(float))
+    reserved: float = 0.0  # for its waiting jobs
+
+    def __post_init__(self) -> None:
+        self.owned, self.is_typed = sum(self.quota.values()), any(self.quota)
+        if self.parent:
+            self.parent.children.append(self)
+            self.path = [self, *self.parent.path]
+
+    def unused(self, gpu_types: Collection[str | None]) -> float:
+        """The quota that is left for GPUs of these types."""
+        if not self.is_typed:
+            return max(self.owned - self.held, 0.0)
+        typed = sum([max(self.quota.get(name, 0.0) - self.held_by_type[name], 0.0) for name in gpu_types if name])
+        return typed + max(self.quota.get(None, 0.0) - self._beyond_types(), 0.0)
+
+    def borrowed(self, gpu_type: str | None = None) -> float:
+        """The GPUs that it holds beyond its quota: of this type, or by default of any."""
+        if not self.is_typed:
+            return max(self.held - self.owned, 0.0)
+        gpus = max(self._beyond_types() - self.quota.get(None, 0.0), 0.0)
+        return (
+            gpus if gpu_type is None else min(gpus, max(self.held_by_type[gpu_type] - self.quota.get(gpu_type, 0), 0))
+        )
+
+    def _beyond_types(self) -> float:
+        held = self.held_by_type.items()
+        return sum([max(gpus - (self.quota.get(name, 0.0) if name else 0.0), 0.0) for name, gpus in held])
+
+    @property
+    def is_short(self) -> bool:
+        return self.held + self.reserved < self.due - SLACK
+
+
+@dataclass(frozen=True)
+class Shares:
+    root: Group
+    queues: Sequence[Group]
+    queue_of: Sequence[int]  # per job
+    applies: bool  # whether fair share does, between tenants or between users
+
+    def queue(self, job: int) -> Group:
+        return self.queues[self.queue_of[job]]
+
+    def team(self, job: int) -> Group:
+        return self.queue(job).parent or self.root
+
+
+def has_fair_share(instance: Instance) -> bool:
+    return shares_between_tenants(instance) or any([job.user for job in instance.jobs])
+
+
+def build_shares(instance: Instance, demand: Sequence[float], cluster_gpus: float) -> Shares:
+    """`demand` is per job. Where tenants have no quotas or shares, all jobs form one team."""
+    root, by_tenant = Group(None, None), shares_between_tenants(instance)
+    teams = _teams(instance, root) if by_tenant else defaultdict(lambda: root)
+    positions: dict[Hashable, int] = {}
+    queues: list[Group] = []
+    queue_of = []
+    for job, gpus in zip(instance.jobs, demand):
+        team, user = teams[job.tenant], job.user and (job.tenant, job.user)
+        position = positions.setdefault((team, job.priority, user), len(queues))
+        if position == len(queues):
+            queues.append(Group(team, team.tenant, priority=job.priority, user=user))
+        queues[position].demand += gpus
+        queue_of.append(position)
+    for queue in queues:
+        for group in queue.path[1:]:
+            group.demand += queue.demand
+    if instance.past_use:
+        _discount_past_use(instance, root, teams)
+    _divide(root, cluster_gpus)
+    return Shares(root, queues, queue_of, has_fair_share(instance))
+
+
+def branches(ours: Group, theirs: Group) -> tuple[Group, Group]:
+    """The siblings under which two different queues lie."""
+    return next((one, other) for one, other in zip(ours.path[::-1], theirs.path[::-1]) if one is not other)
+
+
+def _teams(instance: Instance, root: Group) -> Mapping[str | None, Group]:
+    """The jobs of a tenant that has children, like the jobs without a tenant, count as one more child."""
+    quotas, tenants, lineage = quotas_of(instance), {each.name: each for each in instance.tenants}, lineages(instance)
+    groups: dict[str | None, Group] = {None: root}
+    for name in sorted(tenants, key=lambda name: len(lineage[name])):
+        groups[name] = Group(groups[tenants[name].parent], name, quotas[name], tenants[name].share or 1.0)
+    teams = {}
+    for tenant, group in groups.items():
+        rest = {
+            key: gpus - sum([each.quota.get(key, 0) for each in group.children]) for key, gpus in group.quota.items()
+        }
+        teams[tenant] = Group(group, tenant, {k: v for k, v in rest.items() if v > 0}) if group.children else group
+    return teams
+
+
+def _discount_past_use(instance: Instance, root: Group, teams: Mapping[str | None, Group]) -> None:
+    """As in Slurm, a weight is multiplied by 2^(-U/S): U is its part of its siblings' use, and S of their weight."""
+    used, by_user = defaultdict[Group, float](float), defaultdict[Hashable, float](float)
+    for use in instance.past_use:
+        by_user[teams[use.tenant], use.user and (use.tenant, use.user)] += use.gpu_seconds
+        for group in teams[use.tenant].path:
+            used[group] += use.gpu_seconds
+    for siblings in _families(root):
+        uses = [used[each] if each.priority is None else by_user[each.parent, each.user] for each in siblings]
+        total_use, total_weight = sum(uses) or 1.0, sum([each.weight for each in siblings])
+        for group, gpu_seconds in zip(siblings, uses):
+            group.weight *= 0.5 ** min(gpu_seconds / total_use * total_weight / group.weight, _MOST_HALVINGS)
+
+
+def _families(group: Group) -> Iterator[list[Group]]:
+    """Each set of siblings that divide GPUs by weight."""
+    yield from _by_priority(group)
+    for child in group.children:
+        yield from _families(child)
+
+
+def _by_priority(group: Group) -> list[list[Group]]:
+    """Its children that have jobs, the highest priority first. Tenants have none, and so form one set."""
+    tiers = defaultdict[int, list[Group]](list)
+    for child in group.children:
+        if child.demand or child.children or child.priority is not None:
+            tiers[child.priority or 0].append(child)
+    return [tiers[priority] for priority in sorted(tiers, reverse=True)]
+
+
+def _divide(group: Group, gpus: float) -> None:
+    """Water-filling: quotas first, in proportion if they do not all fit, and then the rest by weight."""
+    group.due = gpus
+    for siblings in _by_priority(group):
+        owed = [min(each.owned, each.demand) for each in siblings]
+        part = min(gpus / (sum(owed) or 1), 1)
+        gpus -= part * sum(owed)
+        weight = sum([each.weight for each in siblings])
+        for child, own in sorted(zip(siblings, owed), key=lambda pair: (pair[0].demand - pair[1]) / pair[0].weight):
+            extra = max(min(child.demand - own, gpus * child.weight / max(weight, child.weight)), 0.0)
+            gpus, weight = gpus - extra, weight - child.weight
+            _divide(child, part * own + extra)

@@ -1,0 +1,99 @@
+"""The jobs to evict for a start that lose least, within what may be taken from each of their groups."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+
+from rubick_opt.solver.clearing import Clearing, Evicted
+from rubick_opt.solver.packing import Packing
+from rubick_opt.solver.repair import squeeze_in
+
+Draws = Mapping[int, Sequence[tuple[Hashable, float]]]  # per job: what evicting it takes from each allowance
+
+_MOST_FOR_SUBSETS = 12  # jobs on one node
+
+
+def cheapest_victims(
+    packing: Packing,
+    job: int,
+    option: int,
+    prices: dict[int, float],
+    draws: Draws,
+    allowances: Mapping[Hashable, float],
+) -> list[Evicted] | None:
+    """Seat a waiting job in the place of some jobs in `prices`, and return those. On None, nothing changed."""
+    workers = packing.problem.layouts.workers[packing.problem.layout[option]]
+    pricings = [prices]
+    if workers > 1 and any([len(packing.hosts[each]) > 1 for each in prices]):
+        # Workers are placed one by one, so a gang that clears many of their nodes at once looks too costly.
+        pricings.append({each: price / min(len(set(packing.hosts[each])), workers) for each, price in prices.items()})
+    best: tuple[float, list[Evicted], Evicted] | None = None
+    for pricing in pricings:
+        evicted = squeeze_in(_LimitedClearing(packing, dict(pricing), draws, allowances), job, [(option, math.inf)])
+        if evicted is None:
+            continue
+        # An early victim may have been needless, once the later ones had gone.
+        by_price = sorted(evicted, key=lambda each: -prices[each[0]])
+        evicted = [(victim, seat) for victim, seat in by_price if not packing.seat(victim, *seat)]
+        cost, start = sum([prices[victim] for victim, _ in evicted]), (job, packing.release(job))
+        for victim, seat in evicted:
+            packing.seat(victim, *seat)
+        if best is None or cost < best[0]:
+            best = cost, evicted, start
+    if best is None:
+        return None
+    for victim, _ in best[1]:
+        packing.release(victim)
+    packing.seat(job, *best[2][1])
+    return best[1]
+
+
+class _LimitedClearing(Clearing):
+    """It overdraws no allowance, and on a node with few jobs it finds the cheapest set of victims exactly."""
+
+    def __init__(
+        self, packing: Packing, prices: dict[int, float], draws: Draws, allowances: Mapping[Hashable, float]
+    ) -> None:
+        super().__init__(packing, prices)
+        self._draws, self._allowances = draws, allowances
+
+    def victims(self, node: int, shape: int, workers: int) -> tuple[float, list[int]]:
+        packing = self.packing
+        cost, victims = super().victims(node, shape, workers)
+        if not victims:
+            return cost, victims
+        if not self._is_allowed(victims):
+            cost, victims = math.inf, []
+        suspects = [
+            (self.prices[job], job, load) for job, load in packing.residents[node].items() if job in self.prices
+        ]
+        if packing.problem.cluster.share_resource or len(suspects) > _MOST_FOR_SUBSETS:
+            return cost, victims
+        suspects.sort(reverse=True)
+        guards, best = packing.problem.cluster.guards, (cost, victims)
+
+        def visit(position: int, room: int, paid: float, evicted: list[int]) -> None:
+            """`room` is what is left if the suspects from `position` on all go."""
+            nonlocal best
+            if paid >= best[0]:
+                return
+            if position == len(suspects):
+                best = (paid, evicted) if self._is_allowed(evicted) else best
+                return
+            price, job, load = suspects[position]
+            if (room - load) & guards == guards:
+                visit(position + 1, room - load, paid, evicted)
+            visit(position + 1, room, paid + price, [*evicted, job])
+
+        need = packing.problem.layouts.shapes.packed[shape] * workers
+        visit(0, packing.free[node] + sum([load for _, _, load in suspects]) - need, 0.0, [])
+        return best
+
+    def _is_allowed(self, victims: Sequence[int]) -> bool:
+        if not self._allowances:
+            return True
+        taken = Counter[Hashable]()
+        for job in (*victims, *[each for each, _ in self.evicted]):
+            for allowance, gpus in self._draws.get(job, ()):
+                taken[allowance] += gpus  # type: ignore[assignment]
+        return all([gpus <= self._allowances[allowance] for allowance, gpus in taken.items()])
