@@ -6,36 +6,8 @@ import pytest
 
 from rubick_opt import InstanceError, Scheduler, load, solve
 
+from scheduling_support import Clock, brief, scheduler_on, seen, settle
 from support import job, node, plan
-
-
-class Clock:
-    now = 0.0
-
-    def __call__(self):
-        return self.now
-
-
-def scheduler_on(*nodes, **options):
-    clock = Clock()
-    return Scheduler({"nodes": nodes or [node("n")], "tenants": [{"name": "t"}]}, clock=clock, **options), clock
-
-
-def brief(steps):
-    return [(step.action, step.job) for step in steps]
-
-
-def settle(scheduler):
-    taken = []
-    while steps := scheduler.decide():
-        for step in steps:
-            scheduler.confirm(step.id)
-        taken += steps
-    return taken
-
-
-def seen(scheduler, name):
-    return next(each for each in scheduler.instance().jobs if each.name == name)
 
 
 @pytest.fixture
@@ -494,3 +466,18 @@ def test_a_wide_plan_that_landed_tightly_teaches_nothing_about_spreading():
     scheduler.submit({"name": "a", "profile": "m", "running": {"plan": "far", "nodes": ["n", "n"]}})
     scheduler.report("a", throughput=10)
     assert [each.throughput for each in scheduler.instance().profiles["m"]] == [10, 2]
+
+
+@pytest.mark.parametrize("policy", ["hadar", "hadar-jct", "hadare", "gavel-makespan", "gavel-ftf", "crius-deadline"])
+@pytest.mark.parametrize("field", ["estimated_work", "remaining_work"])
+@pytest.mark.parametrize("done_work", [None, 0, 5000])
+def test_a_job_that_outlasts_its_size_holds_up_no_policy(policy, field, done_work):
+    scheduler, clock = scheduler_on(policy=policy)
+    sized = {field: 100, "deadline_seconds": 1e6}
+    scheduler.submit(job("long", 4, **sized))
+    settle(scheduler)
+    clock.now = 1000
+    scheduler.report("long")
+    scheduler.report("long", done_work=done_work)
+    scheduler.submit(job("next", 4, **sized))
+    assert brief(settle(scheduler)) == [("start", "next")]

@@ -19,11 +19,12 @@ def check_workload(policy: str | None, workload: Instance) -> None:
 
 
 def work_left(turn: Turn, job: Job, policy: str) -> float:
-    if job.work_left is None:
-        raise missing(
-            turn, job, "remaining_work", policy, "or estimated_work; a simulation gives it when it is informed"
-        )
-    return job.work_left
+    """A job that outlasts its stated size has none any more, and is taken to need as much again as it has done."""
+    if job.work_left is not None:
+        return job.work_left
+    if job.done_work or job.run_seconds:
+        return job.done_work
+    raise missing(turn, job, "remaining_work", policy, "or estimated_work; a simulation gives it when it is informed")
 
 
 def seconds_run(turn: Turn, job: Job, policy: str) -> float:
