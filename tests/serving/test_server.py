@@ -13,30 +13,8 @@ from rubick_opt.serving import requests
 from rubick_opt.serving.server import Server
 from rubick_opt.serving.state_file import StateFile
 
+from serving_support import CLUSTER, ask, recovered, started, state_of
 from support import ROOT, job, node, plan
-
-CLUSTER = {"nodes": [node("a", 4), node("b", 4)], "jobs": [job("old", 4, ["a"])]}
-
-
-def ask(server, op, now=None, **fields):
-    request = {"op": op, **fields} | ({} if now is None else {"now_seconds": now})
-    return json.loads(server.reply_to(json.dumps(request).encode()))
-
-
-def state_of(server):
-    return server.reply_to(b'{"op": "state"}')
-
-
-def started(path=None, **options):
-    server = Server(None, path and StateFile(path), **options)
-    assert ask(server, "sync", 0, snapshot=CLUSTER)["ok"]
-    return server
-
-
-def recovered(path, content=None, **options):
-    copy = path.with_name(os.urandom(8).hex())
-    copy.write_bytes(path.read_bytes() if content is None else content)
-    return Server(None, StateFile(copy), **options)
 
 
 def random_request(rng, server):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from rubick_opt.api import Method, method_of, run_local_round, run_round
 from rubick_opt.collector import collector_paused
-from rubick_opt.files import replacing
+from rubick_opt.files import remove_scratch_files, replacing
 from rubick_opt.loading import InstanceLike
 from rubick_opt.objectives.catalogue import OBJECTIVES, ObjectiveLike
 from rubick_opt.policies.catalogue import POLICIES, PolicyLike
@@ -232,6 +232,8 @@ class Scheduler:
         return encode(self._state)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the state to disk, whole or not at all."""
+        remove_scratch_files(Path(path))
         with replacing(Path(path)) as scratch:
             scratch.write_bytes(self.to_json())
 

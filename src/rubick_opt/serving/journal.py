@@ -67,8 +67,8 @@ class Journal:
         clock = [msgspec.json.encode(_Clock(self.clock_owner))] if self.clock_owner else []
         return [self.scheduler.to_json(), *clock]
 
-    def rebuild(self, lines: Sequence[bytes]) -> None:
-        """Take the state from these lines, but not its options."""
+    def rebuild(self, lines: Sequence[bytes]) -> bool:
+        """Take the state from these lines, but not its options. Returns whether those were the same."""
         place, self.clock_owner = "line 1", None
         try:
             self.scheduler.restore(state := decode(msgspec.json.decode(lines[0])))
@@ -83,9 +83,10 @@ class Journal:
             raise InstanceError(f"{place}: {cause}") from None
         if state.options.policy != self._options.policy:
             state.policy_state = {}
-        if state.options != self._options:
+        if not (has_same_options := state.options == self._options):
             state.options, state.due_seconds = self._options, state.now_seconds
         self.scheduler.restore(state)
+        return has_same_options
 
     def _can_replay(self, op: str, arguments: Mapping[str, Any], seconds: float) -> bool:
         """A round may end by the clock, and a snapshot or a job that names a model may refer to files."""

@@ -38,8 +38,8 @@ class Server:
         self._journal = Journal(*self._cluster, time.time(), **options)
         if file and self._lines:
             with placed(file.name):
-                self._journal.rebuild(self._lines)
-            self._snapshot()
+                self._may_append = self._journal.rebuild(self._lines)
+            self._tidy()
         elif cluster:
             self._cluster = read_data(cluster), cluster.parent
             with placed(str(cluster)):
@@ -111,16 +111,17 @@ class Server:
         return result, record is not None
 
     def _keep(self, record: bytes, request: Request) -> None:
-        journal = self._journal
+        journal, file = self._journal, self._file
         try:
-            if not (journal.clock_owner and self._may_append):
+            if not (journal.clock_owner and self._may_append and (file is None or file.can_append())):
                 journal.clock_owner = journal.clock_owner or ("server" if request.now_seconds is None else "caller")
+                self._may_append = False  # if this fails late, the file holds a change that was refused
                 self._snapshot()
                 return
-            if self._file:
-                self._file.append(record)
+            if file:
+                file.append(record)
         except OSError as error:
-            self._may_append, journal.clock_owner = False, None  # `rebuild` restores the owner, if there was one
+            journal.clock_owner = None  # `rebuild` restores the owner, if there was one
             raise ValueError(f"the state file cannot be written, so nothing changed: {error.strerror}") from None
         self._lines.append(record)
         self._room_bytes -= len(record)
@@ -128,7 +129,7 @@ class Server:
     def _snapshot(self) -> None:
         """The next comes once the records are as large as this one, so that a change's share of the cost is fixed."""
         lines = self._journal.snapshot()
-        self._room_bytes, self._may_append = max(len(lines[0]), _LEAST_JOURNAL_BYTES), False
+        self._room_bytes = max(len(lines[0]), _LEAST_JOURNAL_BYTES)
         if self._file:
             self._file.rewrite(lines)
         self._lines, self._may_append = lines, True

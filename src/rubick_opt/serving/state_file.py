@@ -1,5 +1,6 @@
 """Lines on disk that only one process may write, and that a kill or a power cut leaves whole."""
 
+import errno
 import fcntl
 import os
 import stat
@@ -8,7 +9,7 @@ from contextlib import ExitStack, suppress
 from io import FileIO
 from pathlib import Path
 
-from rubick_opt.files import replacing
+from rubick_opt.files import remove_scratch_files, replacing, sync_folder
 from rubick_opt.problem.errors import InstanceError
 
 
@@ -25,29 +26,44 @@ class StateFile:
                 fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise InstanceError(f"{path}: another server is using this state file") from None
-            if os.path.samestat(os.fstat(self._file.fileno()), self._path.stat()):
-                return
+            if self._is_in_place():
+                break
             self._file.close()  # its owner replaced it just then
+        self._size_bytes = 0  # as this process last left it
+        self._lines_bytes = 0  # of its whole lines, each with its newline
+        remove_scratch_files(self._path)
 
     def read(self) -> list[bytes]:
         """Without a last line that was cut short, which nobody was told of. The first is never written in place."""
         self._file.seek(0)
-        first, *later = self._file.readall().split(b"\n")
+        content = self._file.readall()
+        first, *later = content.split(b"\n")
         unended = later.pop() if later else b""
         if later and not unended and b"\0" in later[-1]:  # a power cut may leave its end and lose its middle
             later.pop()
-        return [first, *later] if first or later or unended else []
+        lines = [first, *later] if first or later or unended else []
+        self._size_bytes, self._lines_bytes = len(content), sum([len(line) + 1 for line in lines])
+        return lines
+
+    def can_append(self) -> bool:
+        """It cannot if someone has deleted, moved or written the file, or if its only line has no end."""
+        return self._is_in_place() and self._lines_bytes <= self._size_bytes == self._file.seek(0, os.SEEK_END)
 
     def append(self, line: bytes) -> None:
-        size = self._file.seek(0, os.SEEK_END)
         try:
+            self._drop_unended_line()
             _write(self._file, [line])
         except OSError:
+            self._size_bytes = self._file.seek(0, os.SEEK_END)
             with suppress(OSError):
-                self._file.truncate(size)
+                self._drop_unended_line()
             raise
+        self._size_bytes = self._lines_bytes = self._lines_bytes + len(line) + 1
 
     def rewrite(self, lines: Sequence[bytes]) -> None:
+        """A file that was deleted is made again. One that took its place may be another server's, and stays."""
+        if self._path.exists() and not self._is_in_place():
+            raise FileExistsError(errno.EEXIST, "another file has taken its place", self.name)
         with ExitStack() as on_error:
             with replacing(self._path) as scratch:
                 file = on_error.enter_context(FileIO(scratch, "a"))
@@ -56,11 +72,15 @@ class StateFile:
             on_error.pop_all()
         self._file.close()
         self._file = file
-        folder = os.open(self._path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        self._size_bytes = self._lines_bytes = file.tell()
+        sync_folder(self._path.parent)  # unlike in `replacing`, a failure counts
+
+    def _is_in_place(self) -> bool:
+        return self._path.exists() and os.path.samestat(os.fstat(self._file.fileno()), self._path.stat())
+
+    def _drop_unended_line(self) -> None:
+        if self._size_bytes > self._lines_bytes:
+            self._size_bytes = self._file.truncate(self._lines_bytes)
 
 
 def _write(file: FileIO, lines: Sequence[bytes]) -> None:
