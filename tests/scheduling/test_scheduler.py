@@ -481,3 +481,46 @@ def test_a_job_that_outlasts_its_size_holds_up_no_policy(policy, field, done_wor
     scheduler.report("long", done_work=done_work)
     scheduler.submit(job("next", 4, **sized))
     assert brief(settle(scheduler)) == [("start", "next")]
+
+
+@pytest.mark.parametrize(
+    ("event", "words"),
+    [
+        (lambda s: s.cancel("gang"), "it was cancelled"),
+        (lambda s: s.drain_node("a", evict=True), "its node 'a' is being drained"),
+        (lambda s: s.lose_node("b"), "its node 'b' was lost"),
+        (lambda s: s.update("gang", plans=[plan("p", 1)]), "the plan that it runs was changed"),
+    ],
+)
+def test_a_stop_that_an_event_orders_says_why_at_every_try(event, words):
+    scheduler, clock = scheduler_on(node("a"), node("b"))
+    scheduler.submit(job("gang", 8, ["a", "b"], count=2))
+    event(scheduler)
+    for clock.now in (0, 10):
+        (stop,) = scheduler.decide()
+        assert words in stop.reason
+        scheduler.fail(stop.id)
+
+
+def test_a_stop_has_the_reason_that_its_decision_gives(preempting):
+    scheduler, _, stop = preempting
+    assert stop.reason == scheduler.last_decision.steps[0].reason
+
+
+def test_a_job_with_a_step_open_is_pinned_but_keeps_its_disruption(preempting):
+    high = seen(preempting[0], "high")
+    assert (high.protection, high.disruption) == ("none", "any")
+
+
+def test_a_job_is_explained_at_every_stage(preempting):
+    scheduler, _, stop = preempting
+    assert scheduler.explain("low").summary.startswith("Its stop, step 1, is not yet confirmed.")
+    assert scheduler.explain("high").summary == "It starts once the stop of 'low' is confirmed."
+    scheduler.confirm(stop.id)
+    settle(scheduler)
+    before, waiting = scheduler.to_json(), scheduler.explain("low")
+    assert (waiting.action, bool(waiting.changes), scheduler.explain("high").action) == ("wait", True, "keep")
+    assert scheduler.to_json() == before
+    scheduler.finish("high")
+    with pytest.raises(InstanceError, match="it has ended"):
+        scheduler.explain("high")

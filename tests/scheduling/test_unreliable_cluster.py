@@ -31,9 +31,10 @@ class Cluster:
         self.scheduler = Scheduler(cluster, policy=policy, clock=lambda: self.now)
 
     def tell(self, event, *arguments):
-        getattr(self.scheduler, event)(*arguments)
+        identity = {"request_id": arguments[0]["name"]} if event == "submit" else {}
+        getattr(self.scheduler, event)(*arguments, **identity)
         if event in ("confirm", "fail", "finish", "submit"):
-            self.history.append((event, arguments))
+            self.history.append((event, arguments, identity, self.now))
 
     def decide(self):
         twin = Scheduler.from_json(self.scheduler.to_json(), clock=lambda: self.now)
@@ -114,8 +115,9 @@ class Cluster:
             self.ended.add(name := rng.choice(sorted(self.jobs)))
             self.tell("cancel", name)
         elif draw < 0.83 and self.history:
-            event, arguments = rng.choice(self.history)
-            getattr(self.scheduler, event)(*arguments)
+            event, arguments, identity, seconds = rng.choice(self.history)
+            if event != "submit" or arguments[0]["name"] not in self.ended or self.now - seconds < 1800:  # or a rerun
+                getattr(self.scheduler, event)(*arguments, **identity)
         elif draw < 0.87 and self.nodes:
             del self.nodes[name := rng.choice(sorted(self.nodes))]
             for each in [each for each, step in self.held.items() if self.nodes.keys().isdisjoint(step.nodes)]:

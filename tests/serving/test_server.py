@@ -33,6 +33,10 @@ def random_request(rng, server):
             ("add_node", {"node": node(host, 4)}),
             ("drain_node", {"node": host, "evict": True}),
             ("lose_node", {"node": host}),
+            ("set_tenant", {"tenant": {"name": host, "quota": rng.randrange(8)}}),
+            ("remove_tenant", {"tenant": host}),
+            ("reserve", {"reservation": {"name": "r", "nodes": [host], "ends_in_seconds": 200}}),
+            ("release_reservation", {"reservation": "r"}),
             ("sync", {"snapshot": seen | {"jobs": seen["jobs"][:0:-1], "horizon_seconds": rng.randrange(600, 900)}}),
         ]
     )
@@ -265,3 +269,64 @@ def test_the_manual_shows_a_true_conversation():
     lines, server = (ROOT / "docs/serving.md").read_text().splitlines(), Server(None, None)
     replies = [f"< {server.reply_to(line[2:].encode()).decode()}" for line in lines if line.startswith("> ")]
     assert replies == [line for line in lines if line.startswith("< ")] != []
+
+
+def test_requests_that_are_sent_again_after_a_crash_change_no_job(tmp_path):
+    server = started(tmp_path / "state")
+    sent = [
+        {"op": "finish", "id": 1, "now": 5000, "job": "old"},
+        {"op": "submit", "id": 2, "now": 5001, "jobs": [job("old", 4), job("brief", 1)]},
+        {"op": "cancel", "id": 3, "now": 5002, "job": "brief"},
+    ]
+    assert not any("repeats" in ask(server, **request) for request in sent)
+    (start,) = ask(server, "decide", 5003)["steps"]
+    ask(server, "confirm", 20_000, step=start["id"])
+    server = recovered(tmp_path / "state")
+    before = state_of(server)
+    assert [ask(server, **request).get("repeats") for request in sent] == [None, ["old", "brief"], None]
+    assert state_of(server) == before
+
+
+def test_a_time_in_milliseconds_is_refused_and_a_long_outage_is_not(tmp_path):
+    server = Server(None, StateFile(tmp_path / "state"))
+    ask(server, "sync", 1.8e9, snapshot=CLUSTER)
+    for seconds in (1.8e9 + 5, 1.8e9 + 1e7):
+        before = state_of(server)
+        assert "milliseconds" in ask(server, "report", seconds * 1000, job="old")["error"]
+        assert state_of(server) == before
+        assert ask(server, "report", seconds, job="old")["due_seconds"] == seconds
+    assert ask(recovered(tmp_path / "state"), "decide", 2e9)["ok"]
+    assert [ask(server, "decide", 2e9)["ok"] for _ in range(2)] == [False, True]
+
+
+@pytest.mark.parametrize("op", ["decide", "instance"])
+def test_a_leap_that_was_accepted_is_taken_back(tmp_path, op):
+    server = started(path := tmp_path / "state")
+    for now in (100, 105_000):
+        assert ask(server, "decide", now)["ok"]
+    assert ask(server, op, 110)["ok"]
+    assert state_of(recovered(path)) == state_of(server)
+    assert ask(server, "decide", 120)["due_seconds"] < 2000
+    assert ask(recovered(path), "instance", 130)["instance"]["jobs"][0]["done_work"] == 130
+
+
+def test_explain():
+    server = started()
+    ask(server, "submit", 1, jobs=[job("new", 1, held=True)])
+    before = state_of(server)
+    assert ask(server, "explain", 9000, job="new")["explanation"]["changes"][0]["description"] == "release it"
+    assert "did you mean 'new'" in ask(server, "explain", job="nwe")["error"]
+    assert state_of(server) == before
+
+
+def test_a_journal_of_the_first_release_is_replayed_by_its_rules(tmp_path):
+    """That release wrote the file. It ignored `again` and `stopping` the second time, and ended the new `reused`."""
+    server = recovered(tmp_path / "state", (ROOT / "tests/serving/repeats_version_1.jsonl").read_bytes())
+    jobs = {each["name"]: each for each in ask(server, "instance")["instance"]["jobs"]}
+    assert {name: each.get("restart_seconds") for name, each in jobs.items()} == {"stopping": None, "free": 0, "llm": 0}
+    asked = [
+        job("free", 1, restart_seconds=0, weight=1.0),
+        {"name": "llm", "model": "gpt2", "global_batch": 8, "max_gpus": 1},
+    ]
+    assert ask(server, "submit", jobs=asked)["repeats"] == ["free", "llm"]
+    assert ask(server, "state")["state"]["reruns"] == {}

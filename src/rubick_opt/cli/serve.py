@@ -25,6 +25,9 @@ def command(
     seed: Annotated[int, typer.Option(min=0, help="For a policy.")] = 0,
     learning: Annotated[bool, typer.Option(help="Learn speeds and job sizes from what is reported.")] = True,
     review_seconds: Annotated[float | None, typer.Option(help="How often a round is due if nothing happens.")] = None,
+    half_life_seconds: Annotated[
+        float | None, typer.Option(help="Count past use in fair share, at half its weight after this long.")
+    ] = None,
 ) -> None:
     """Run the Scheduler: a JSON request on each line of standard input, and a reply to each on standard output."""
     from rubick_opt.serving.server import Server
@@ -46,6 +49,7 @@ def command(
             seed=seed,
             learning=learning,
             review_seconds=review_seconds,
+            half_life_seconds=half_life_seconds,
         )
     if requests.isatty():
         print('Type a request such as {"op": "decide"}. Ctrl-D ends.', file=sys.stderr)

@@ -1,5 +1,6 @@
 """Jobs that name a model, rewritten as jobs that name a profile of explicit plans."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -23,7 +24,7 @@ from rubick_opt.performance.strategy import parse_name
 from rubick_opt.performance.training import Batch, Training
 from rubick_opt.problem import limits
 from rubick_opt.problem.errors import InstanceError
-from rubick_opt.problem.instance import Amount, Many, Name, Node, Plan, WorkerGroup
+from rubick_opt.problem.instance import Amount, Instance, Many, Name, Node, Plan, WorkerGroup
 from rubick_opt.problem.records import Record, build, step
 from rubick_opt.reading import placed
 
@@ -54,12 +55,34 @@ def expand_models(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     with placed("cells"):
         cells = read_cells(folder / data["cells"], cache(catalogue.gpu_name)) if data.get("cells") else {}
     racked = [_in_own_rack(node, levels) for node in nodes]
-    profiles = _Profiles(catalogue, cells, racked, dict(given), "rack" in levels)
+    profiles = _Profiles(catalogue, cells, racked, dict(given), "rack" in levels, _most_gpus(jobs))
     jobs = [
         profiles.rewritten(job, step("jobs", position, job)) if isinstance(job, Mapping) and "model" in job else job
         for position, job in enumerate(jobs)
     ]
     return instance | {"nodes": nodes, "jobs": jobs, "profiles": profiles.plans}
+
+
+def servers_within_reach(cluster: Instance, max_gpus: int) -> list[Servers]:
+    """All that plans of up to `max_gpus` depend on. Clusters that agree in this give a job the same plans."""
+    nodes = [_in_own_rack(node, cluster.topology) for node in cluster.nodes]
+    found = []
+    for servers in servers_of(nodes, {node.gpu_type: CPU for node in nodes if node.gpu_type}):
+        most_nodes = max(2, math.ceil(max_gpus / servers.node_gpus))  # one node's GPUs may be split over two
+        rack_nodes = servers.rack_nodes or servers.nodes
+        has_other_racks = servers.nodes > rack_nodes
+        found.append(
+            servers.replace(
+                nodes=min(servers.nodes, most_nodes + has_other_racks), rack_nodes=min(rack_nodes, most_nodes)
+            )
+        )
+    return found
+
+
+def _most_gpus(jobs: Sequence[object]) -> int:
+    """That any job with a model may take. A `max_gpus` that is wrong is reported with its job."""
+    stated = [job.get("max_gpus") for job in jobs if isinstance(job, Mapping) and "model" in job]
+    return max([each if isinstance(each, int) and 0 < each < MOST_GPUS else MOST_GPUS for each in stated], default=1)
 
 
 def _in_own_rack(node: Node, levels: Sequence[object]) -> Node:
@@ -79,6 +102,7 @@ class _Profiles:
     nodes: Sequence[Node]
     plans: dict[str, Any]
     racks: bool  # whether they are a level of the topology, which a plan may then name as its span
+    most_gpus: int
     generated: dict[ModelJob, dict[str, Plan]] = field(default_factory=dict)
     uncapped: dict[ModelJob, list[Plan]] = field(default_factory=dict)
     names: dict[tuple[ModelJob, str | None, str | None], str] = field(default_factory=dict)
@@ -131,7 +155,7 @@ class _Profiles:
         else:
             training, servers = self._training(request), self._servers(request)
             # No plan dominates a smaller one, so jobs that differ only in max_gpus can share the work.
-            shared = request.replace(max_gpus=MOST_GPUS)
+            shared = request.replace(max_gpus=self.most_gpus)
             if shared not in self.uncapped:
                 self.uncapped[shared] = generate_plans(self._training(shared), servers)
             plans = [plan for plan in self.uncapped[shared] if plan.gpus <= request.max_gpus]

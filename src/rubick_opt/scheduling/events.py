@@ -1,52 +1,68 @@
 """What it does to the state when jobs and nodes come, change and go."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
 from rubick_opt.problem.errors import InstanceError, did_you_mean
 from rubick_opt.problem.instance import Instance, Node
 from rubick_opt.problem.records import with_fields
-from rubick_opt.scheduling import intake, promises, steps
-from rubick_opt.scheduling.progress import presume_past
+from rubick_opt.scheduling import failed_starts, intake, promises, steps
+from rubick_opt.scheduling.progress import count_up, note_resumable, presume_past
 from rubick_opt.scheduling.rounds import fastest_speed
 from rubick_opt.scheduling.sizes import note_size
-from rubick_opt.scheduling.state import Ending, Entry, State
+from rubick_opt.scheduling.state import Ending, Entry, State, remember
 
-_T = TypeVar("_T")
-_REMEMBERED = 10_000  # ended jobs, and changed nodes
 _SPARE_PROFILES = 100  # generated ones that no job uses are kept for what was learnt of them
+
+
+def submit(state: State, entry: Entry) -> None:
+    """Under a name that no live job has. A cancelled one that still holds something must stop first."""
+    name = entry.job.name
+    entry.is_rerun = name in state.entries or name in state.ended
+    if name in state.entries:
+        note_resumable(state, entry)
+        state.reruns[name] = entry
+    else:
+        entry.former_nodes = state.ended[name].former_nodes if entry.is_rerun else ()
+        enter(state, entry)
+        promises.give_way_to_jobs(state, [entry] if entry.seat else [])
 
 
 def enter(state: State, entry: Entry) -> None:
     presume_past(entry)
+    note_resumable(state, entry)
     state.ended.pop(entry.job.name, None)
     state.entries[entry.job.name] = entry
 
 
 def update(state: State, entry: Entry, fields: Mapping[str, Any]) -> None:
-    old = entry.job
-    entry.redefine(intake.changed(old, state.cluster, fields))
-    entry.changed_seconds = state.now_seconds
+    old, new = entry.job, intake.changed(entry.job, state.cluster, fields)
+    if (new.tenant, new.user) != (old.tenant, old.user):
+        count_up(state, entry)
+        new = intake.changed(entry.job, state.cluster, fields)
+    entry.redefine(new)
+    entry.changed_seconds = entry.updated_seconds = state.now_seconds
     if fields.keys() & {"plans", "profile", "workers"}:
         entry.recipe = None  # or the next refit would bring its old plans back
         if entry.seat and not steps.has_plan(state.cluster, entry.job, entry.seat.plan):
-            steps.evict(state, entry)
+            steps.evict(state, entry, steps.PLAN_CHANGED)
     elif entry.recipe and "requested_plan" in fields:
         entry.recipe = entry.recipe | {"requested_plan": entry.job.requested_plan}
+    note_resumable(state, entry)
     if entry.job.tenant != old.tenant:
         promises.give_way_to_jobs(state, [entry])
 
 
 def cancel(state: State, entry: Entry) -> None:
+    state.reruns.pop(entry.job.name, None)
     entry.is_cancelled = True
     if entry.seat is None:
         end(state, entry)
     else:
-        steps.order_stop(state, entry)  # which gives up the start of a move
-        steps.evict(state, entry)
+        steps.order_stop(state, entry, steps.CANCELLED)  # which gives up the start of a move
+        steps.evict(state, entry, steps.CANCELLED)
 
 
 def stopped(state: State, entry: Entry) -> None:
@@ -56,17 +72,22 @@ def stopped(state: State, entry: Entry) -> None:
 
 
 def finish(state: State, entry: Entry) -> None:
-    end(state, entry)
-    if state.options.learning and entry.has_run and not entry.is_cancelled:
+    has_run_to_its_end = entry.has_run and not entry.is_cancelled
+    end(state, entry, entry.submitted_seconds if has_run_to_its_end else None)
+    if state.options.learning and has_run_to_its_end:
         note_size(state.sizes, entry.job.profile, entry.job.done_work / fastest_speed(state.cluster, entry.job))
 
 
-def end(state: State, entry: Entry) -> None:
-    """The job is gone, with all that it held."""
+def end(state: State, entry: Entry, submitted_seconds: float | None = None) -> None:
+    """The job is gone, with all that it held. `submitted_seconds` is for its Ending."""
     steps.vacate(state, entry)
     steps.close_start(state, entry)
     del state.entries[entry.job.name]
-    _remember(state.ended, entry.job.name, Ending(entry.fingerprint, state.now_seconds))
+    last_place = tuple(filter(None, entry.former_nodes))[-1:]
+    remember(state.ended, entry.job.name, Ending(entry.fingerprint, state.now_seconds, submitted_seconds, last_place))
+    if rerun := state.reruns.pop(entry.job.name, None):
+        rerun.changed_seconds = state.now_seconds
+        submit(state, rerun)
 
 
 def add_node(state: State, node: Node) -> None:
@@ -74,6 +95,7 @@ def add_node(state: State, node: Node) -> None:
     nodes = {each.name: each for each in (*state.cluster.nodes, *added)}
     checked = with_fields(state.cluster, reservations=(), profiles={}).replace(nodes=tuple(nodes.values()))
     _set_nodes(state, checked.nodes, [each.name for each in added])
+    failed_starts.forget_nodes(state, [each.name for each in added])
 
 
 def drain_node(state: State, node: str, evict: bool) -> None:
@@ -83,7 +105,7 @@ def drain_node(state: State, node: str, evict: bool) -> None:
     _set_nodes(state, [replace(each, cordoned=True) if each.name == node else each for each in nodes], [node])
     for entry, _ in _seated_on(state, node) if evict else ():
         if entry.job.disruption != "none":
-            steps.evict(state, entry)
+            steps.evict(state, entry, f"Stopped because its node {node!r} is being drained.")
 
 
 def lose_node(state: State, node: str) -> None:
@@ -91,15 +113,19 @@ def lose_node(state: State, node: str) -> None:
     if left.pop(node, None):
         _set_nodes(state, list(left.values()), [node])
     for entry, nodes in _seated_on(state, node):
-        (stopped if left.keys().isdisjoint(nodes) else steps.evict)(state, entry)
+        if left.keys().isdisjoint(nodes):
+            stopped(state, entry)
+        else:
+            steps.evict(state, entry, f"Stopped because its node {node!r} was lost.")
 
 
 def set_cluster(state: State, cluster: Instance) -> None:
     old, state.cluster = state.cluster, cluster
     promises.give_way_to_cluster(state, old)
-    if cluster.nodes != old.nodes and any([entry.recipe for entry in state.entries.values()]):
-        now, before = _hardware(cluster), _hardware(old)
-        state.stale_plans |= bool(now - before) or now.keys() != before.keys()
+    if cluster.nodes != old.nodes and any([entry.names_model for entry in state.every_entry()]):
+        from rubick_opt.scheduling.regenerating import note_new_nodes
+
+        note_new_nodes(state, old)
     if cluster.profiles is not old.profiles:
         _let_go_of_profiles(state, old)
 
@@ -107,7 +133,7 @@ def set_cluster(state: State, cluster: Instance) -> None:
 def forget_unused_profiles(state: State) -> bool:
     """Whether any were forgotten."""
     generated = {name for name in state.cluster.profiles if name.startswith(intake.GENERATED)}
-    unused = generated and generated.difference([entry.job.profile for entry in state.entries.values()])
+    unused = generated and generated.difference([entry.job.profile for entry in state.every_entry()])
     if len(unused) <= _SPARE_PROFILES:
         return False
     kept = {name: plans for name, plans in state.cluster.profiles.items() if name not in unused}
@@ -118,7 +144,7 @@ def forget_unused_profiles(state: State) -> bool:
 def _let_go_of_profiles(state: State, old: Instance) -> None:
     """Each import numbers its profiles afresh, so a name may now stand for other plans. Jobs keep those they had."""
     gone = {name for name, plans in old.profiles.items() if state.cluster.profiles.get(name) != plans}
-    for entry in state.entries.values() if gone else ():
+    for entry in state.every_entry() if gone else ():
         if entry.job.profile in gone:
             entry.job = replace(entry.job, plans=old.plans_of(entry.job), profile=None)
     state.measured = {name: each for name, each in state.measured.items() if name not in gone}
@@ -128,21 +154,10 @@ def _let_go_of_profiles(state: State, old: Instance) -> None:
 def _set_nodes(state: State, nodes: Sequence[Node], changed: Sequence[str]) -> None:
     set_cluster(state, with_fields(state.cluster, nodes=tuple(nodes)))
     for name in changed:
-        _remember(state.node_seconds, name, state.now_seconds)
+        remember(state.node_seconds, name, state.now_seconds)
 
 
 def _seated_on(state: State, node: str) -> list[tuple[Entry, Sequence[str]]]:
     """Each with all its nodes."""
     entries = state.entries.values()
     return [(entry, entry.seat.nodes) for entry in entries if entry.seat and node in entry.seat.running.nodes]
-
-
-def _hardware(cluster: Instance) -> Counter[object]:
-    return Counter([(node.gpu_type, node.rack, *node.resources.items()) for node in cluster.nodes])
-
-
-def _remember(latest: dict[str, _T], name: str, value: _T) -> None:
-    latest.pop(name, None)
-    latest[name] = value
-    if len(latest) > _REMEMBERED:
-        del latest[next(iter(latest))]

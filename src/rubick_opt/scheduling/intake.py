@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 from rubick_opt.loading import MODEL_FIELDS, as_instance
 from rubick_opt.problem.consistency import check_job
 from rubick_opt.problem.errors import InstanceError
-from rubick_opt.problem.instance import Instance, Job, Plan, Running, Tenant, WorkerGroup
+from rubick_opt.problem.instance import Instance, Job, Plan, Running, WorkerGroup
 from rubick_opt.problem.limits import LARGEST_NUMBER
 from rubick_opt.problem.records import build, step, with_fields
 from rubick_opt.scheduling.state import Entry, Seat, State
@@ -44,8 +44,7 @@ def entries_for(state: State, cluster: Instance, given: Sequence[JobLike]) -> tu
         job = jobs.get(position) or build(Job, each, path)
         check_job(job, cluster, path)
         recipe = recipes.get(position)
-        identity = {key: recipe[key] for key in recipe if key not in _NO_PROGRESS} if recipe else _static(job)
-        entries.append(_entry(job, cluster, digest(identity), recipe, state.now_seconds))
+        entries.append(_entry(job, cluster, digest(identity_of(recipe or job)), recipe, state.now_seconds))
     if len({entry.job.name for entry in entries}) < len(entries):
         cluster.replace(jobs=[entry.job for entry in entries])  # raises, and names the twins
     return cluster, entries
@@ -80,8 +79,19 @@ def changed(job: Job, cluster: Instance, fields: Mapping[str, Any]) -> Job:
     return result
 
 
-def _static(job: Job) -> Job:
-    return replace(job, **_NO_PROGRESS)
+def identity_of(job: JobLike) -> object:
+    """What stays the same when it is submitted again. It need not have been checked."""
+    if isinstance(job, Job):
+        return replace(job, **_NO_PROGRESS)
+    return {key: job[key] for key in job if key not in _NO_PROGRESS} if isinstance(job, Mapping) else job
+
+
+def has_fingerprint(entry: Entry, fingerprint: str) -> bool:
+    """The first release gave no `restart_seconds` of 0 to a job whose model it loaded as a profile."""
+    job = entry.job
+    if entry.fingerprint != fingerprint and job.profile and job.restart_seconds == 0:
+        return digest(identity_of(replace(job, restart_seconds=None))) == fingerprint
+    return entry.fingerprint == fingerprint
 
 
 def _plain(value: Any) -> Any:
@@ -111,13 +121,10 @@ def _entry(job: Job, cluster: Instance, fingerprint: str, recipe: dict[str, Any]
 
 
 def read_snapshot(state: State, data: Mapping[str, Any]) -> tuple[Instance, list[Entry]]:
-    """Its cluster and its jobs. Profiles, tenants and settings that it does not mention stay as they were."""
+    """Its cluster and its jobs. Profiles and settings that it does not mention stay as they were."""
     old = state.cluster
     stated = {key: value for key, value in data.items() if key not in MODEL_FIELDS}
     reservations = stated.pop("reservations", ())
-    tenants = build(tuple[Tenant, ...], stated.pop("tenants", ()), "tenants")
-    named = {tenant.name for tenant in tenants}
-    stated["tenants"] = (*tenants, *[tenant for tenant in old.tenants if tenant.name not in named])
     fresh = build(Instance, asdict(old) | {"profiles": {}, "reservations": ()} | stated | {"jobs": ()})
     lost = set(old.topology).difference(fresh.topology)
     kept = {name: plans for name, plans in old.profiles.items() if not (lost and lost & {p.span for p in plans})}

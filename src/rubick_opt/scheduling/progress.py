@@ -3,11 +3,15 @@
 from msgspec.structs import replace
 
 from rubick_opt.problem.instance import Job
-from rubick_opt.scheduling.state import Entry
+from rubick_opt.scheduling.past_use import charge
+from rubick_opt.scheduling.state import Entry, State
 
 
-def job_at(entry: Entry, now_seconds: float) -> Job:
-    """This runs for every job in every round, so it calls as little as it can."""
+def job_at(entry: Entry, now_seconds: float, reports_checkpoints: bool = False) -> Job:
+    """This runs for every job in every round, so it calls as little as it can.
+
+    On a cluster that `reports_checkpoints`, a job that has reported none in this run has saved none of it.
+    """
     job, seat = entry.job, entry.seat
     if seat is None:
         return replace(job, age_seconds=now_seconds - entry.submitted_seconds)
@@ -19,6 +23,8 @@ def job_at(entry: Entry, now_seconds: float) -> Job:
         running = replace(running, ready_in_seconds=-busy_seconds)
     if seat.checkpoint_seconds is not None:
         running = replace(running, since_checkpoint_seconds=now_seconds - seat.checkpoint_seconds)
+    elif reports_checkpoints and job.restart_seconds is not None:
+        running = replace(running, since_checkpoint_seconds=busy_seconds if busy_seconds > 0 else 0.0)
     return replace(
         job,
         age_seconds=now_seconds - entry.submitted_seconds,
@@ -31,9 +37,18 @@ def job_at(entry: Entry, now_seconds: float) -> Job:
     )
 
 
-def count_up(entry: Entry, now_seconds: float) -> None:
-    """Book its progress so far, before its seat or its speed changes."""
-    entry.job, entry.counted_seconds = replace(job_at(entry, now_seconds), running=None), now_seconds
+def count_up(state: State, entry: Entry) -> None:
+    """Book its progress and its use so far, before its seat, its speed or its owner changes."""
+    charge(state, entry)
+    entry.job, entry.counted_seconds = replace(job_at(entry, state.now_seconds), running=None), state.now_seconds
+
+
+def note_resumable(state: State, entry: Entry, has_checkpoint: bool = False) -> None:
+    """A checkpoint or a model shows that a job can resume. Only `restart_seconds` says so beyond its present run."""
+    has_checkpoint |= entry.seat is not None and entry.seat.checkpoint_seconds is not None
+    state.reports_checkpoints |= has_checkpoint
+    if entry.job.restart_seconds is None and (has_checkpoint or entry.names_model):
+        entry.job = replace(entry.job, restart_seconds=0.0)
 
 
 def presume_past(entry: Entry) -> None:
@@ -49,10 +64,10 @@ def presume_past(entry: Entry) -> None:
         )
 
 
-def correct(entry: Entry, now_seconds: float, done_work: float | None, remaining_work: float | None) -> None:
+def correct(state: State, entry: Entry, done_work: float | None, remaining_work: float | None) -> None:
     """Put reported figures in place of the extrapolated ones. Work that was done is no longer left."""
     before = entry.job
-    count_up(entry, now_seconds)
+    count_up(state, entry)
     if done_work is not None:
         work = done_work - before.done_work
         remaining, estimated = _less(before.remaining_work, work), _less(before.estimated_work, work)

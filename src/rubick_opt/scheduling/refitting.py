@@ -1,9 +1,7 @@
 """Feed measured speeds back into the calibration of jobs that name a model."""
 
 import os
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +9,17 @@ import msgspec
 from msgspec.structs import replace
 
 from rubick_opt.generating.names import is_of_a_model
-from rubick_opt.performance.calibration import Calibration, Measurements
+from rubick_opt.performance.calibration import Calibration, ModelFit
 from rubick_opt.performance.catalogue import Catalogue, catalogue_from
-from rubick_opt.performance.fitting import calibrate
-from rubick_opt.performance.hardware import find_gpu
+from rubick_opt.performance.fitting import fit_times, timings_of
+from rubick_opt.performance.hardware import CPU, find_gpu
 from rubick_opt.performance.runs import Run
 from rubick_opt.performance.strategy import parse_name
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.records import build
 from rubick_opt.reading import placed
-from rubick_opt.scheduling.intake import digest, generate
-from rubick_opt.scheduling.progress import job_at
-from rubick_opt.scheduling.state import Entry, State
+from rubick_opt.scheduling.intake import digest
+from rubick_opt.scheduling.state import State
 
 
 def describe(state: State, data: Mapping[str, Any], folder: Path) -> None:
@@ -50,33 +47,8 @@ def _is_config(path: Path) -> bool:
     return os.path.isfile(path if path.suffix.lower() == ".json" else path / "config.json")
 
 
-def regenerate(state: State) -> None:
-    """Make generated plans again, for the nodes that there are now and the speeds that were measured."""
-    with suppress(InstanceError):  # speeds that no model explains still correct their own profiles
-        _refit(state)
-    alike = defaultdict[str, list[Entry]](list)  # so that a job whose plans cannot be made holds up no others
-    for entry in state.entries.values():
-        if entry.recipe:
-            alike[repr((entry.recipe.get("model"), entry.recipe.get("gpu_types")))].append(entry)
-    for entries in alike.values():
-        _generate_again(state, entries)
-
-
-def _generate_again(state: State, entries: Sequence[Entry]) -> None:
-    recipes = []
-    for entry in entries:
-        step = None if entry.start is None else state.steps[entry.start]
-        running = {"plan": step.plan.name, "nodes": step.nodes} if step else job_at(entry, state.now_seconds).running
-        recipes.append({**(entry.recipe or {}), "running": running})
-    try:
-        state.cluster, jobs = generate(state, state.cluster, recipes)
-    except InstanceError:  # as when a node of an unknown GPU type was added: the plans that there are still hold
-        return
-    for entry, job in zip(entries, jobs):
-        entry.redefine(replace(entry.job, profile=job.profile, plans=job.plans, workers=job.workers))
-
-
-def _refit(state: State) -> None:
+def refit(state: State) -> None:
+    """Fit models' times to the speeds that were measured. Their memory and their held-out errors stay as they were."""
     old = build(Calibration, state.described.get("calibration") or {})
     catalogue = catalogue_from(state.described | {"calibration": old}, Path())
     runs = {model: {_setting(run): run for run in fit.runs} for model, fit in old.models.items()}
@@ -86,9 +58,21 @@ def _refit(state: State) -> None:
     for model, run in fresh:
         runs.setdefault(model, {})[_setting(run)] = run
     gpus = {run.gpu: find_gpu(run.gpu, catalogue.gpus) for each in runs.values() for run in each.values()}
+    if CPU.name in gpus:  # runs on the CPU say nothing about GPUs
+        return
     shapes = {model: catalogue.shape(model) for model in runs}
-    fitted = calibrate(Measurements(shapes, gpus, {model: list(each.values()) for model, each in runs.items()}))
-    state.described["calibration"] = msgspec.to_builtins(fitted.replace(curves=old.curves))
+    timed = {model: found for model, each in runs.items() if (found := [run for run in each.values() if run.seconds])}
+    # `calibrate` would also cross-validate, which takes most of its time.
+    cluster, times = fit_times(timings_of(shapes, gpus, timed))
+    models = {
+        model: old.models.get(model, ModelFit(shapes[model], ())).replace(
+            shape=shapes[model], runs=list(each.values()), time=times.get(model)
+        )
+        for model, each in runs.items()
+    }
+    state.described = state.described | {
+        "calibration": msgspec.to_builtins(old.replace(models=models, cluster=cluster, gpus=gpus))
+    }
 
 
 def _setting(run: Run) -> Run:

@@ -5,13 +5,18 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from rubick_opt.problem.instance import Instance, Job, Plan, Reservation
+from rubick_opt.problem.instance import Instance, Job, Plan
 from rubick_opt.problem.records import with_fields
+from rubick_opt.scheduling import failed_starts, reservations
+from rubick_opt.scheduling.failed_starts import Avoided
+from rubick_opt.scheduling.past_use import past_use_of
 from rubick_opt.scheduling.progress import job_at
 from rubick_opt.scheduling.sizes import seconds_left
 from rubick_opt.scheduling.speeds import corrected
 from rubick_opt.scheduling.state import Entry, State
 from rubick_opt.scheduling.steps import as_in_flight, awaited_stops
+
+_REGENERATING_SECONDS = 1.0  # between rounds, while some jobs' plans are yet to be made again
 
 
 def is_fixed(entry: Entry, now_seconds: float) -> bool:
@@ -20,34 +25,23 @@ def is_fixed(entry: Entry, now_seconds: float) -> bool:
     return entry.start is not None or entry.stop is not None or (retry is not None and retry > now_seconds)
 
 
-def instance_of(state: State, believed: Mapping[str, Sequence[Plan]]) -> Instance:
+def nodes_to_avoid(state: State) -> Avoided:
+    return failed_starts.nodes_to_avoid(state, with_fields(state.cluster, reservations=reservations.standing(state)))
+
+
+def instance_of(state: State, believed: Mapping[str, Sequence[Plan]], avoided: Avoided) -> Instance:
     """`believed` has the profiles that measurements have corrected."""
     now, cluster, awaited, jobs = state.now_seconds, state.cluster, awaited_stops(state), []
     for entry in state.entries.values():
-        job = job_at(entry, now)
+        job = job_at(entry, now, state.reports_checkpoints)
         if entry.measured:
             job = replace(job, plans=corrected(cluster.plans_of(job), entry.measured), profile=None, workers=None)
         is_settled = entry.start is None and entry.stop is None and entry.retry_seconds is None  # spares a call
         jobs.append(job if is_settled or not is_fixed(entry, now) else as_in_flight(job, entry, state, awaited))
     profiles = {name: believed.get(name) or cluster.profiles[name] for name in {job.profile: 0 for job in jobs} if name}
-    reservations = standing_reservations(state)
-    instance = with_fields(cluster, jobs=tuple(jobs), profiles=profiles, reservations=reservations)
+    changing = {"reservations": reservations.standing(state), "past_use": past_use_of(state)}
+    instance = failed_starts.kept_off(with_fields(cluster, jobs=tuple(jobs), profiles=profiles, **changing), avoided)
     return with_fields(instance, jobs=_with_estimates(instance, state)) if state.sizes else instance
-
-
-def standing_reservations(state: State) -> tuple[Reservation, ...]:
-    """As of now, without lost nodes, and without those for jobs that have ended."""
-    nodes = {node.name for node in state.cluster.nodes} if state.cluster.reservations else set()
-    passed_seconds = state.now_seconds - state.reserved_seconds
-    return tuple(
-        replace(
-            each,
-            nodes=tuple([node for node in each.nodes if node in nodes]),
-            starts_in_seconds=max(0.0, each.starts_in_seconds - passed_seconds),
-        )
-        for each in state.cluster.reservations
-        if each.job is None or each.job in state.entries
-    )
 
 
 def fastest_speed(instance: Instance, job: Job) -> float:
@@ -83,6 +77,9 @@ def next_round_seconds(state: State, wake_in_seconds: float | None) -> float | N
         ]
         waits = [horizon_seconds, max(min(young, default=horizon_seconds), horizon_seconds / 30)]
         waits.append((state.cluster.max_wait_seconds or np.inf) / 10)
+    waits += reservations.waits_until_changes(state)
+    if state.outdated:
+        waits.append(_REGENERATING_SECONDS)
     retries = [
         entry.retry_seconds for entry in entries if entry.retry_seconds is not None and entry.retry_seconds > now
     ]

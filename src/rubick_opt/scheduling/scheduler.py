@@ -11,24 +11,40 @@ from msgspec.structs import replace
 
 from rubick_opt.api import Method, method_of, run_local_round, run_round
 from rubick_opt.collector import collector_paused
+from rubick_opt.explaining import Explanation, explain
 from rubick_opt.files import remove_scratch_files, replacing
 from rubick_opt.loading import InstanceLike
 from rubick_opt.objectives.catalogue import OBJECTIVES, ObjectiveLike
 from rubick_opt.policies.catalogue import POLICIES, PolicyLike
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.errors import InstanceError, did_you_mean
-from rubick_opt.problem.instance import Amount, Instance, Node, Plan, Positive
+from rubick_opt.problem.instance import Amount, Instance, Name, Node, Plan, Positive, Reservation, Tenant
 from rubick_opt.problem.limits import LARGEST_NUMBER
 from rubick_opt.problem.records import build
 from rubick_opt.problem.verification import check_decision
 from rubick_opt.reading import parse_data, placed, read_data
-from rubick_opt.scheduling import events, intake, promises, rounds, steps, syncing
+from rubick_opt.scheduling import (
+    events,
+    failed_starts,
+    intake,
+    promises,
+    repeats,
+    reservations,
+    rounds,
+    steps,
+    syncing,
+    tenants,
+    timekeeping,
+)
 from rubick_opt.scheduling.intake import JobLike
-from rubick_opt.scheduling.progress import correct
+from rubick_opt.scheduling.progress import correct, note_resumable
 from rubick_opt.scheduling.speeds import corrected, learn_speed
 from rubick_opt.scheduling.state import Entry, Options, SchedulerStep, State
 from rubick_opt.scheduling.storing import decode, encode
+from rubick_opt.scheduling.upkeep import forget_what_is_past, regenerate_plans
 from rubick_opt.solver.local.rounds import LocalRound
+
+_REGENERATING_SHARE = 0.5  # of a round's time limit
 
 
 class Scheduler:
@@ -50,6 +66,8 @@ class Scheduler:
         Whether to correct speeds by those reported, and to learn job sizes from the jobs that finish.
     review_seconds
         How often a round is due when nothing happens. By default, that depends on how young the jobs are.
+    half_life_seconds
+        With it, fair share also counts past use, which counts for half as much after this long.
     """
 
     _last: Decision | tuple[LocalRound, float] | None  # a local round is written out only when it is asked for
@@ -66,12 +84,23 @@ class Scheduler:
         seed: int = 0,
         learning: bool = True,
         review_seconds: float | None = None,
+        half_life_seconds: float | None = None,
     ) -> None:
         method = method_of(objective, policy, gap, time_limit)
         review_seconds = build(Positive | None, review_seconds, "review_seconds")
+        half_life_seconds = build(Positive | None, half_life_seconds, "half_life_seconds")
         seed, learning = build(int, seed, "seed"), bool(learning)
         gap, time_limit = None if gap is None else float(gap), min(float(time_limit), LARGEST_NUMBER)  # for JSON
-        options = Options(method.objective.name, method.policy_name, gap, time_limit, seed, learning, review_seconds)
+        options = Options(
+            method.objective.name,
+            method.policy_name,
+            gap,
+            time_limit,
+            seed,
+            learning,
+            review_seconds,
+            half_life_seconds,
+        )
         self._begin(State(options=options, cluster=Instance([], []), now_seconds=-math.inf), method, clock)
         if isinstance(cluster, str | os.PathLike):
             data = read_data(Path(cluster))
@@ -80,26 +109,30 @@ class Scheduler:
         else:
             self.sync(cluster)
 
-    def submit(self, *jobs: JobLike) -> None:
-        """Add jobs, each a Job or a mapping as in an instance file. One that was submitted before is ignored."""
-        state = self._now()
+    def submit(self, *jobs: JobLike, request_id: object = None) -> list[str]:
+        """Add jobs, each a Job or a mapping as in an instance file. Returns the names of those taken for repeats.
+
+        A job that has ended or was cancelled may be submitted again, and runs again. A retry is told from that by its
+        `request_id`, any JSON value that stays the same when a request is sent again.
+        """
+        seconds, content = self._read_clock(), ("submit", [intake.identity_of(job) for job in jobs])
+        if repeats.was_requested(self._state, request_id, content, seconds):
+            return [job["name"] if isinstance(job, Mapping) else job.name for job in jobs]
+        state = self._at(seconds)
         cluster, entries = intake.entries_for(state, state.cluster, jobs)
+        repeated = [each.job.name for each in entries if repeats.is_repeat(state, each, request_id is not None)]
+        state.cluster, ignored = cluster, set(repeated)
         for entry in entries:
-            known = state.entries.get(entry.job.name)
-            if known and known.fingerprint != entry.fingerprint:
-                raise InstanceError(f"job {entry.job.name!r}: another job has this name; `update` changes a job")
-        state.cluster = cluster
-        for entry in entries:
-            earlier = state.entries.get(entry.job.name) or state.ended.get(entry.job.name)
-            if earlier is None or earlier.fingerprint != entry.fingerprint:
-                events.enter(state, entry)
-                promises.give_way_to_jobs(state, [entry] if entry.seat else [])
+            if entry.job.name not in ignored:
+                events.submit(state, entry)
                 self._changed()
+        repeats.note_request(state, request_id, content, seconds)
+        return repeated
 
     def update(self, job: str, **fields: Any) -> None:
         """Change a job's fields, such as `priority` or `held`. It gets a stop if the plan that it runs is changed."""
         if entry := self._entry(job):
-            events.update(self._state, entry, fields)
+            events.update(self._state, self._state.reruns.get(job, entry), fields)
             self._changed()
 
     def report(
@@ -116,25 +149,25 @@ class Scheduler:
         remaining_work = build(Amount | None, remaining_work, "remaining_work")
         throughput = build(Positive | None, throughput, "throughput")
         if entry := self._entry(job):
-            now = self._state.now_seconds
-            correct(entry, now, done_work, remaining_work)
+            correct(self._state, entry, done_work, remaining_work)
             if entry.seat and checkpointed:
-                entry.seat = replace(entry.seat, checkpoint_seconds=now)
+                entry.seat = replace(entry.seat, checkpoint_seconds=self._state.now_seconds)
+            note_resumable(self._state, entry, bool(checkpointed))
             if entry.seat and throughput:
                 if self._state.options.learning and learn_speed(self._state, entry, entry.seat.plan, throughput):
                     self._believe(entry.job.profile)
                 entry.seat = replace(entry.seat, plan=replace(entry.seat.plan, throughput=throughput))
             self._changed()
 
-    def finish(self, job: str) -> None:
-        """The job has ended and holds nothing."""
-        if entry := self._entry(job):
+    def finish(self, job: str, *, request_id: object = None) -> None:
+        """The job has ended and holds nothing. `request_id` is as for `submit`."""
+        if (entry := self._entry_to_end("finish", job, request_id)) and not repeats.is_late_finish(self._state, entry):
             events.finish(self._state, entry)
             self._changed()
 
-    def cancel(self, job: str) -> None:
+    def cancel(self, job: str, *, request_id: object = None) -> None:
         """Withdraw the job. If it runs, it gets a stop, and holds its resources until that is confirmed."""
-        if entry := self._entry(job):
+        if entry := self._entry_to_end("cancel", job, request_id):
             events.cancel(self._state, entry)
             self._changed()
 
@@ -153,13 +186,34 @@ class Scheduler:
         events.lose_node(self._now(), node)
         self._changed()
 
+    def set_tenant(self, tenant: Tenant | Mapping[str, Any]) -> None:
+        """Add a tenant. One of the same name is replaced whole."""
+        tenants.set_tenant(self._now(), build(Tenant, tenant, "tenant"))
+        self._changed()
+
+    def remove_tenant(self, tenant: str) -> None:
+        """It must have no job, child or reservation left."""
+        tenants.remove_tenant(self._now(), build(Name, tenant, "tenant"))
+        self._changed()
+
+    def reserve(self, reservation: Reservation | Mapping[str, Any]) -> None:
+        """Add a reservation, whose times count from now. One of the same name is replaced."""
+        reservations.reserve(self._now(), build(Reservation, reservation, "reservation"))
+        self._changed()
+
+    def release_reservation(self, reservation: str) -> None:
+        """End the reservation of this name, if there is one."""
+        reservations.release(self._now(), build(Name, reservation, "reservation"))
+        self._changed()
+
     def sync(
         self, snapshot: InstanceLike, *, taken_seconds: float | None = None, folder: str | os.PathLike[str] = "."
     ) -> None:
         """Adopt the cluster as it really is: its nodes, tenants and jobs, and where those run.
 
-        Jobs that it lacks have ended, and open steps whose effect it shows are confirmed. With `taken_seconds`, jobs
-        and nodes that have changed since then are left alone. Relative paths in it start from `folder`.
+        Jobs that it lacks have ended, and open steps whose effect it shows are confirmed. What has changed since
+        `taken_seconds` is left alone; without it, the snapshot may be up to five minutes old. Relative paths in it
+        start from `folder`.
         """
         syncing.sync(self._now(), snapshot, taken_seconds, Path(folder))
         self._believe()
@@ -216,8 +270,21 @@ class Scheduler:
         return self._last
 
     def instance(self) -> Instance:
-        """What a round would see now, for `explain` or a what-if."""
-        return rounds.instance_of(self._now(), self._believed)
+        """What a round would see now, for a what-if."""
+        state = self._now()
+        return rounds.instance_of(state, self._believed, rounds.nodes_to_avoid(state))
+
+    def explain(self, job: str) -> Explanation:
+        """Why the job waits or has its plan, and what would start it. It may take the whole time limit."""
+        if (entry := self._entry(job)) is None:
+            raise InstanceError(f"job {job!r}: it has ended")
+        if rounds.is_fixed(entry, self._state.now_seconds):
+            return Explanation(job, *steps.describe_in_flight(self._state, entry), (), ())
+        if name := self._method.policy_name:
+            raise InstanceError(
+                f"only the optimiser's decisions can be explained, and the policy {name!r} decides here"
+            )
+        return explain(self.instance(), job, self._method.objective, time_limit=self._method.time_limit)
 
     @property
     def state(self) -> State:
@@ -297,13 +364,19 @@ class Scheduler:
         for name in [profile] if profile else state.measured:
             self._believed[name] = corrected(state.cluster.profiles[name], state.measured[name])
 
-    def _now(self) -> State:
-        """The state, at the clock's time. A clock that goes back is taken to stand still."""
+    def _read_clock(self) -> float:
         seconds = float(self._clock())
         if not math.isfinite(seconds):
             raise ValueError(f"clock: expected a number of seconds, got {seconds!r}")
-        self._state.now_seconds = max(self._state.now_seconds, seconds)
+        return seconds
+
+    def _at(self, seconds: float) -> State:
+        timekeeping.advance(self._state, seconds)
         return self._state
+
+    def _now(self) -> State:
+        """The state, at the clock's time."""
+        return self._at(self._read_clock())
 
     def _changed(self) -> None:
         self._state.due_seconds = self._state.now_seconds
@@ -314,6 +387,17 @@ class Scheduler:
         if job not in state.entries and job not in state.ended:
             raise InstanceError(f"there is no job {job!r}{did_you_mean(job, list(state.entries)[:1000])}")
         return state.entries.get(job)
+
+    def _entry_to_end(self, event: str, job: str, request_id: object) -> Entry | None:
+        """None also for a request that came before, since the name may now be a rerun's."""
+        if request_id is None:
+            return self._entry(job)
+        seconds = self._read_clock()
+        if repeats.was_requested(self._state, request_id, (event, job), seconds):
+            return None
+        entry = self._entry(job)
+        repeats.note_request(self._state, request_id, (event, job), seconds)
+        return entry
 
     def _open_step(self, step: int) -> SchedulerStep | None:
         """None for one that is settled already."""
@@ -330,16 +414,15 @@ class Scheduler:
     def _run_round(self) -> None:
         began, state = time.perf_counter(), self._state
         now = state.now_seconds
-        if state.stale_plans:
-            from rubick_opt.scheduling.refitting import regenerate
-
-            regenerate(state)
-            state.stale_plans = False
+        regenerate_plans(state, began + _REGENERATING_SHARE * self._method.time_limit)
         if events.forget_unused_profiles(state):
             self._believe()
-        promises.give_up_barred(state, rounds.standing_reservations(state))
+        forget_what_is_past(state)
+        promises.give_up_barred(state, reservations.standing(state))
         in_flight = [state.entries[step.job] for step in state.steps.values()]
-        instance, wake_in_seconds = rounds.instance_of(state, self._believed), None
+        avoided = rounds.nodes_to_avoid(state)
+        failed_starts.end_needless_pauses(state, avoided)
+        instance, wake_in_seconds = rounds.instance_of(state, self._believed, avoided), None
         if local := state.prices and run_local_round(instance, self._method, began, state.prices):
             decision, self._last = local.decision, (local, time.perf_counter() - began)
         else:

@@ -24,7 +24,7 @@ def learn_speed(state: State, entry: Entry, plan: Plan, throughput: float) -> bo
     _note_speed(measured, plan.name, job.name, throughput)
     if job.profile:
         state.measured[job.profile] = measured
-        state.stale_plans |= "model" in (entry.recipe or ()) and abs(throughput / plan.throughput - 1) > 2 * _DRIFT
+        state.stale_plans |= entry.names_model and abs(throughput / plan.throughput - 1) > 2 * _DRIFT
     return bool(job.profile)
 
 

@@ -8,11 +8,17 @@ from msgspec.structs import replace
 
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.instance import Instance, Job, Plan, Running
+from rubick_opt.problem.limits import LARGEST_NUMBER
 from rubick_opt.problem.quotas import lineages, list_accounts
+from rubick_opt.scheduling.failed_starts import note_failure, note_success
 from rubick_opt.scheduling.progress import count_up
 from rubick_opt.scheduling.state import Entry, SchedulerStep, Seat, State
 
+CANCELLED = "Stopped because it was cancelled."
+PLAN_CHANGED = "Stopped because the plan that it runs was changed or removed."
+
 _FIRST_RETRY_SECONDS = 10.0
+_FORMER_PLACES = 4
 
 
 def planned_starts(state: State) -> list[SchedulerStep]:
@@ -27,14 +33,30 @@ def awaited_stops(state: State) -> set[int]:
 
 def as_in_flight(job: Job, entry: Entry, state: State, awaited: Collection[int]) -> Job:
     """The job as a round must see it while it has a step open or waits to try one again: fixed where it will be."""
+    job = replace(job, min_run_seconds=LARGEST_NUMBER)  # `disruption` would count against its tenant's quota
     if entry.start is not None and not entry.is_starting:
         running = replace(_as_running(state.steps[entry.start]), ready_in_seconds=job.startup_seconds)
-        return replace(job, running=running, disruption="none")
+        return replace(job, running=running)
     if (seat := entry.seat) and seat.is_known and not has_plan(state.cluster, job, seat.plan):
         held = replace(seat.plan, span="cluster")  # what it really holds, on a topology that may have changed
         job = replace(job, plans=(held,), profile=None, workers=None, requested_plan=None)
     is_held = job.held or entry.stop is not None or seat is None
-    return replace(job, running=None if entry.stop in awaited else job.running, disruption="none", held=is_held)
+    return replace(job, running=None if entry.stop in awaited else job.running, held=is_held)
+
+
+def describe_in_flight(state: State, entry: Entry) -> tuple[str, str]:
+    """What is happening to a job that rounds leave alone: an action as in a decision, and a sentence."""
+    if entry.stop is not None:
+        stop = state.steps[entry.stop]
+        return "preempt", f"Its stop, step {stop.id}, is not yet confirmed. {stop.reason or ''}".rstrip()
+    if entry.start is not None:
+        start = state.steps[entry.start]
+        victims = ", ".join([repr(state.steps[each].job) for each in start.after if each in state.steps])
+        if victims:
+            return "start", f"It starts once the stop of {victims} is confirmed."
+        return "start", f"Its start, step {start.id}, is not yet confirmed."
+    pause = f"so it is left alone for another {(entry.retry_seconds or 0.0) - state.now_seconds:.0f} s"
+    return ("keep", f"Its stop failed, {pause}.") if entry.seat else ("wait", f"Its start failed, {pause}.")
 
 
 def has_plan(cluster: Instance, job: Job, plan: Plan) -> bool:
@@ -59,7 +81,7 @@ def plan_steps(state: State, instance: Instance, decision: Decision) -> None:
     for step in decision.steps:
         entry = state.entries[step.job]
         if step.action == "stop":
-            stop_of[step.id] = order_stop(state, entry, step.benefits)
+            stop_of[step.id] = order_stop(state, entry, step.reason, step.benefits)
             continue
         if entry.is_starting:  # a later round places it, once that start is settled
             continue
@@ -82,23 +104,24 @@ def plan_steps(state: State, instance: Instance, decision: Decision) -> None:
         )
 
 
-def order_stop(state: State, entry: Entry, benefits: tuple[str, ...] = ()) -> int | None:
+def order_stop(state: State, entry: Entry, reason: str | None, benefits: tuple[str, ...] = ()) -> int | None:
     """Give up any planned start of the job, and return the stop that frees what it holds, if it holds anything."""
     if not entry.is_starting:
         close_start(state, entry)
     if (seat := entry.seat) and entry.stop is None:
         after = () if entry.start is None else (entry.start,)  # a stop that overtook it would leave the job running
         place = {"plan": seat.plan, "nodes": seat.nodes, "devices": seat.devices, "metadata": entry.job.metadata}
-        entry.stop = _open(state, SchedulerStep(state.next_step, "stop", entry.job.name, after, benefits, **place))
+        stop = SchedulerStep(state.next_step, "stop", entry.job.name, after, benefits, reason, **place)
+        entry.stop = _open(state, stop)
     return entry.stop
 
 
-def evict(state: State, entry: Entry) -> None:
+def evict(state: State, entry: Entry, reason: str) -> None:
     """Stop a job that holds something, however many tries that takes."""
     if not entry.must_stop:
         entry.must_stop, entry.retry_seconds = True, None
     if entry.stop is None:
-        order_stop(state, entry)
+        order_stop(state, entry, reason)
 
 
 def hand_out(state: State) -> list[SchedulerStep]:
@@ -112,21 +135,23 @@ def hand_out(state: State) -> list[SchedulerStep]:
             continue
         ready.append(step)
         if step.action == "start":
-            take_seat(
-                entry, Seat(step.plan, step.plan.gpus, _as_running(step), now, now + entry.job.startup_seconds), now
-            )
+            ready_seconds = now + entry.job.startup_seconds
+            take_seat(state, entry, Seat(step.plan, step.plan.gpus, _as_running(step), now, ready_seconds))
     state.unissued = blocked
     return ready
 
 
-def take_seat(entry: Entry, seat: Seat | None, now_seconds: float) -> None:
-    count_up(entry, now_seconds)
-    entry.seat, entry.changed_seconds = seat, now_seconds
+def take_seat(state: State, entry: Entry, seat: Seat | None) -> None:
+    count_up(state, entry)
+    left = entry.node_set
+    entry.former_nodes = (*[each for each in entry.former_nodes if each != left], left)[-_FORMER_PLACES:]
+    entry.seat, entry.changed_seconds = seat, state.now_seconds
 
 
 def started(state: State, entry: Entry) -> None:
-    count_up(entry, state.now_seconds)
+    count_up(state, entry)
     close_start(state, entry)
+    note_success(state, entry, entry.seat.nodes if entry.seat else ())
     if entry.has_run:
         entry.job = replace(entry.job, restarts=entry.job.restarts + 1)
     entry.changed_seconds, entry.failures, entry.has_run = state.now_seconds, 0, True
@@ -140,9 +165,10 @@ def abandon(state: State, step: SchedulerStep) -> None:
         _close(state, entry.stop)
         entry.stop, entry.changed_seconds = None, now
         if entry.must_stop:
-            order_stop(state, entry)
+            order_stop(state, entry, step.reason)
     else:
         vacate(state, entry)
+        note_failure(state, entry, step.nodes)
     # A start gets a second try at once, or others would take the room that was cleared for it.
     if (doublings := entry.failures - (step.action == "start")) >= 0:
         entry.retry_seconds = now + min(_FIRST_RETRY_SECONDS * 2 ** min(doublings, 20), state.cluster.horizon_seconds)
@@ -153,7 +179,7 @@ def vacate(state: State, entry: Entry) -> None:
     """The job holds nothing any more. A start that waited for that stays open."""
     if entry.is_starting:
         close_start(state, entry)
-    take_seat(entry, None, state.now_seconds)
+    take_seat(state, entry, None)
     _close(state, entry.stop)
     entry.stop, entry.must_stop = None, False
 

@@ -13,6 +13,7 @@ from rubick_opt.problem.consistency import check_job
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Reservation
 from rubick_opt.problem.records import build, with_fields
+from rubick_opt.scheduling.progress import note_resumable
 from rubick_opt.scheduling.sizes import CLASSES
 from rubick_opt.scheduling.state import State
 
@@ -38,6 +39,8 @@ def decode(data: object) -> State:
                 raise InstanceError(fault)
     except (msgspec.ValidationError, InstanceError) as error:
         raise InstanceError(f"the state is damaged: {error}") from None
+    for entry in state.entries.values():  # the first release did not note it
+        note_resumable(state, entry)
     return state
 
 
@@ -62,8 +65,12 @@ def _setting_faults(state: State) -> Iterator[str]:
 
 
 def _job_faults(state: State) -> Iterator[str]:
-    for name, entry in state.entries.items():
-        place = f"entries[{name!r}]"
+    for name in state.reruns:
+        if not (name in state.entries and state.entries[name].is_cancelled):
+            yield f"reruns[{name!r}]: entries has no cancelled job of this name"
+    parts = {"entries": state.entries, "reruns": state.reruns}
+    for part, name, entry in [(part, *each) for part, entries in parts.items() for each in entries.items()]:
+        place = f"{part}[{name!r}]"
         if entry.job.name != name:
             yield f"{place}.job.name: expected {name!r}, got {entry.job.name!r}"
         # Plans that were generated again may lack the one that it once asked for.

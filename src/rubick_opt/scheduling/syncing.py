@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
 
@@ -11,11 +11,36 @@ from rubick_opt.loading import MODEL_FIELDS, InstanceLike, as_instance
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.records import build, with_fields
-from rubick_opt.scheduling import events, intake, promises, steps
-from rubick_opt.scheduling.progress import count_up
-from rubick_opt.scheduling.state import Entry, Seat, State
+from rubick_opt.scheduling import events, intake, past_use, promises, reservations, steps, tenants
+from rubick_opt.scheduling.progress import count_up, note_resumable
+from rubick_opt.scheduling.state import Ending, Entry, Seat, State
 
 _DEFAULTS = asdict(Instance([], []))
+_UNDATED_SECONDS = 300.0  # how old a snapshot that gives no time may be
+
+
+class _Age(NamedTuple):
+    """A snapshot shows nothing that happened since this time. If it is not dated, it may all the same."""
+
+    since_seconds: float
+    is_dated: bool
+
+    def predates_change(self, entry: Entry, fresh: Entry | None) -> bool:
+        """Without a date, it does only if it shows the job as it was before. `fresh` is the job as it has it."""
+        if entry.changed_seconds < self.since_seconds:
+            return False
+        if self.is_dated:
+            return True
+        if fresh is None:
+            return entry.is_rerun or not entry.is_listed  # it may have been the last run that was listed
+        ours, theirs = entry.node_set, fresh.node_set
+        shows_stop = entry.stop is not None and not theirs
+        return theirs != ours and theirs in entry.former_nodes and not shows_stop
+
+    def predates_end(self, ending: Ending, fresh: Entry) -> bool:
+        """Without a date, it does unless a snapshot ended the job, or its age shows it to be a new one."""
+        is_new = ending.by_snapshot or (fresh.job.age_seconds > 0 and fresh.submitted_seconds > ending.seconds)
+        return ending.seconds >= self.since_seconds and (self.is_dated or not is_new)
 
 
 def sync(state: State, snapshot: InstanceLike, taken_seconds: float | None, folder: Path) -> None:
@@ -28,17 +53,22 @@ def sync(state: State, snapshot: InstanceLike, taken_seconds: float | None, fold
         from rubick_opt.scheduling.refitting import describe
 
         describe(draft, data, folder)
-    cluster, seen = intake.read_snapshot(draft, data)
-    since_seconds = math.inf if taken_seconds is None else taken_seconds
-    if state.snapshot_seconds is not None and since_seconds < state.snapshot_seconds:
+    age = _Age(state.now_seconds - _UNDATED_SECONDS, False) if taken_seconds is None else _Age(taken_seconds, True)
+    known_tenants = tenants.merged(state, data.get("tenants", ()), age.since_seconds)
+    cluster, seen = intake.read_snapshot(draft, {**data, "tenants": known_tenants})
+    if age.is_dated and state.snapshot_seconds is not None and age.since_seconds < state.snapshot_seconds:
         return  # a later one overtook it
-    _check_levels(state, cluster, since_seconds)
+    _check_levels(state, cluster, {each.job.name: each for each in seen}, age)
     state.described, state.stated_calibration = draft.described, draft.stated_calibration
-    state.reserved_seconds = min(since_seconds, state.now_seconds)
-    if taken_seconds is not None:
-        state.snapshot_seconds = state.reserved_seconds
-    _adopt_cluster(state, cluster, since_seconds)
-    _adopt_jobs(state, seen, since_seconds)
+    if age.is_dated:
+        state.snapshot_seconds = min(age.since_seconds, state.now_seconds)
+    before = state.cluster
+    _adopt_cluster(state, cluster, "nodes" in data or "reservations" in data, age)
+    _adopt_jobs(state, seen, age)
+    tenants.remove_again(state, before, age.since_seconds)
+    if state.options.half_life_seconds and state.cluster.past_use:
+        past_use.adopt(state, state.cluster.past_use)
+        state.cluster = with_fields(state.cluster, past_use=())
 
 
 def _stated(snapshot: InstanceLike, needs_jobs: bool) -> Mapping[str, Any]:
@@ -53,46 +83,65 @@ def _stated(snapshot: InstanceLike, needs_jobs: bool) -> Mapping[str, Any]:
     return {**snapshot, "jobs": list(jobs)}
 
 
-def _check_levels(state: State, cluster: Instance, since_seconds: float) -> None:
+def _check_levels(state: State, cluster: Instance, seen: Mapping[str, Entry], age: _Age) -> None:
     """What changed after the snapshot is left alone, so it must not lose a level of the topology."""
     old = state.cluster
     for level in (level for level in old.topology if level not in cluster.topology):
         users = [
             f"node {node.name!r}"
             for node in old.nodes
-            if level in node.topology and state.node_seconds.get(node.name, -math.inf) >= since_seconds
+            if level in node.topology and state.node_seconds.get(node.name, -math.inf) >= age.since_seconds
         ] + [
-            f"job {name!r}"
-            for name, entry in state.entries.items()
-            if entry.changed_seconds >= since_seconds and any(plan.span == level for plan in old.plans_of(entry.job))
+            f"job {entry.job.name!r}"
+            for entry in state.every_entry()
+            if _keeps_its_fields(state, entry, seen.get(entry.job.name), age)
+            and any(plan.span == level for plan in old.plans_of(entry.job))
         ]
         if users:
             raise InstanceError(f"topology: it lacks {level!r}, which {users[0]} uses; that changed after the snapshot")
 
 
-def _adopt_cluster(state: State, cluster: Instance, since_seconds: float) -> None:
-    state.node_seconds = later = {name: each for name, each in state.node_seconds.items() if each >= since_seconds}
+def _keeps_its_fields(state: State, entry: Entry, fresh: Entry | None, age: _Age) -> bool:
+    was_updated = entry.updated_seconds is not None and entry.updated_seconds >= age.since_seconds
+    is_queued_rerun = state.reruns.get(entry.job.name) is entry
+    return is_queued_rerun or age.predates_change(entry, fresh) or (was_updated and fresh is not None)
+
+
+def _adopt_cluster(state: State, cluster: Instance, states_reservations: bool, age: _Age) -> None:
+    later = {name: seconds for name, seconds in state.node_seconds.items() if seconds >= age.since_seconds}
     nodes = [node for node in cluster.nodes if node.name not in later]
     nodes += [node for node in state.cluster.nodes if node.name in later]
-    events.set_cluster(state, with_fields(cluster, nodes=tuple(nodes)))
+    standing = state.cluster.reservations
+    if states_reservations:
+        seconds = min(age.since_seconds, state.now_seconds) if age.is_dated else state.now_seconds
+        standing = reservations.merged(state, cluster.reservations, seconds, age.since_seconds)
+        state.reserved_seconds = seconds
+    state.node_seconds = later
+    events.set_cluster(state, with_fields(cluster, nodes=tuple(nodes), reservations=tuple(standing)))
 
 
-def _adopt_jobs(state: State, seen: Sequence[Entry], since_seconds: float) -> None:
+def _adopt_jobs(state: State, seen: Sequence[Entry], age: _Age) -> None:
     names, surprises = {each.job.name for each in seen}, []
-    for entry in [entry for name, entry in state.entries.items() if name not in names]:
-        if entry.changed_seconds < since_seconds:
+    for name, entry in [each for each in state.entries.items() if each[0] not in names]:
+        if not age.predates_change(entry, None):
             (events.finish if entry.seat else events.end)(state, entry)
+            if name in state.ended:  # and no rerun has taken its place
+                state.ended[name] = replace(state.ended[name], by_snapshot=True)
     for fresh in seen:
         known, ending = state.entries.get(fresh.job.name), state.ended.get(fresh.job.name)
         if known is None:
-            if ending is None or ending.seconds < since_seconds:
+            if ending is None or not age.predates_end(ending, fresh):
+                fresh.is_listed = True
                 events.enter(state, fresh)
                 surprises += [fresh] if fresh.seat else []
-        elif known.changed_seconds < since_seconds:
-            tenant = known.job.tenant
-            count_up(known, state.now_seconds)
+        elif not age.predates_change(known, fresh):
+            tenant, keeps_fields = known.job.tenant, _keeps_its_fields(state, known, fresh, age)
+            count_up(state, known)
             is_surprise = _adopt_seat(state, known, fresh.seat)
-            _adopt_job(known, fresh)
+            if not keeps_fields:
+                _adopt_job(known, fresh)
+            note_resumable(state, known)
+            known.is_listed, known.former_nodes = True, ()
             if is_surprise or known.job.tenant != tenant:
                 surprises.append(known)
     promises.give_way_to_jobs(state, surprises)
@@ -103,9 +152,8 @@ def _adopt_job(entry: Entry, fresh: Entry) -> None:
     old, new = entry.job, fresh.job
     counts = ("done_work", "run_seconds", "gpu_seconds", "restarts")
     known = {field: getattr(old, field) for field in counts if not getattr(new, field)}
-    known |= {
-        field: getattr(old, field) for field in ("remaining_work", "estimated_work") if getattr(new, field) is None
-    }
+    facts = ("remaining_work", "estimated_work", "restart_seconds", "user")
+    known |= {field: getattr(old, field) for field in facts if getattr(new, field) is None}
     entry.redefine(replace(new, **known))
     entry.fingerprint, entry.recipe = fresh.fingerprint, fresh.recipe
     entry.submitted_seconds = min(entry.submitted_seconds, fresh.submitted_seconds)
@@ -120,7 +168,7 @@ def _adopt_seat(state: State, entry: Entry, seen: Seat | None) -> bool:
         return False
     if ours and ours.is_known and not seen.is_known and ours.plan.name == seen.plan.name:  # it was taken from the job
         seen = replace(seen, plan=ours.plan, gpus=ours.gpus)
-        steps.evict(state, entry)
+        steps.evict(state, entry, steps.PLAN_CHANGED)
     # Plans' names say little here: an import calls them all the same.
     if ours and ours.gpus == seen.gpus and sorted(ours.nodes) == sorted(seen.nodes):
         if entry.is_starting:
@@ -129,10 +177,10 @@ def _adopt_seat(state: State, entry: Entry, seen: Seat | None) -> bool:
         is_same = ours.plan.workers == seen.plan.workers and seen.devices in (None, ours.devices)
         return not (is_same or entry.stop is not None)  # starts on its nodes wait for any stop
     steps.vacate(state, entry)
-    steps.take_seat(entry, seen, state.now_seconds)
+    steps.take_seat(state, entry, seen)
     steps.started(state, entry)
     if entry.is_cancelled:
-        steps.evict(state, entry)
+        steps.evict(state, entry, steps.CANCELLED)
     return True
 
 
@@ -142,7 +190,8 @@ def _refreshed(ours: Seat, seen: Seat) -> Seat:
     running = seen.running
     if seen.devices is None and (is_same_plan or seen.nodes == ours.nodes):
         running = replace(ours.running, plan=running.plan)
-    checkpoint_seconds = ours.checkpoint_seconds if seen.checkpoint_seconds is None else seen.checkpoint_seconds
+    checkpoints = [each.checkpoint_seconds for each in (ours, seen) if each.checkpoint_seconds is not None]
+    checkpoint_seconds = max(checkpoints, default=None)
     return replace(
         ours, plan=ours.plan if is_same_plan else seen.plan, running=running, checkpoint_seconds=checkpoint_seconds
     )

@@ -8,8 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from rubick_opt.problem.errors import InstanceError
+from rubick_opt.scheduling.intake import entries_for
 from rubick_opt.scheduling.scheduler import Scheduler
 from rubick_opt.scheduling.storing import decode
+from rubick_opt.scheduling.timekeeping import is_plain
 from rubick_opt.serving import patches
 from rubick_opt.serving.requests import CHANGES, Seconds
 
@@ -25,6 +27,7 @@ class _Event(Struct, tag="event"):
     op: str
     seconds: Seconds
     arguments: dict[str, Any]
+    allows_reruns: bool = False  # the first release did not
 
 
 class _Effect(Struct, tag="effect"):
@@ -49,16 +52,21 @@ class Journal:
         """The time of the latest change."""
         return self.scheduler.state.now_seconds
 
-    def rewind(self, seconds: float) -> None:
+    def mark(self) -> patches.Parts:
+        """What reading the clock at `seconds` may change."""
+        state = self.scheduler.state
+        return {"now_seconds": state.now_seconds} if is_plain(state, self.seconds) else patches.remember(state)
+
+    def rewind(self, mark: patches.Parts) -> None:
         """A request that changed nothing must not move the time either."""
-        self.scheduler.state.now_seconds = seconds
+        patches.put_back(mark, self.scheduler.state)
 
     def change(self, op: str, arguments: Mapping[str, Any]) -> tuple[Any, bytes | None]:
         """The operation's result, and its record unless there is nothing to keep."""
-        seconds = max(self.seconds, self.changed_seconds)
-        if self._can_replay(op, arguments, seconds):
+        if self._can_replay(op, arguments):
             result = self._call(op, arguments)
-            return result, None if result == [] else msgspec.json.encode(_Event(op, seconds, dict(arguments)))
+            event = _Event(op, self.seconds, dict(arguments), allows_reruns=True)
+            return result, None if op == "decide" and not result else msgspec.json.encode(event)
         before = patches.remember(self.scheduler.state) | {"now_seconds": None}
         result = self._call(op, arguments)
         return result, msgspec.json.encode(_Effect(patches.patch_since(before, self.scheduler.state)))
@@ -88,10 +96,11 @@ class Journal:
         self.scheduler.restore(state)
         return has_same_options
 
-    def _can_replay(self, op: str, arguments: Mapping[str, Any], seconds: float) -> bool:
+    def _can_replay(self, op: str, arguments: Mapping[str, Any]) -> bool:
         """A round may end by the clock, and a snapshot or a job that names a model may refer to files."""
         if op == "decide":
-            return self.scheduler.due_seconds is None or self.scheduler.due_seconds > seconds
+            due_seconds, seconds = self.scheduler.due_seconds, max(self.seconds, self.changed_seconds)
+            return (due_seconds is None or due_seconds > seconds) and is_plain(self.scheduler.state, self.seconds)
         return op != "sync" and not any("model" in job for job in arguments.get("jobs", ()))
 
     def _replay(self, record: _Clock | _Event | _Effect) -> None:
@@ -101,13 +110,28 @@ class Journal:
             patches.apply(record.patch, self.scheduler.state)
         elif record.op in CHANGES:
             self.seconds = record.seconds
-            self._call(record.op, record.arguments)
+            if record.op == "submit" and not record.allows_reruns:
+                self._submit_without_reruns(record.arguments["jobs"])
+            else:
+                self._call(record.op, record.arguments)
         else:
             raise LookupError(record.op)
 
+    def _submit_without_reruns(self, jobs: Sequence[Mapping[str, Any]]) -> None:
+        """As the first release did: a job that it knew was a repeat, and any `finish` ended the job of its name."""
+        state = self.scheduler.state
+        new = []
+        for job, entry in zip(jobs, entries_for(state, state.cluster, jobs)[1]):
+            earlier = state.entries.get(entry.job.name) or state.ended.get(entry.job.name)
+            if earlier is None or earlier.fingerprint != entry.fingerprint:
+                new.append(job)
+        self.scheduler.submit(*new)
+        for job in new:
+            state.entries[job["name"]].is_rerun = False
+
     def _call(self, op: str, arguments: Mapping[str, Any]) -> Any:
         if op == "submit":
-            return self.scheduler.submit(*arguments["jobs"])
+            return self.scheduler.submit(*arguments["jobs"], request_id=arguments.get("request_id"))
         if op == "update":
             if taken := sorted(arguments["fields"].keys() & {"self", "job"}):
                 raise InstanceError(f"fields.{taken[0]}: unknown field")

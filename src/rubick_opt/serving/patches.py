@@ -29,7 +29,8 @@ class Patch(Struct, omit_defaults=True):
 def remember(state: State) -> Parts:
     """A copy that shares what is frozen, so that what did not change is told apart by identity alone."""
     parts = {name: copy(part) if isinstance(part, dict | list) else part for name, part in _parts(state).items()}
-    parts["entries"] = {name: entry.__copy__() for name, entry in state.entries.items()}  # type: ignore[attr-defined]
+    for part in ("entries", "reruns"):
+        parts[part] = {name: entry.__copy__() for name, entry in getattr(state, part).items()}
     return parts
 
 
@@ -54,7 +55,11 @@ def apply(patch: Patch, state: State) -> None:
         changed[name] = {**parts[name], **msgspec.convert(items, _TYPES[name], str_keys=True)}
         for key in patch.removed[name]:
             del changed[name][key]
-    for name, part in changed.items():
+    put_back(changed, state)
+
+
+def put_back(parts: Parts, state: State) -> None:
+    for name, part in parts.items():
         if name.startswith(_CLUSTER):
             state.cluster = with_fields(state.cluster, **{name.removeprefix(_CLUSTER): part})
         else:

@@ -56,6 +56,22 @@ class _Drain(_OnNode, frozen=True):
     evict: bool = False
 
 
+class _SetTenant(Request, frozen=True):
+    tenant: Mapping[str, Any]
+
+
+class _OnTenant(Request, frozen=True):
+    tenant: Name
+
+
+class _Reserve(Request, frozen=True):
+    reservation: Mapping[str, Any]
+
+
+class _OnReservation(Request, frozen=True):
+    reservation: Name
+
+
 class _Sync(Request, frozen=True):
     snapshot: Mapping[str, Any]
     taken_seconds: Seconds | None = None
@@ -87,13 +103,18 @@ CHANGES: dict[str, type[Request]] = {
     "add_node": _AddNode,
     "drain_node": _Drain,
     "lose_node": _OnNode,
+    "set_tenant": _SetTenant,
+    "remove_tenant": _OnTenant,
+    "reserve": _Reserve,
+    "release_reservation": _OnReservation,
     "sync": _Sync,
     "decide": Request,
     "confirm": _OnStep,
     "fail": _OnStep,
 }
 _QUESTIONS = ("open_steps", "due_seconds", "last_decision", "instance", "state")
-OPERATIONS = CHANGES | dict.fromkeys(_QUESTIONS, Request) | {"solve": _Solve}
+OPERATIONS = CHANGES | dict.fromkeys(_QUESTIONS, Request) | {"explain": _OnJob, "solve": _Solve}
+_IDENTIFIED = ("submit", "finish", "cancel")  # whose repeats could hit another run of the same name
 
 
 def lines_of(stream: BinaryIO) -> Iterator[bytes]:
@@ -134,4 +155,6 @@ def request_of(data: dict[str, Any], line: bytes) -> Request:
 
 
 def arguments_of(request: Request) -> dict[str, Any]:
-    return {name: getattr(request, name) for name in request.__struct_fields__ if name not in Request.__struct_fields__}
+    names = [name for name in request.__struct_fields__ if name not in Request.__struct_fields__]
+    identity = {"request_id": request.id} if request.id is not None and request.op in _IDENTIFIED else {}
+    return {name: getattr(request, name) for name in names} | identity

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _LEAST_JOURNAL_BYTES = 1 << 18
 _MESSAGE_CHARACTERS = 2000
+_LONGEST_GAP_SECONDS = 366 * 86_400.0
 
 _log = logging.getLogger(__name__)
 
@@ -34,6 +35,8 @@ class Server:
         self._lines = file.read() if file else []  # kept without a file too, to undo a change that fails half-way
         self._room_bytes = 0  # for records, until the next snapshot
         self._may_append = False
+        self._has_changed = False  # since this process began
+        self._refused_seconds: float | None = None
         self._cluster = EMPTY, Path()  # and the folder from which its paths start
         self._journal = Journal(*self._cluster, time.time(), **options)
         if file and self._lines:
@@ -74,15 +77,17 @@ class Server:
         if request.op == "solve":
             return {"decision": self._solve(**arguments_of(request))}
         journal = self._at_time_of(request)
-        earlier_seconds, is_kept = journal.changed_seconds, False
+        mark, is_kept = journal.mark(), False
         try:
             if request.op not in CHANGES:
-                return _look_up(journal.scheduler, request.op)
-            steps, is_kept = self._change(request)
-            return {"steps": steps} if request.op == "decide" else {}
+                return _look_up(journal.scheduler, request)
+            result, is_kept = self._change(request)
+            if request.op == "decide":
+                return {"steps": result}
+            return {"repeats": result} if result else {}
         finally:
             if not is_kept:
-                journal.rewind(earlier_seconds)
+                journal.rewind(mark)
 
     def _at_time_of(self, request: Request) -> Journal:
         """The first change settles whose clock counts. Two clocks seldom agree, and time cannot be turned back."""
@@ -99,16 +104,30 @@ class Server:
     def _change(self, request: Request) -> tuple[Any, bool]:
         """The result, and whether anything changed."""
         journal = self._journal
+        latest_seconds = journal.changed_seconds
         try:
             result, record = journal.change(request.op, arguments_of(request))
             if record is not None:
+                self._check_leap(latest_seconds, request.now_seconds)
                 self._keep(record, request)
+                self._has_changed, self._refused_seconds = True, None
         except BaseException as error:
             # The Scheduler refuses a bad event before it changes anything. Any other error may come half-way.
             if self._lines and (request.op == "decide" or not isinstance(error, InstanceError)):
                 journal.rebuild(self._lines)
             raise
         return result, record is not None
+
+    def _check_leap(self, latest_seconds: float, seconds: float | None) -> None:
+        """A leap of years is mostly a slip of units. After a restart, or if the caller keeps to it, it is an outage."""
+        if seconds is None or not self._has_changed or seconds - latest_seconds <= _LONGEST_GAP_SECONDS:
+            return
+        refused_seconds, self._refused_seconds = self._refused_seconds, seconds
+        if refused_seconds is None or abs(seconds - refused_seconds) > _LONGEST_GAP_SECONDS:
+            raise ValueError(
+                f"now_seconds: {seconds:g} is over a year after the latest change, at {latest_seconds:g}. Is it in "
+                "milliseconds? If it is right, send the request again"
+            )
 
     def _keep(self, record: bytes, request: Request) -> None:
         journal, file = self._journal, self._file
@@ -153,8 +172,10 @@ def _check_name(what: str, name: str | None, built_in: Collection[str]) -> None:
         raise InstanceError(f"{what}: expected one of {', '.join(built_in)}, got {name!r}{hint}")
 
 
-def _look_up(scheduler: Scheduler, op: str) -> dict[str, Any]:
-    match op:
+def _look_up(scheduler: Scheduler, request: Request) -> dict[str, Any]:
+    match request.op:
+        case "explain":
+            return {"explanation": scheduler.explain(**arguments_of(request))}
         case "open_steps":
             return {"steps": scheduler.open_steps}
         case "last_decision":

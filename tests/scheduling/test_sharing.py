@@ -1,0 +1,108 @@
+"""Tenants, reservations and past use over time."""
+
+import math
+
+import pytest
+
+from rubick_opt import InstanceError, PastUse, Scheduler, load
+
+from scheduling_support import brief, scheduler_on, settle
+from support import job, node
+
+
+def test_a_tenant_can_be_added_changed_and_removed():
+    scheduler, _ = scheduler_on()
+    scheduler.set_tenant({"name": "u", "parent": "t", "max_gpus": 4})
+    scheduler.submit(job("a", 8, tenant="u"))
+    assert settle(scheduler) == []
+    scheduler.set_tenant({"name": "u", "parent": "t"})
+    assert brief(settle(scheduler)) == [("start", "a")]
+    scheduler.finish("a")
+    for name in "uut":
+        scheduler.remove_tenant(name)
+    assert scheduler.instance().tenants == ()
+
+
+@pytest.mark.parametrize(
+    ("event", "words"),
+    [
+        (lambda s: s.set_tenant({"name": "u", "parent": "T"}), "did you mean 't'"),
+        (lambda s: s.set_tenant({"name": "t", "parent": "t"}), "loop"),
+        (lambda s: s.set_tenant({"name": "t", "quota": -1}), "tenant.quota"),
+        (lambda s: s.remove_tenant("t"), "while it has the job 'a'"),
+        (lambda s: s.reserve({"name": "r", "nodes": ["N"]}), "'r'.nodes: there is no node 'N' .did you mean 'n'"),
+        (lambda s: s.reserve({"name": "r", "nodes": [], "job": "b"}), "there is no job 'b'"),
+        (lambda s: s.reserve({"name": "r", "nodes": [], "tenant": "u"}), "there is no tenant 'u'"),
+        (lambda s: s.reserve({"name": "r", "nodes": [], "starts_in_seconds": 9, "ends_in_seconds": 5}), "after 9"),
+        (lambda s: s.release_reservation(3), "reservation: expected"),
+    ],
+)
+def test_a_bad_event_names_its_cause_and_changes_nothing(event, words):
+    scheduler, _ = scheduler_on()
+    scheduler.submit(job("a", 1, tenant="t"))
+    before = scheduler.to_json()
+    with pytest.raises(InstanceError, match=words):
+        event(scheduler)
+    assert scheduler.to_json() == before
+
+
+@pytest.mark.parametrize("origin", [0, 1_800_000_000.1])
+def test_a_round_is_due_when_maintenance_comes_near_starts_and_ends(origin):
+    scheduler, clock = scheduler_on(review_seconds=1e6)
+    clock.now, times = origin, []
+    scheduler.reserve({"name": "r", "nodes": ["n"], "starts_in_seconds": 5000, "ends_in_seconds": 6000})
+    scheduler.submit(job("a", 8))
+    while not scheduler.decide():
+        clock.now = scheduler.due_seconds
+        times.append(round(clock.now - origin))
+    assert (times, scheduler.state.cluster.reservations) == ([3200, 5000, 6000], ())
+
+
+def test_a_reservation_keeps_its_times_through_other_events_until_it_is_released():
+    scheduler, clock = scheduler_on()
+    scheduler.submit(job("guest", 1, held=True))
+    scheduler.reserve({"name": "r", "nodes": ["n"], "ends_in_seconds": 9000, "open_to": ["guest"]})
+    clock.now = 1000
+    theirs = {"name": "theirs", "nodes": ["n"], "starts_in_seconds": 500}
+    scheduler.sync({"nodes": [node("n")], "jobs": [], "reservations": [theirs]}, taken_seconds=900)
+    scheduler.sync({"jobs": []})
+    left = load(Scheduler.from_json(scheduler.to_json(), clock=clock).instance().to_dict()).reservations
+    assert [(r.starts_in_seconds, r.ends_in_seconds, r.open_to) for r in left] == [(400, None, ()), (0, 8000, ())]
+    scheduler.sync({"nodes": [node("n")], "jobs": [job("a", 8)]})
+    assert settle(scheduler) == []
+    for _ in range(2):
+        scheduler.release_reservation("r")
+    assert brief(settle(scheduler)) == [("start", "a")]
+
+
+def uses(scheduler):
+    return {(each.tenant, each.user): each.gpu_seconds for each in scheduler.instance().past_use}
+
+
+@pytest.mark.parametrize("reports", [0, 7])
+def test_past_use_halves_with_each_half_life_however_often_it_is_counted(reports):
+    scheduler, clock = scheduler_on(half_life_seconds=1000)
+    scheduler.submit(job("a", 4, tenant="t", user="ann"), job("b", 2))
+    settle(scheduler)
+    for clock.now in range(reports):
+        scheduler.report("a")
+    clock.now, per_gpu = 1000, 1000 / math.log(2) / 2
+    scheduler.finish("a")
+    scheduler.update("b", user="bob")
+    scheduler, clock.now = Scheduler.from_json(scheduler.to_json(), clock=clock), 2000
+    assert uses(scheduler) == pytest.approx(
+        {("t", "ann"): 2 * per_gpu, (None, None): per_gpu, (None, "bob"): 2 * per_gpu}
+    )
+    scheduler.remove_tenant("t")
+    assert ("t", "ann") not in uses(scheduler)
+    clock.now = 20_000
+    scheduler.decide()
+    assert (list(uses(scheduler)), scheduler.state.past_use) == ([(None, "bob")], {})
+
+
+@pytest.mark.parametrize(("half_life_seconds", "left"), [(None, 800), (1000, 400)])
+def test_past_use_that_a_snapshot_states_fades_only_with_a_half_life(half_life_seconds, left):
+    scheduler, clock = scheduler_on(half_life_seconds=half_life_seconds)
+    scheduler.sync({"jobs": [], "past_use": [PastUse(800, "t")]})
+    clock.now = 1000
+    assert uses(scheduler) == {("t", None): left}
