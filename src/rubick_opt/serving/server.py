@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _LEAST_JOURNAL_BYTES = 1 << 18
 _MESSAGE_CHARACTERS = 2000
+_LONGEST_GAP_SECONDS = 366 * 86_400.0
 
 _log = logging.getLogger(__name__)
 
@@ -34,12 +35,14 @@ class Server:
         self._lines = file.read() if file else []  # kept without a file too, to undo a change that fails half-way
         self._room_bytes = 0  # for records, until the next snapshot
         self._may_append = False
+        self._has_changed = False  # since this process began
+        self._refused_seconds: float | None = None
         self._cluster = EMPTY, Path()  # and the folder from which its paths start
         self._journal = Journal(*self._cluster, time.time(), **options)
         if file and self._lines:
             with placed(file.name):
-                self._journal.rebuild(self._lines)
-            self._snapshot()
+                self._may_append = self._journal.rebuild(self._lines)
+            self._tidy()
         elif cluster:
             self._cluster = read_data(cluster), cluster.parent
             with placed(str(cluster)):
@@ -74,15 +77,17 @@ class Server:
         if request.op == "solve":
             return {"decision": self._solve(**arguments_of(request))}
         journal = self._at_time_of(request)
-        earlier_seconds, is_kept = journal.changed_seconds, False
+        mark, is_kept = journal.mark(), False
         try:
             if request.op not in CHANGES:
-                return _look_up(journal.scheduler, request.op)
-            steps, is_kept = self._change(request)
-            return {"steps": steps} if request.op == "decide" else {}
+                return _look_up(journal.scheduler, request)
+            result, is_kept = self._change(request)
+            if request.op == "decide":
+                return {"steps": result}
+            return {"repeats": result} if result else {}
         finally:
             if not is_kept:
-                journal.rewind(earlier_seconds)
+                journal.rewind(mark)
 
     def _at_time_of(self, request: Request) -> Journal:
         """The first change settles whose clock counts. Two clocks seldom agree, and time cannot be turned back."""
@@ -99,10 +104,13 @@ class Server:
     def _change(self, request: Request) -> tuple[Any, bool]:
         """The result, and whether anything changed."""
         journal = self._journal
+        latest_seconds = journal.changed_seconds
         try:
             result, record = journal.change(request.op, arguments_of(request))
             if record is not None:
+                self._check_leap(latest_seconds, request.now_seconds)
                 self._keep(record, request)
+                self._has_changed, self._refused_seconds = True, None
         except BaseException as error:
             # The Scheduler refuses a bad event before it changes anything. Any other error may come half-way.
             if self._lines and (request.op == "decide" or not isinstance(error, InstanceError)):
@@ -110,17 +118,29 @@ class Server:
             raise
         return result, record is not None
 
+    def _check_leap(self, latest_seconds: float, seconds: float | None) -> None:
+        """A leap of years is mostly a slip of units. After a restart, or if the caller keeps to it, it is an outage."""
+        if seconds is None or not self._has_changed or seconds - latest_seconds <= _LONGEST_GAP_SECONDS:
+            return
+        refused_seconds, self._refused_seconds = self._refused_seconds, seconds
+        if refused_seconds is None or abs(seconds - refused_seconds) > _LONGEST_GAP_SECONDS:
+            raise ValueError(
+                f"now_seconds: {seconds:g} is over a year after the latest change, at {latest_seconds:g}. Is it in "
+                "milliseconds? If it is right, send the request again"
+            )
+
     def _keep(self, record: bytes, request: Request) -> None:
-        journal = self._journal
+        journal, file = self._journal, self._file
         try:
-            if not (journal.clock_owner and self._may_append):
+            if not (journal.clock_owner and self._may_append and (file is None or file.can_append())):
                 journal.clock_owner = journal.clock_owner or ("server" if request.now_seconds is None else "caller")
+                self._may_append = False  # if this fails late, the file holds a change that was refused
                 self._snapshot()
                 return
-            if self._file:
-                self._file.append(record)
+            if file:
+                file.append(record)
         except OSError as error:
-            self._may_append, journal.clock_owner = False, None  # `rebuild` restores the owner, if there was one
+            journal.clock_owner = None  # `rebuild` restores the owner, if there was one
             raise ValueError(f"the state file cannot be written, so nothing changed: {error.strerror}") from None
         self._lines.append(record)
         self._room_bytes -= len(record)
@@ -128,7 +148,7 @@ class Server:
     def _snapshot(self) -> None:
         """The next comes once the records are as large as this one, so that a change's share of the cost is fixed."""
         lines = self._journal.snapshot()
-        self._room_bytes, self._may_append = max(len(lines[0]), _LEAST_JOURNAL_BYTES), False
+        self._room_bytes = max(len(lines[0]), _LEAST_JOURNAL_BYTES)
         if self._file:
             self._file.rewrite(lines)
         self._lines, self._may_append = lines, True
@@ -152,8 +172,10 @@ def _check_name(what: str, name: str | None, built_in: Collection[str]) -> None:
         raise InstanceError(f"{what}: expected one of {', '.join(built_in)}, got {name!r}{hint}")
 
 
-def _look_up(scheduler: Scheduler, op: str) -> dict[str, Any]:
-    match op:
+def _look_up(scheduler: Scheduler, request: Request) -> dict[str, Any]:
+    match request.op:
+        case "explain":
+            return {"explanation": scheduler.explain(**arguments_of(request))}
         case "open_steps":
             return {"steps": scheduler.open_steps}
         case "last_decision":
