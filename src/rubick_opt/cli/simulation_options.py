@@ -58,7 +58,14 @@ class Options:
     congestion: Annotated[
         float, _option(_RULES, "How much jobs slow each other on an uplink; 1 is an equal share.")
     ] = 0.0
-    seed: Annotated[int, _option(_RULES, "For speed errors, policies and a generated trace.", min=0)] = 0
+    checkpoint_seconds: Annotated[
+        float | None, _option(_RULES, "Jobs save this often, and a stop loses the work since.")
+    ] = None
+    tell_checkpoints: Annotated[bool, _option(_RULES, "Tell the scheduler of each.", "--tell-checkpoints")] = False
+    tell_times: Annotated[bool, _option(_RULES, "Tell it each job's restart time and time limit.")] = True
+    node_failure_seconds: Annotated[float | None, _option(_RULES, "A node's mean time between failures.")] = None
+    repair_seconds: Annotated[float, _option(_RULES, "For which a failed node is gone.")] = 3600.0
+    seed: Annotated[int, _option(_RULES, "For speed errors, failures, policies and a generated trace.", min=0)] = 0
 
     def settings(self, objective: str, policy: str | None, seed: int) -> "Settings":
         from rubick_opt.simulation import Settings

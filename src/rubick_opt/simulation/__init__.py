@@ -5,12 +5,13 @@ from rubick_opt.simulation.clusters import make_cluster
 from rubick_opt.simulation.engine import simulate
 from rubick_opt.simulation.formats import read_crius, read_gavel, read_rubick, read_trace
 from rubick_opt.simulation.generator import generate_trace
-from rubick_opt.simulation.results import JobResult, Result, Settings, Stint, Summary
+from rubick_opt.simulation.results import JobResult, Outage, Result, Settings, Stint, Summary
 from rubick_opt.simulation.sweeps import sweep
 from rubick_opt.simulation.trace import Trace
 
 __all__ = [
     "JobResult",
+    "Outage",
     "Result",
     "Settings",
     "Stint",

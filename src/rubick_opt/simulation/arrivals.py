@@ -3,7 +3,7 @@
 import math
 
 from rubick_opt.problem.errors import InstanceError
-from rubick_opt.problem.instance import Instance, Job
+from rubick_opt.problem.instance import Instance, Job, Plan
 from rubick_opt.simulation.clusters import total_gpus
 from rubick_opt.simulation.trace import Trace
 
@@ -48,7 +48,12 @@ def offered_load(trace: Trace) -> float:
     return sum(_gpu_seconds(trace.instance, job) for job in trace.instance.jobs) / supply if supply else math.inf
 
 
-def _gpu_seconds(instance: Instance, job: Job) -> float:
+def plan_as_requested(instance: Instance, job: Job) -> Plan:
+    """Its `requested_plan`, or else the fastest of those with the fewest GPUs."""
     asked = instance.plan_named(job, job.requested_plan)
-    plan = asked or min(instance.plans_of(job), key=lambda plan: (plan.gpus, -plan.throughput))
+    return asked or min(instance.plans_of(job), key=lambda plan: (plan.gpus, -plan.throughput))
+
+
+def _gpu_seconds(instance: Instance, job: Job) -> float:
+    plan = plan_as_requested(instance, job)
     return plan.gpus * (job.remaining_work or 0.0) / plan.throughput

@@ -20,8 +20,10 @@ from rubick_opt.scheduling.scheduler import Scheduler
 from rubick_opt.simulation.clusters import total_gpus
 from rubick_opt.simulation.lives import Life
 from rubick_opt.simulation.metrics import results_of, summarise
+from rubick_opt.simulation.outages import Outages
 from rubick_opt.simulation.placements import Pace
-from rubick_opt.simulation.results import Result, Settings
+from rubick_opt.simulation.reports import Reports
+from rubick_opt.simulation.results import Ending, Result, Settings
 from rubick_opt.simulation.speeds import Speeds, as_believed
 from rubick_opt.simulation.trace import Trace
 
@@ -51,8 +53,9 @@ def simulate(
     gpus = total_gpus(trace.instance)
     jobs = results_of(trace.instance, lives, gpus, run.now)
     stints = tuple(sorted((each for life in lives for each in life.stints), key=lambda each: each.start_seconds))
-    summary = summarise(jobs, gpus, run.now, run.decision_seconds)
-    return Result(trace.name, gpus, settings, version("rubick-opt"), summary, jobs, stints)
+    outages = tuple(run.outages.so_far)
+    summary = summarise(trace.instance, lives, jobs, outages, run.now, run.decision_seconds)
+    return Result(trace.name, gpus, settings, version("rubick-opt"), summary, jobs, stints, outages=outages)
 
 
 class _Run:
@@ -70,12 +73,15 @@ class _Run:
         believed = as_believed(truth, settings)
         self.settings, self.observer, self.truth, self.speeds = settings, observer, truth, Speeds(truth, settings)
         self.now, self.decision_seconds = 0.0, list[float]()
-        self.lives = {job.name: Life(job, at) for job, at in zip(truth.jobs, trace.submit_seconds)}
+        self.lives = {
+            job.name: Life(job, at, settings.checkpoint_seconds) for job, at in zip(truth.jobs, trace.submit_seconds)
+        }
         self.arrivals = sorted(zip(trace.submit_seconds, believed.jobs), key=lambda each: each[0])[::-1]
         self.finishes: list[tuple[float, str]] = []
         self.running: dict[str, Life] = {}
         self.promised: dict[str, Life] = {}
         self.nodes = {node.name: node for node in truth.nodes}
+        self.outages = Outages(self.nodes, settings)
         standing = [each for each in truth.reservations if each.job is None]
         self.scheduler = Scheduler(
             believed.replace(jobs=(), reservations=standing),
@@ -86,23 +92,37 @@ class _Run:
             learning=settings.learning,
             review_seconds=settings.review_seconds,
         )
+        self.reports = Reports(self.scheduler, settings, self.lives)
 
     def play(self) -> None:
         futile, last_round = 0, -math.inf
         while futile < _FUTILE_ROUNDS and (at := self._next_round(last_round)) < math.inf:
-            last_round, is_working = at, any(life.ready_seconds <= at for life in self.running.values())
+            last_round, is_working = at, any(life.first_save_seconds <= at for life in self.running.values())
+            awaits_repair = bool(self.outages.down) and self.outages.next_seconds > at
             self._advance(at)
             started = self._decide()
-            futile = 0 if self.arrivals or is_working else futile + (started or not self.running)
+            futile = 0 if self.arrivals or is_working else futile + (started or not (self.running or awaits_repair))
         for life in list(self.running.values()):
-            self._stop(life)
+            self._stop(life, "end")
 
     def _next_round(self, last_round: float) -> float:
         """Time moves on even if a policy always wants another turn at once."""
         step, due = self.settings.round_seconds, self.scheduler.due_seconds
+        if due is None and not (self.arrivals or self.running):  # no job is left, though nodes would go on failing
+            return math.inf
         due = math.inf if due is None else max(due, last_round + (step or 1))
-        soonest = min(self._next_arrival(), self._next_finish(), due)
+        soonest = min(self._next_event()[0], due)
         return max(math.ceil(soonest / step - 1e-9), 1) * step if step and soonest < math.inf else soonest
+
+    def _next_event(self) -> tuple[float, Callable[[], None]]:
+        """Its time, and what brings it about. Of those at the same time, the first in this list comes first."""
+        events = [
+            (self._next_arrival(), self._arrive),
+            (self._next_finish(), self._finish),
+            (self.reports.next_checkpoint_seconds(), self.reports.tell_next_checkpoint),
+            (self.outages.next_seconds, self._fail_or_repair),
+        ]
+        return min(events, key=lambda event: event[0])
 
     def _next_arrival(self) -> float:
         return self.arrivals[-1][0] if self.arrivals else math.inf
@@ -114,28 +134,38 @@ class _Run:
         return finishes[0][0] if finishes else math.inf
 
     def _advance(self, until: float) -> None:
-        while (at := min(arrival := self._next_arrival(), self._next_finish())) <= until + 1e-6:  # rounding noise
-            self.now = at
-            if at == arrival:
-                job = self.arrivals.pop()[1]
-                told = job.remaining_work if self.settings.informed else None
-                self.scheduler.submit(replace(job, remaining_work=told, running=None))
-                if self.truth.guarantee_of(self.lives[job.name].job):
-                    self.promised[job.name] = self.lives[job.name]
-            else:
-                life = self.lives[heapq.heappop(self.finishes)[1]]
-                self._report(life)
-                self._stop(life)
-                life.finish_seconds = at
-                self.promised.pop(life.job.name, None)
-                self.scheduler.finish(life.job.name)
+        while (event := self._next_event())[0] <= until + 1e-6:  # rounding noise
+            self.now, happen = event
+            happen()
         self.now = max(self.now, until)
+
+    def _arrive(self) -> None:
+        job = self.arrivals.pop()[1]
+        self.reports.submit(job)
+        if self.truth.guarantee_of(self.lives[job.name].job):
+            self.promised[job.name] = self.lives[job.name]
+
+    def _finish(self) -> None:
+        life = self.lives[heapq.heappop(self.finishes)[1]]
+        self.reports.before_finish(life, self.now)
+        self._stop(life, "finish")
+        life.finish_seconds = self.now
+        self.promised.pop(life.job.name, None)
+        self.scheduler.finish(life.job.name)
+
+    def _fail_or_repair(self) -> None:
+        node = self.outages.take_next()
+        if node in self.outages.down:
+            for life in [life for life in self.running.values() if node in life.nodes]:
+                self._stop(life, "failure")
+            self.scheduler.lose_node(node)
+        else:
+            self.scheduler.add_node(self.nodes[node])
 
     def _decide(self) -> bool:
         """Returns whether any job was started."""
         scheduler, started = self.scheduler, False
-        for life in self.running.values():
-            self._report(life)
+        self.reports.before_round(self.running.values(), self.now)
         instance, before = self.observer and scheduler.instance(), scheduler.last_decision
         began = time.perf_counter()
         steps = scheduler.decide()
@@ -150,23 +180,16 @@ class _Run:
         while steps:
             for step in steps:
                 life = self.lives[step.job]
-                if step.action == "stop":
-                    self._stop(life)
-                else:
+                if step.action == "start":
                     self._start(life, step.plan, step.nodes)
                     started = True
+                elif life.plan:  # a gang that lost a node has stopped already
+                    self._stop(life, "stop")
                 scheduler.confirm(step.id)
             steps = scheduler.decide() if any([step.action == "stop" for step in steps]) else []
         for life in self.promised.values():
             life.guarantee_kept &= life.plan is not None and life.plan.throughput >= self.truth.guarantee_of(life.job)
         return started
-
-    def _report(self, life: Life) -> None:
-        """Only where the scheduler's own extrapolation would be wrong."""
-        if life.is_misjudged and self.now > life.ready_seconds:
-            life.work_until(self.now)
-            self.scheduler.report(life.job.name, done_work=life.done_work, throughput=life.pace.throughput)
-            life.is_misjudged = False
 
     def _start(self, life: Life, believed: Plan, nodes: tuple[str, ...]) -> None:
         plan = next(each for each in self.truth.plans_of(life.job) if each.name == believed.name)
@@ -174,10 +197,13 @@ class _Run:
         life.start(plan, nodes, self.now, sum(prices))
         life.pace = Pace(believed.throughput, 0.0)
         self.running[life.job.name] = life
+        self.reports.note_start(life)
         self._set_paces(self.speeds.start(life.job, plan, nodes))
 
-    def _stop(self, life: Life) -> None:
-        life.stop(self.now)
+    def _stop(self, life: Life, ended_by: Ending) -> None:
+        unsaved_seconds = life.stop(self.now, ended_by)
+        if unsaved_seconds or ended_by == "failure":  # a failed gang seems to run until the next round
+            self.reports.note_setback(life)
         del self.running[life.job.name]
         self._set_paces(self.speeds.stop(life.job))
 

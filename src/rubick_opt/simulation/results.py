@@ -4,8 +4,14 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Amount, Name, Positive
+from rubick_opt.problem.limits import LARGEST_NUMBER
 from rubick_opt.problem.records import Record
+
+# Each period is an event, so a run with far shorter ones would never end.
+Period = Annotated[float, Meta(ge=1, le=LARGEST_NUMBER, description=f"seconds, from 1 to {LARGEST_NUMBER:g}")]
+Ending = Literal["finish", "stop", "failure", "end"]  # the last is that of a run which gives up
 
 
 class Settings(Record, frozen=True, omit_defaults=False):
@@ -21,6 +27,15 @@ class Settings(Record, frozen=True, omit_defaults=False):
     speed_error: Annotated[float, Meta(ge=0, le=1, description="a fraction from 0 to 1")] = 0.0
     seed: Annotated[int, Meta(ge=0, description="a whole number from 0")] = 0
     congestion: Amount = 0.0  # how much longer a job communicates per other job on its uplink; 1 is an equal share
+    checkpoint_seconds: Period | None = None  # of work between a job's checkpoints; without it, no work is ever lost
+    tell_checkpoints: bool = False  # whether the scheduler hears of each
+    tell_times: bool = True  # whether it is told each job's restart time and time limit
+    node_failure_seconds: Period | None = None  # for which a node works between failures, on average
+    repair_seconds: Period = 3600.0  # for which it is then gone
+
+    def __post_init__(self) -> None:
+        if self.tell_checkpoints and self.checkpoint_seconds is None:
+            raise InstanceError("tell_checkpoints: there are none to tell of without checkpoint_seconds")
 
 
 class Stint(Struct, frozen=True, gc=False):
@@ -32,6 +47,16 @@ class Stint(Struct, frozen=True, gc=False):
     gpus: float
     start_seconds: float
     ready_seconds: float
+    end_seconds: float
+    ended_by: Ending | None = None  # None in the results of a release that did not record it
+    lost_seconds: float = 0.0  # to a stop or a failure: its start-up, and its work since the last checkpoint
+
+
+class Outage(Struct, frozen=True, gc=False):
+    """From a node's failure to its repair."""
+
+    node: str
+    start_seconds: float
     end_seconds: float
 
 
@@ -52,6 +77,12 @@ class JobResult(Struct, frozen=True, gc=False):
     unfairness: float | None  # its completion time over that on a private, equal share of the cluster
     guarantee_kept: bool | None  # whether every decision met it
     deadline_met: bool | None
+    # The defaults let the results of earlier releases be read.
+    delay_seconds: float | None = None  # its completion time beyond its running time as requested
+    stops: int = 0  # by the scheduler, moves and changes of plan included
+    failures: int = 0
+    gpu_seconds_lost_to_stops: float = 0.0
+    gpu_seconds_lost_to_failures: float = 0.0
 
 
 class Summary(Struct, frozen=True):
@@ -76,6 +107,15 @@ class Summary(Struct, frozen=True):
     decisions: int
     median_decision_seconds: float
     total_decision_seconds: float
+    # The defaults let the results of earlier releases be read.
+    mean_delay_seconds: float | None = None
+    p99_delay_seconds: float | None = None
+    lost_to_stops: float | None = None  # a share of the GPU time that jobs held
+    lost_to_failures: float | None = None
+    stops_per_job: float | None = None
+    most_stops: int | None = None
+    mean_gpus_short: float | None = None  # of tenants' fair shares; None where none has a quota or a share
+    rack_spread: float | None = None  # gangs' racks over the fewest possible; None with no gang or only one rack
 
 
 class Result(Struct, frozen=True):
@@ -87,6 +127,7 @@ class Result(Struct, frozen=True):
     jobs: tuple[JobResult, ...]
     stints: tuple[Stint, ...]
     version: Literal[1] = 1  # of this format
+    outages: tuple[Outage, ...] = ()
 
     def _repr_html_(self) -> str:
         from rubick_opt.simulation.display import result_html

@@ -51,11 +51,16 @@ _COLUMNS = (
     ("UNFINISHED", _share("unfinished", "jobs"), "unfinished"),
     ("Mean JCT", _mean("mean_jct_seconds"), "jobs"),
     ("P99 JCT", _mean("p99_jct_seconds"), "jobs"),
+    ("Mean delay", _mean("mean_delay_seconds"), "jobs"),
     ("Makespan", _mean("makespan_seconds"), "jobs"),
     ("Queued", _mean("mean_queued_seconds"), "jobs"),
     ("Utilisation", _mean("utilisation", ".0%"), "jobs"),
     ("Restarts", _mean("restarts"), "jobs"),
+    ("Lost to stops", _mean("lost_to_stops", ".1%"), "lost_to_stops"),
+    ("Lost to failures", _mean("lost_to_failures", ".1%"), "lost_to_failures"),
     ("Unfairness", _mean("worst_unfairness", ",.2f"), "jobs"),
+    ("GPUs short", _mean("mean_gpus_short", ",.1f"), "mean_gpus_short"),
+    ("Rack spread", _mean("rack_spread", ".2f"), "rack_spread"),
     ("Guarantees kept", _share("guarantees_kept", "guarantees"), "guarantees"),
     ("Deadlines met", _share("deadlines_met", "deadlines"), "deadlines"),
     ("Cost", _mean("cost", ",.2f"), "cost"),
@@ -92,7 +97,7 @@ def unfinished_notices(results: Sequence[Result], most_names: int) -> list[str]:
                 f"{label} left {len(jobs):,} of {sum(result.summary.jobs for result in group):,} jobs unfinished, "
                 f"of which {sum(job.start_seconds is None for job in jobs):,} never started: "
                 f"{listed(names, most_names, letters=80)}. "
-                "Its JCT and makespan cover only the others."
+                "Its JCT, delay and makespan cover only the others."
             )
     return notices
 
