@@ -8,6 +8,7 @@ from rubick_opt.policies.turn import Policy
 # Each is a module of this package and a function in it, imported when it is asked for.
 POLICIES = {
     "fifo": "fifo:fifo",
+    "backfill": "backfill:backfill",
     "tiresias": "tiresias:tiresias",
     "sia": "sia:sia",
     "gavel": "gavel:gavel",

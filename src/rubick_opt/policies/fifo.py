@@ -1,85 +1,14 @@
 """First in, first out, with backfill that never delays the head of the queue. Nothing is preempted."""
 
-import math
-from collections.abc import Collection
-
-from rubick_opt.policies.requests import as_requested, consolidated, ready_in_seconds, whole_gpus
+from rubick_opt.policies.overtaking import Line, in_order, plans_to_try
 from rubick_opt.policies.turn import Turn
-from rubick_opt.problem.instance import Job, Plan
 
 
 def fifo(turn: Turn) -> None:
-    placer, head = turn.placer, None
-    last = turn.state.copy()
-    turn.state.clear()
-    idle_gpus = sum(placer.free().values())
-    for job in sorted(turn.instance.jobs, key=lambda job: (-job.priority, not job.running, -job.age_seconds)):
-        if placer.plan_of(job):
-            continue
-        plans = consolidated(as_requested(turn, job))
-        start = head.overtake if head else placer.place
-        if plan := next((plan for plan in plans if whole_gpus(plan) <= idle_gpus and start(job, plan)), None):
-            idle_gpus -= whole_gpus(plan)
-        elif not head and plans:
-            head = _make_head(turn, job, plans, set(last.get(job.name, ())))
-    if head:
-        turn.state[head.job.name] = [job.name for job in head.awaited]
-
-
-class _Head:
-    """The first job that has no room, and the jobs after whose end it is sure to have it."""
-
-    def __init__(self, turn: Turn, job: Job, plans: list[Plan], awaited: list[Job]) -> None:
-        self._placer, self._plans, self.job, self.awaited = turn.placer, plans, job, awaited
-        held = [(each, plan) for each in awaited if (plan := turn.placer.plan_of(each))]
-        self._starts_in_seconds = max([_seconds_left(turn, *each) for each in held], default=0.0)
-        self._turn, self._claimed = turn, {name for each in awaited for name in turn.placer.nodes_of(each)}
-        freed = [math.ceil(group.resources.get("gpu", 0)) for _, plan in held for group in plan.each_worker]
-        # At most this many GPUs will be left over when it starts. Counting spares a long queue the trying.
-        self._spare_gpus = sum(turn.placer.free().values()) + sum(freed) - min(map(whole_gpus, plans))
-
-    def overtake(self, job: Job, plan: Plan) -> bool:
-        """Start a later job if it ends before the head can start, or takes nothing that the head will need."""
-        placer, mark = self._placer, self._placer.mark()
-        ends_first = _seconds_left(self._turn, job, plan) <= self._starts_in_seconds < math.inf
-        if not ((ends_first or whole_gpus(plan) <= self._spare_gpus) and placer.place(job, plan)):
-            return False
-        if ends_first:
-            self.awaited.append(job)
-            return True
-        if not self._still_fits():
-            placer.undo(mark)
-            free = placer.free()
-            elsewhere = sorted([name for name in free if name not in self._claimed], key=free.__getitem__)
-            if not (placer.place(job, plan, nodes=elsewhere) and self._still_fits()):
-                placer.undo(mark)
-                return False
-        self._spare_gpus -= whole_gpus(plan)
-        return True
-
-    def _still_fits(self) -> bool:
-        return self._placer.in_the_way(self.job, self._plans, self.awaited) is not None
-
-
-def _make_head(turn: Turn, job: Job, plans: list[Plan], awaited_before: Collection[str]) -> _Head | None:
-    """It goes on waiting for the same jobs, so its start only comes nearer. None if it would not fit by itself."""
-    placer, free = turn.placer, turn.placer.free()
-
-    def turn_to_end(other: Job, plan: Plan) -> tuple[bool, float, tuple[float, str]]:
-        emptiest_node = min([(-free[name], name) for name in placer.nodes_of(other)])
-        return other.name not in awaited_before, _seconds_left(turn, other, plan), emptiest_node
-
-    held = [(other, plan) for other in turn.instance.jobs if (plan := placer.plan_of(other))]
-    awaited = placer.in_the_way(job, plans, [other for other, _ in sorted(held, key=lambda each: turn_to_end(*each))])
-    return None if awaited is None else _Head(turn, job, plans, awaited)
-
-
-def _seconds_left(turn: Turn, job: Job, plan: Plan) -> float:
-    """Until the job ends, by its time limit or its known work. An estimate is no promise, so it does not count."""
-    running = job.running if turn.placer.is_kept(job) else None
-    ends = [math.inf]
-    if job.time_limit_seconds is not None:
-        ends.append(max(0.0, job.time_limit_seconds - (running.elapsed_seconds if running else 0.0)))
-    if job.remaining_work is not None:
-        ends.append(job.remaining_work / plan.throughput)
-    return ready_in_seconds(turn, job) + min(ends)
+    line = Line(turn, turn.placer.place)
+    for job in in_order(turn.instance.jobs):
+        if not turn.placer.plan_of(job):
+            plans = plans_to_try(turn, job)
+            if not line.start(job, plans):
+                line.wait(job, plans)
+    line.close()
