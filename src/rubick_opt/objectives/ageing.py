@@ -6,7 +6,7 @@ from rubick_opt.arrays import Flags
 from rubick_opt.objectives.offers import Offers
 
 # Both are shares of max_wait_seconds. A job is overdue a little early, so that nodes have time to drain for it.
-_PERIOD, _SERVICE = 0.8, 1 / 6
+_PERIOD, _SERVICE = 0.7, 1 / 6
 _LARGE_SHARE, _LARGE_GPUS = 1 / 16, 64  # of the cluster, or in any cluster
 
 
@@ -16,6 +16,10 @@ def find_large(offers: Offers) -> Flags | None:
     large = (gpus >= min(_LARGE_SHARE * offers.cluster_gpus, _LARGE_GPUS)) & (offers.per_job("weight") > 0)
     if large.any():
         large &= gpus > np.quantile(gpus, 0.25)
+        # An elastic job is made to be restarted, so once it has had its turn it competes as any other.
+        has_run = (offers.per_job("run_seconds") > 0) | (offers.per_job("done_work") > 0)
+        has_run[offers.job[offers.stays]] = True
+        large &= ~(offers.is_elastic & has_run)
     return large if large.any() else None
 
 

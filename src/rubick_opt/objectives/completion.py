@@ -13,11 +13,9 @@ _HANDFUL = 2.5
 _SHORT_FIRST, _WHEN_FEW = 0.13, 0.5  # among few jobs of known size, the order matters more than full GPUs
 _LATE, _BRIEF = 2.0, 0.25  # for fairness, the powers of a job's slowdown and of its shortness
 _RESTARTS_SPARED = 3.0  # a move is paid for at once, and the gain often ends well before the horizon
-import os
-
-_RELUCTANCE = float(os.environ.get("REL", 2))
-_SMALL_FIRST = float(os.environ.get("SF", 0.2))
-_SHORT_FIRST = float(os.environ.get("PW", 0.13))
+_RELUCTANCE = 3.0  # how many times over each earlier restart adds to the price of a stop
+_IDLE_GPU = 0.2  # in mean weights
+_WHEN_RIGID = 0.07  # among jobs that cannot share GPUs by shrinking, the order matters more too
 
 
 def jct(offers: Offers, timing: Timing) -> Floats:
@@ -52,16 +50,14 @@ def _progress_values(offers: Offers, timing: Timing, weight: Floats) -> Floats:
     behind = (present.sum() - alike.cumsum() + alike / 2)[place] - present / 2
     count = int(np.count_nonzero(present)) or 1
     price = _CROWDING * (behind + _NEWCOMERS * present.sum() * max(1 - _HANDFUL / count, 0)) / max(cluster_gpus, 1)
+    # GPUs that a stop frees lie idle unless some job can grow into them, so they have a price even in an empty queue.
+    rigid_share = 1 - float(offers.is_elastic.mean())
+    price += _IDLE_GPU * rigid_share * present.sum() / count
     cost = offers.least((offers.spread(weight) + offers.spread(price) * gpus) * fresh_seconds)
     # The time that this takes stands in for its plan's.
     seconds = cost / np.maximum(weight + price * offers.least(gpus), 1e-30)
-    power = _SHORT_FIRST + _WHEN_FEW * timing.told_share / count
-    worth = (
-        seconds * (weight + price) * (weight > 0) * (patience_seconds / np.maximum(seconds, patience_seconds)) ** power
-    )
-    # A job is worth nearly in proportion to the GPUs that it needs: less GPU time goes first, but idle GPUs are a loss.
-    fewest_gpus = offers.least(gpus)
-    worth *= np.where(fewest_gpus > 0, fewest_gpus, 1) ** (1 - _SMALL_FIRST)
+    power = _SHORT_FIRST + _WHEN_FEW * timing.told_share / count + _WHEN_RIGID * rigid_share
+    worth = cost * (weight > 0) * (patience_seconds / np.maximum(seconds, patience_seconds)) ** power
     values = offers.spread(worth) / (timing.finish_seconds + patience_seconds)
     return _price_stops(offers, values, timing)
 

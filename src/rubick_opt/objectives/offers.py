@@ -80,6 +80,11 @@ class Offers:
         return self.least(self.gpus)
 
     @cached_property
+    def is_elastic(self) -> Flags:
+        """Per job: whether it can run on more GPUs than its fewest."""
+        return self.best(self.gpus * self.fits) > self.fewest_gpus
+
+    @cached_property
     def priority(self) -> Floats:
         """Per job."""
         return self.per_job("priority")

@@ -75,7 +75,8 @@ def finish(state: State, entry: Entry) -> None:
     has_run_to_its_end = entry.has_run and not entry.is_cancelled
     end(state, entry, entry.submitted_seconds if has_run_to_its_end else None)
     if state.options.learning and has_run_to_its_end:
-        note_size(state.sizes, entry.job.profile, entry.job.done_work / fastest_speed(state.cluster, entry.job))
+        job = entry.job
+        note_size(state.sizes, job.profile, job.done_work / fastest_speed(state.cluster, job), job.time_limit_seconds)
 
 
 def end(state: State, entry: Entry, submitted_seconds: float | None = None) -> None:

@@ -56,7 +56,7 @@ def _can_stand_in(new: Node | None, old: Node) -> bool:
     )
 
 
-def _give_up(state: State, nodes: set[str], tenants: Collection[str]) -> None:
+def _give_up(state: State, nodes: set[str], tenants: Collection[str | None]) -> None:
     limited = {account.tenant for account in list_accounts(state.cluster) if account.tenant in tenants}
     lineage = lineages(state.cluster)
     for start in planned_starts(state):

@@ -41,11 +41,11 @@ def instance_of(state: State, believed: Mapping[str, Sequence[Plan]], avoided: A
     profiles = {name: believed.get(name) or cluster.profiles[name] for name in {job.profile: 0 for job in jobs} if name}
     changing = {"reservations": reservations.standing(state), "past_use": past_use_of(state)}
     instance = failed_starts.kept_off(with_fields(cluster, jobs=tuple(jobs), profiles=profiles, **changing), avoided)
-    return with_fields(instance, jobs=_with_estimates(instance, state)) if state.sizes else instance
+    return with_fields(instance, jobs=_with_estimates(instance, state)) if state.options.learning else instance
 
 
 def fastest_speed(instance: Instance, job: Job) -> float:
-    return max([plan.throughput for plan in instance.plans_of(job)])
+    return 1.0 if job.workers else max([plan.throughput for plan in instance.plans_of(job)])
 
 
 def _with_estimates(instance: Instance, state: State) -> tuple[Job, ...]:
@@ -55,7 +55,8 @@ def _with_estimates(instance: Instance, state: State) -> tuple[Job, ...]:
     by_profile = {name: max([plan.throughput for plan in plans]) for name, plans in instance.profiles.items()}
     speed = np.array([by_profile[job.profile] if job.profile else fastest_speed(instance, job) for job in jobs])
     done_seconds = np.array([job.done_work for job in jobs]) / speed
-    guesses = seconds_left(state.sizes, [job.profile for job in jobs], done_seconds) * speed
+    limit_seconds = np.array([job.time_limit_seconds or 0.0 for job in jobs])
+    guesses = seconds_left(state.sizes, [job.profile for job in jobs], done_seconds, limit_seconds) * speed
     return tuple([
         replace(job, typical_work=guess) if job.work_left is None else job
         for job, guess in zip(jobs, guesses.tolist())

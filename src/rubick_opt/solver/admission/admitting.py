@@ -28,7 +28,7 @@ class Admitter:
         self.bookings, self._causes = Bookings(allocation), Causes(allocation)
         self._preemptor = Preemptor(allocation, self._causes, self.bookings, clock)
         self._shares, self._line = allocation.shares, Line(allocation.shares.root)
-        self._is_held = holds.least_gpus >= 0
+        self._is_held = (holds.least_gpus >= 0) | overdue_jobs(appraisal)
         self._age_seconds: list[float] = appraisal.offers.per_job("age_seconds").tolist()
         self.urgency = _urgencies(appraisal, allocation)
         self.owned_types: dict[int, frozenset[str | None]] = {}  # of the jobs that started within a quota by type
@@ -88,7 +88,11 @@ class Admitter:
         if not (ways := self.allocation.ways(job)):
             return None
         urgency, age_seconds = self.urgency[job], self._age_seconds[job]
-        cost = -age_seconds if urgency == Urgency.OVERDUE else -max([way.value / (way.gpus or 0.1) for way in ways])
+        cost = (
+            -age_seconds
+            if urgency in (Urgency.OVERDUE, Urgency.LARGE)
+            else -max([way.value / (way.gpus or 0.1) for way in ways])
+        )
         gpu_types = frozenset().union(*[way.gpu_types for way in ways if way.gpus == ways[0].gpus])
         return Request(urgency, cost, -age_seconds, job, ways[0].gpus, gpu_types)
 
@@ -178,7 +182,20 @@ class Admitter:
                 return True
         # Without fair share, the search weighs this far better.
         return self._shares.applies and any(
-            self._preempt(job, way, [causes.for_objective(job, way, self._is_held)], against) for way in ways[:1]
+            self._preempt(
+                job,
+                way,
+                [
+                    causes.for_objective(
+                        job,
+                        way,
+                        self._is_held,
+                        self._line.value_per_gpu(self._shares.queue(job), self.allocation.offers.node_gpus - way.gpus),
+                    )
+                ],
+                against,
+            )
+            for way in ways[:1]
         )
 
     def _preempt(self, job: int, way: Way, causes: Iterable[Grounds | None], against: Sequence[Booking]) -> bool:
@@ -239,18 +256,10 @@ class Admitter:
 
 
 def _urgencies(appraisal: Appraisal, allocation: Allocation) -> list[Urgency]:
-    offers, queue_of = appraisal.offers, np.array(allocation.shares.queue_of)
-    urgency = np.full(len(queue_of), Urgency.ORDINARY.value)
+    offers = appraisal.offers
+    urgency = np.full(len(offers.menu), Urgency.ORDINARY.value)
     if appraisal.large is not None and offers.instance.max_reservations:
-        age_seconds, waits = offers.per_job("age_seconds"), ~allocation.is_seated
-        large = np.flatnonzero(appraisal.large & waits & allocation.problem.can_start)
-        large = large[np.argsort(-age_seconds[large], kind="stable")]
-        large = large[np.unique(queue_of[large], return_index=True)[1]]  # the oldest of each queue
-        large_age = np.full(len(allocation.shares.queues), np.inf)
-        large_age[queue_of[large]] = age_seconds[large]
-        is_new = (offers.per_job("run_seconds") == 0) & (offers.per_job("done_work") == 0)
-        urgency[waits & is_new & (age_seconds >= large_age[queue_of])] = Urgency.BEFORE_LARGE
-        urgency[large] = Urgency.LARGE
+        urgency[appraisal.large & ~allocation.is_seated] = Urgency.LARGE
     urgency[overdue_jobs(appraisal)] = Urgency.OVERDUE
     members = list(Urgency)
     return [members[each] for each in urgency.tolist()]

@@ -22,8 +22,8 @@ class Grounds:
     allowances: dict[Hashable, float] = field(default_factory=dict)  # by group and type
     must_resume: Flags | None = None  # victims that may only be moved or shrunk
     gpu_types: Collection[str | None] | None = None  # the only ones that the job may take
-    most_gpus: float = math.inf  # that the victims may lose in all
-    most_value: float = math.inf  # the same, by the objective
+    most_value: float = math.inf  # that the victims may lose in all, by the objective
+    refill: float = 0.0  # the value per GPU that waiting jobs would add in the room that is left over
     usable_gpus: float | None = None  # what the claimant's group has use for, if a costly stop should wait
 
 
@@ -32,7 +32,7 @@ class Causes:
         self._allocation, self._shares, offers = allocation, allocation.shares, allocation.offers
         self._instance, self._queue_of = offers.instance, np.array(allocation.shares.queue_of)
         self._is_resumable = offers.per_job("is_resumable") > 0
-        self._is_elastic = offers.best(offers.gpus) > offers.fewest_gpus
+        self._is_elastic = offers.is_elastic
         self._is_guaranteed = np.array(allocation.problem.guarantee) > 0
         self._is_pinned = np.array([job.protection == "none" for job in allocation.jobs])
         self._is_young = self._is_pinned & np.array([job.disruption == "any" for job in allocation.jobs])
@@ -46,14 +46,14 @@ class Causes:
 
     def for_start(self, job: int, way: Way) -> Iterator[Grounds | None]:
         """In the order in which to try them: other tenants' jobs before the tenant's own."""
-        reclaim = self._reclaim(job, way) if self._shares.applies else None
+        reclaim = self._reclaim(job, way, way.gpus)
         yield reclaim
-        if reclaim and reclaim.most_gpus == math.inf:
+        if reclaim:
             # Jobs come whole, so the last victim may take its tenant a little below its quota.
             yield self._with_more_allowance(reclaim, max(way.gpus, self._allocation.offers.node_gpus))
             yield self._after_waiting(job, reclaim)
         yield self.for_share(job, way.gpus)
-        yield self._for_priority(job, reclaim)
+        yield self._for_priority(job, way)
 
     def for_share(self, job: int, gpus: float) -> Grounds | None:
         """Take from groups above their due, as long as that leaves them ahead of the job's own."""
@@ -83,14 +83,15 @@ class Causes:
         has_waited = self.waited_seconds[job] >= self._instance.reclaim_seconds
         return Grounds(victims, allowances, usable_gpus=None if has_waited else usable_gpus)
 
-    def for_objective(self, job: int, way: Way, is_held: Flags) -> Grounds | None:
+    def for_objective(self, job: int, way: Way, is_held: Flags, refill: float) -> Grounds | None:
         """Jobs of the same queue that are worth less, their restart included. Only the lowest priority has no right."""
         allocation = self._allocation
         if allocation.priority[job] > allocation.offers.lowest_priority:
             return None
-        is_cheaper = allocation.problem.worth[allocation.problem.stay] < way.value
+        values = allocation.problem.worth[allocation.problem.stay]
+        is_cheaper = values < way.value + refill * np.maximum(allocation.gpus - way.gpus, 0)
         victims = self._peers(job) & allocation.is_kept & is_cheaper & ~is_held & ~self.must_resume
-        return Grounds(victims, most_value=way.value)
+        return Grounds(victims, most_value=way.value, refill=refill)
 
     def for_age(self, job: int, is_held: Flags) -> Grounds:
         return Grounds(self._peers(job) & ~is_held)
@@ -112,15 +113,13 @@ class Causes:
     def _peers(self, job: int) -> Flags:
         return self._exposed() & self._may_restart() & (self._queue_of == self._queue_of[job])
 
-    def _reclaim(self, job: int, way: Way) -> Grounds | None:
-        """Take back borrowed GPUs. A job that the unused quota covers by half or more may take that much."""
-        ours = self._shares.queue(job)
+    def _reclaim(self, job: int, way: Way, gpus: float) -> Grounds | None:
+        """Take back borrowed GPUs, if the unused quota covers this many more."""
+        ours, enough = self._shares.queue(job), gpus - SLACK
         unused = {group: group.unused(way.gpu_types) - group.reserved for group in ours.path if group.owned}
-        owed = max(unused.values(), default=0.0)
-        if not way.gpus or owed < way.gpus / 2:
+        owner = next((group for group, left in unused.items() if left >= enough > 0), None)
+        if owner is None:
             return None
-        enough = min(owed, way.gpus) - SLACK
-        owner = next(group for group, gpus in unused.items() if gpus >= enough)
         gpu_types = {name for name in way.gpu_types if owner.unused([name]) > 0}
         allowances, is_open = dict[Hashable, float](), np.zeros(len(self._shares.queues), dtype=bool)
         for i, theirs in enumerate(self._shares.queues):
@@ -137,8 +136,7 @@ class Causes:
         for other in np.flatnonzero(self._is_young & self._allocation.is_seated & is_open[self._queue_of]).tolist():
             for key in allowance_keys(self._allocation, other, allowances):
                 allowances[key] -= self._allocation.gpus[other]
-        most_gpus = math.inf if owed >= way.gpus - SLACK else owed
-        return Grounds(victims, allowances, gpu_types=gpu_types if owner.is_typed else None, most_gpus=most_gpus)
+        return Grounds(victims, allowances, gpu_types=gpu_types if owner.is_typed else None)
 
     def _with_more_allowance(self, reclaim: Grounds, gpus: float) -> Grounds:
         allowances = {key: most + gpus * (most > 2 * SLACK) for key, most in reclaim.allowances.items()}
@@ -156,7 +154,7 @@ class Causes:
         victims = reclaim.victims & (is_due | is_small)
         return replace(self._with_more_allowance(reclaim, math.inf), victims=victims)
 
-    def _for_priority(self, job: int, reclaim: Grounds | None) -> Grounds | None:
+    def _for_priority(self, job: int, way: Way) -> Grounds | None:
         """Stop lower priorities of the same team, or shrink equal ones. Borrowers may make up the rest."""
         allocation, team = self._allocation, self._shares.team(job)
         if allocation.priority[job] == allocation.offers.lowest_priority:
@@ -166,7 +164,8 @@ class Causes:
         shrinking = self._peers(job) & self._is_elastic
         if not (lower | shrinking).any():
             return None
-        grounds = reclaim or Grounds(np.zeros_like(lower))
+        rest = max(way.gpus - allocation.gpus[lower].sum(), 2 * SLACK)
+        grounds = self._reclaim(job, way, rest) or Grounds(np.zeros_like(lower))
         return Grounds(grounds.victims | lower | shrinking, grounds.allowances, shrinking, grounds.gpu_types)
 
 

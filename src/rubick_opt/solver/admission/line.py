@@ -14,9 +14,8 @@ class Urgency(IntEnum):
     """Within a queue, these go in this order."""
 
     OVERDUE = 0
-    BEFORE_LARGE = 1  # it has never run, and is at least as old as the large job
-    LARGE = 2  # the oldest large job that waits
-    ORDINARY = 3
+    LARGE = 1
+    ORDINARY = 2
 
 
 class Request(NamedTuple):
@@ -51,6 +50,14 @@ class Line:
         if head := self._head_below(self._root):
             heapq.heappop(self._requests[head[0]])
         return head
+
+    def value_per_gpu(self, queue: Group, gpus: float) -> float:
+        """What the queue's next requests would make of this many GPUs."""
+        left, value = gpus, 0.0
+        for request in heapq.nsmallest(int(gpus) + 1, self._requests[queue][: 4 * int(gpus) + 4]):
+            if request.urgency == Urgency.ORDINARY and request.gpus <= left:
+                left, value = left - request.gpus, value - request.cost * request.gpus
+        return value / gpus if gpus > 0 else 0.0
 
     def skip(self, queue: Group, is_hopeless: Callable[[Request], bool]) -> None:
         """Drop such requests from the front of the queue."""

@@ -119,7 +119,7 @@ def _on_owned_types(admitter: Admitter) -> Flags | None:
 def _caps(allocation: Allocation) -> tuple[Account, ...]:
     """Each team, and each user within one, holds no more than admission gave it. Rigid jobs need no such limit."""
     offers, shares = allocation.offers, allocation.shares
-    if (offers.best(offers.gpus) == offers.fewest_gpus).all():
+    if not offers.is_elastic.any():
         return ()
     members = defaultdict[tuple[Hashable, Hashable], list[int]](list)
     for job in range(len(allocation.jobs)):

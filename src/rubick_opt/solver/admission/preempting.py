@@ -79,8 +79,8 @@ class Preemptor:
         if (
             all([allocation.is_seated[victim] or not must_resume[victim] for victim in lost])
             and all([amount <= grounds.allowances[key] for key, amount in taken.items()])
-            and sum(lost.values()) <= grounds.most_gpus + SLACK
-            and self._value_lost(dict(evicted)) < grounds.most_value
+            and self._value_lost(dict(evicted))
+            < grounds.most_value + grounds.refill * max(sum(lost.values()) - way.gpus, 0)
             and self._is_a_good_moment(job, {each: gpus[each] for each in gpus if was_kept[each]}, lost, grounds)
         ):
             return list(lost)

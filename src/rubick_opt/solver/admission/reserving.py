@@ -200,8 +200,8 @@ class Bookings:
         allocation, packing = self._allocation, self._packing
         jobs, ends = list(seconds), np.array(list(seconds.values()))
         known = np.minimum((ends + 1) / _YEAR_SECONDS, 1) ** _STEEPNESS
-        # Without time limits, a few jobs end sooner than many, and small jobs sooner than large ones.
-        prices = np.where(ends < math.inf, known, _UNKNOWN_END * np.maximum(allocation.gpus[jobs], 1) ** ALPHA)
+        # Without time limits, a few jobs end sooner than many.
+        prices = np.where(ends < math.inf, known, _UNKNOWN_END)
         if short:
             is_own = np.array([short in queue.path for queue in allocation.shares.queues])
             prices[is_own[np.array(allocation.shares.queue_of)[jobs]]] += _UNKNOWN_END * _OWN_TEAM
@@ -216,8 +216,3 @@ class Bookings:
             packing.seat(other, *seat)
         packing.spare = allowed_disturbance
         return hosts, spare, max([seconds[other] for other, _ in in_the_way], default=0.0)
-
-
-import os
-
-ALPHA = float(os.environ.get("ALPHA", 0.5))
