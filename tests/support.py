@@ -28,7 +28,6 @@ from rubick_opt.objectives.catalogue import OBJECTIVES, Appraisal
 from rubick_opt.objectives.offers import list_offers
 from rubick_opt.objectives.throughput import throughput
 from rubick_opt.problem.pricing import price_tier
-from rubick_opt.solver.coverage import BORROWER
 from rubick_opt.solver.problem import compile_problem
 
 ROOT = Path(__file__).parent.parent

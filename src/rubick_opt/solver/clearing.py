@@ -29,10 +29,14 @@ class Clearing:
         self.evicted: list[Evicted] = []
         self._picked: list[int] = []
 
-    def make_room(self, layout: int, budget: float) -> tuple[Hosts, list[Evicted]] | None:
-        """Nodes for the layout, and the jobs evicted from them for less than `budget`. On None, nothing changed."""
+    def make_room(self, layout: int, budget: float, within: int = 0) -> tuple[Hosts, list[Evicted]] | None:
+        """Nodes for the layout, and the jobs evicted from them for less than `budget`. On None, nothing changed.
+
+        They lie in one domain of the level `within`, if that is narrower than the layout's own.
+        """
         packing = self.packing
         groups, level, distinct = self._layouts.all[layout]
+        level = max(level, within)
         evicted: list[Evicted] = []
         self.evicted, self._picked, least_spare = evicted, [], min(packing.spare, 0)
         if level:

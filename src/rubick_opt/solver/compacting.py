@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rubick_opt.arrays import Floats
+from rubick_opt.solver.clearing import Clearing
 from rubick_opt.solver.devices import unpacked
 from rubick_opt.solver.homes import Hosts
 from rubick_opt.solver.incumbent import Incumbent
@@ -13,6 +14,7 @@ from rubick_opt.solver.packing import Solution
 from rubick_opt.solver.placement import difficulty_of
 from rubick_opt.solver.problem import Problem
 
+_MOST_GANGS = 8  # each takes a pass over all jobs
 _MOST_JOBS = 500  # so many start together only after a fresh placement, which is compact already
 
 
@@ -26,6 +28,32 @@ def oldest_first(problem: Problem, solution: Solution, age_seconds: Floats) -> S
     sources = source.tolist()
     devices = {job: solution.devices[old] for job, old in enumerate(sources) if old in solution.devices}
     return replace(solution, choice=choice[source], hosts=[solution.hosts[old] for old in sources], devices=devices)
+
+
+def gather_gangs(problem: Problem, incumbent: Incumbent, least_value: float) -> None:
+    """Where jobs are stopped for a gang, stop ones in a single domain, if the objective stays at `least_value`."""
+    levels = problem.cluster.levels_within(0)
+    stopped = np.flatnonzero((problem.home_node >= 0) & (incumbent.best.choice == problem.idle)).tolist()
+    if not (levels and stopped):
+        return
+    domain, choice = problem.cluster.domain_lists[levels[0]], incumbent.best.choice
+    gangs = (problem.layouts.workers > 1) & (problem.layouts.gpus <= problem.cluster.domain_gpus[levels[0]])
+    cleared = {node for job in stopped for node in problem.home[job] or ()}
+    split = [
+        job
+        for job in np.flatnonzero(gangs[problem.layout[choice]] & ~problem.kept[choice]).tolist()
+        if len({domain[node] for node in incumbent.best.hosts[job]}) > 1 and cleared.intersection(incumbent.best.hosts[job])
+    ]
+    for gang in split[:_MOST_GANGS]:
+        packing = incumbent.unpacked()
+        option, layout, hosts, _ = packing.release(gang)
+        packing.seat_at_home(np.array([job for job in stopped if not packing.hosts[job]], dtype=np.intp))
+        choice = np.array(packing.option)
+        exposed = np.flatnonzero(problem.kept[choice] & (problem.ranking.standing[choice] == 0))
+        clearing = Clearing(packing, dict(zip(exposed.tolist(), problem.worth[choice[exposed]].tolist())))
+        room = clearing.make_room(layout, np.inf, levels[0]) if hosts and not problem.kept[option] else None
+        if room and packing.seat(gang, option, layout, room[0]):
+            incumbent.offer(packing, least_value=least_value)
 
 
 def compact(problem: Problem, incumbent: Incumbent) -> None:
@@ -42,7 +70,7 @@ def compact(problem: Problem, incumbent: Incumbent) -> None:
         if not (hosts and packing.seat(job, option, int(problem.layout[option]), hosts)):
             return
     if _spread(problem, packing.hosts, jobs.tolist()) <= _spread(problem, best.hosts, jobs.tolist()):
-        incumbent.offer(packing, wins_ties=True)
+        incumbent.offer(packing, least_value=incumbent.rank[-2])
 
 
 def _spread(problem: Problem, hosts: Sequence[Hosts], starting: Sequence[int]) -> list[int]:

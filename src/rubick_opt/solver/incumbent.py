@@ -30,12 +30,15 @@ class Incumbent:
         self.rank = rank_of(problem, self.best.choice)
         self._is_settled = False
 
-    def offer(self, packing: Packing, *, wins_ties: bool = False) -> bool:
-        """Settle the packing, and adopt it if it is the best so far."""
+    def offer(self, packing: Packing, least_value: float | None = None) -> bool:
+        """Settle the packing, and adopt it if it is the best so far, or with `least_value`, no lower on any level."""
         self._settler.settle(packing)
         solution = packing.snapshot()
         rank = rank_of(self._problem, solution.choice)
-        better = not outranks(self.rank, rank) if wins_ties else outranks(rank, self.rank)
+        if least_value is None:
+            better = outranks(rank, self.rank)
+        else:
+            better = not outranks([*self.rank[:-2], least_value], rank[:-1])
         if better or packing is self._start:
             self.best, self.rank, self._is_settled = solution, rank, True
         else:

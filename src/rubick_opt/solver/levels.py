@@ -9,7 +9,7 @@ from rubick_opt.arrays import Floats
 from rubick_opt.problem.decision import OPTIMAL_GAP, StoppedBy
 from rubick_opt.solver import goals, steps
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.compacting import compact
+from rubick_opt.solver.compacting import compact, gather_gangs
 from rubick_opt.solver.devices import unpacked
 from rubick_opt.solver.incumbent import Incumbent, rank_of
 from rubick_opt.solver.packing import Packing, Solution
@@ -46,6 +46,8 @@ def optimise(
     aim = aim if gap is None else gap
     result, search = _descend(problem, aim, gap is not None, clock, Incumbent(problem, clock, start))
     incumbent = search.incumbent
+    # No value says how close a gang is, so that may use up what the gap has to spare.
+    gather_gangs(problem, incumbent, min((1 - aim) * search.bound, incumbent.rank[-2]))
     _keep_still_unless_it_pays(search, aim, clock)
     compact(problem, incumbent)
     return replace(result, solution=incumbent.best)
