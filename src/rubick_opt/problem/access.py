@@ -1,8 +1,11 @@
 """Which nodes a job may start on. Only maintenance removes a job from where it already runs."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from rubick_opt.problem.instance import Instance, Job, Node, Reservation
 from rubick_opt.problem.quotas import lineages
@@ -28,15 +31,19 @@ class Gate(NamedTuple):
 def passes_of(instance: Instance) -> list[Pass]:
     reservations, lineage, plain = instance.reservations, lineages(instance), Pass()
     starts = sorted({each.starts_in_seconds for each in reservations})
-    named = {name for each in reservations for name in (each.job, *each.open_to)}
+    entering = defaultdict[str | None, set[int]](set)  # per job: the reservations that name it
+    for i, each in enumerate(reservations):
+        for name in (each.job, *each.open_to) if each.nodes else ():
+            entering[name].add(i)
+    closed = [(i, replace(each, job=None, open_to=())) for i, each in enumerate(reservations) if each.nodes]
     verdicts: dict[object, tuple[int, ...]] = {}  # jobs and reservations may both be many, and most jobs are alike
 
     def barred(job: Job) -> tuple[int, ...]:
         in_time = bisect_left(starts, job.longest_run_seconds)
-        kind = job.name if job.name in named else (job.tenant, job.priority, is_exposed(job), in_time)
-        if kind not in verdicts:
-            verdicts[kind] = tuple([i for i, each in enumerate(reservations) if bars(each, job, lineage[job.tenant])])
-        return verdicts[kind]
+        if (kind := (job.tenant, job.priority, is_exposed(job), in_time)) not in verdicts:
+            verdicts[kind] = tuple([i for i, each in closed if bars(each, job, lineage[job.tenant])])
+        own = entering.get(job.name)
+        return tuple([i for i in verdicts[kind] if i not in own]) if own else verdicts[kind]
 
     def pass_of(job: Job) -> Pass:
         selector = [(key, (to,) if isinstance(to, str) else tuple(to)) for key, to in job.node_selector.items()]

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import combinations
 
+from msgspec.structs import replace
+
 from rubick_opt.problem.access import bars
 from rubick_opt.problem.instance import Instance, Job, Reservation
 from rubick_opt.problem.quotas import Account, by_type, lineages, list_accounts, quotas_of
@@ -139,12 +141,14 @@ def _reserved(
     if owner is None or reservation.gpus is None:
         return
     gpus = reservation.gpus if isinstance(reservation.gpus, Mapping) else {"": reservation.gpus}
+    guests, closed = set(reservation.open_to), replace(reservation, open_to=())
     for account in (each for each in limits if each.tenant in holdings.lineage[owner.tenant]):
         needed = gpus.get(account.gpu_type, 0.0) if account.gpu_type else sum(gpus.values())
         names = [
             job.name
             for job in holdings.jobs_under(account.tenant)
-            if bars(reservation, job, holdings.lineage[job.tenant])
+            if job.name not in guests
+            and bars(closed, job, holdings.lineage[job.tenant])
             and job.seconds_to_limit > reservation.starts_in_seconds
         ]
         left = account.limit - (1 if account.rule == "max_jobs" else needed)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,7 +24,10 @@ class Payers:
     chains: Sequence[tuple[int, ...]]  # per payer: its accounts
     of_job: Ints
 
-    @property
+    def jobs_under(self, account: int) -> list[int]:
+        return np.flatnonzero(np.array([account in chain for chain in self.chains])[self.of_job]).tolist()
+
+    @cached_property
     def stated_limit(self) -> list[float]:
         """Per account: its limit if a tenant states it. The others change from round to round, and rule no plan out."""
         return [limit if each.jobs is None else math.inf for each, limit in zip(self.accounts, self.limit)]

@@ -42,7 +42,8 @@ def gather_gangs(problem: Problem, incumbent: Incumbent, least_value: float) -> 
     split = [
         job
         for job in np.flatnonzero(gangs[problem.layout[choice]] & ~problem.kept[choice]).tolist()
-        if len({domain[node] for node in incumbent.best.hosts[job]}) > 1 and cleared.intersection(incumbent.best.hosts[job])
+        if len({domain[node] for node in incumbent.best.hosts[job]}) > 1
+        and cleared.intersection(incumbent.best.hosts[job])
     ]
     for gang in split[:_MOST_GANGS]:
         packing = incumbent.unpacked()

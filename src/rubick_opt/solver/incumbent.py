@@ -28,7 +28,7 @@ class Incumbent:
         self._start = keep_running(problem, start)
         self.best = self.first = self._start.snapshot()
         self.rank = rank_of(problem, self.best.choice)
-        self._is_settled = False
+        self.is_settled = False
 
     def offer(self, packing: Packing, least_value: float | None = None) -> bool:
         """Settle the packing, and adopt it if it is the best so far, or with `least_value`, no lower on any level."""
@@ -40,7 +40,7 @@ class Incumbent:
         else:
             better = not outranks([*self.rank[:-2], least_value], rank[:-1])
         if better or packing is self._start:
-            self.best, self.rank, self._is_settled = solution, rank, True
+            self.best, self.rank, self.is_settled = solution, rank, True
         else:
             self.settle_start()
         return better
@@ -60,7 +60,7 @@ class Incumbent:
                 return
 
     def settle_start(self) -> None:
-        if not self._is_settled:
+        if not self.is_settled:
             self.offer(self._start)
 
 

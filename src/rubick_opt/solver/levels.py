@@ -40,20 +40,30 @@ class Result:
 
 
 def optimise(
-    problem: Problem, gap: float | None, clock: Clock, aim: float = DEFAULT_GAP, start: Packing | None = None
+    problem: Problem,
+    gap: float | None,
+    clock: Clock,
+    aim: float = DEFAULT_GAP,
+    start: Packing | None = None,
+    is_revision: bool = False,
 ) -> Result:
-    """`start` has the jobs that must run, if the running jobs alone do not honour the holds."""
+    """`start` has the jobs that must run, if the running jobs alone do not honour the holds.
+
+    In a revision it is an earlier search's result, which stands if it is within the gap.
+    """
     aim = aim if gap is None else gap
-    result, search = _descend(problem, aim, gap is not None, clock, Incumbent(problem, clock, start))
-    incumbent = search.incumbent
+    incumbent = Incumbent(problem, clock, start)
+    if is_revision:
+        incumbent.settle_start()
+    result, search = _descend(problem, aim, gap is not None, clock, incumbent)
     # No value says how close a gang is, so that may use up what the gap has to spare.
     gather_gangs(problem, incumbent, min((1 - aim) * search.bound, incumbent.rank[-2]))
-    _keep_still_unless_it_pays(search, aim, clock)
+    _keep_still_unless_it_pays(search, result.quote, aim, clock)
     compact(problem, incumbent)
     return replace(result, solution=incumbent.best)
 
 
-def _keep_still_unless_it_pays(search: Search, aim: float, clock: Clock) -> None:
+def _keep_still_unless_it_pays(search: Search, market: Quote, aim: float, clock: Clock) -> None:
     """Go back to the best decision that disturbs nobody, if the search gained no more over it than its own noise."""
     problem, incumbent = search.problem, search.incumbent
     first = incumbent.first
@@ -63,10 +73,14 @@ def _keep_still_unless_it_pays(search: Search, aim: float, clock: Clock) -> None
     value, bound = incumbent.rank[-2], search.bound
     to_spare = value - (1 - aim) * bound  # a gap that was proven stays proven
     noise = max(min(bound - value, to_spare if to_spare >= 0 else aim * value), 0.0)
-    if search.quote.bound - search.quote.regret[stays].sum() < value - noise:
+    if min([each.bound - each.regret[stays].sum() for each in (search.quote, market)]) < value - noise:
         return
     still = replace(problem, ranking=keeping(problem.ranking, stays))
-    quiet = _descend(still, aim, False, clock, Incumbent(still, clock, unpacked(still, first)))[0].solution
+    start = Incumbent(still, clock, unpacked(still, first))
+    start.settle_start()
+    if outranks(incumbent.rank[:-2], start.rank[1:-2]):  # the disturbance has a cause
+        return
+    quiet = _descend(still, aim, False, clock, start)[0].solution
     rank = rank_of(problem, quiet.choice)
     if not outranks(incumbent.rank[:-2], rank[:-2]) and rank[-2] >= value - noise:
         incumbent.best, incumbent.rank = quiet, rank
@@ -101,6 +115,7 @@ class _Descent:
     def __init__(self, problem: Problem, gap: float, is_thorough: bool, clock: Clock, incumbent: Incumbent) -> None:
         self._problem, self._gap, self._is_thorough, self._clock = problem, gap, is_thorough, clock
         self.incumbent = incumbent
+        self._is_single_pass = problem.is_admitted and not (is_thorough or steps.is_small(problem))
         self.unproven: int | None = None  # the first such level
         self.timed_out = False
         self._pooled = pool_supply(problem)
@@ -114,7 +129,13 @@ class _Descent:
         if self._problem.ranking.open_levels(self.incumbent.rank):
             goal = goals.all_at_once(self._problem, self.incumbent.best.choice)
             search = self._search(goal, self._gap, self._clock.share(0.5))
-            self._draft = search, (search.relaxation, steps.run(search, steps.DRAFT, is_first=True))
+            self._draft = (
+                search,
+                (
+                    search.relaxation,
+                    steps.run(search, steps.SINGLE_PASS if self._is_single_pass else steps.DRAFT, is_first=True),
+                ),
+            )
             self._drafted = self.incumbent.best
 
     def search_levels(self, *, classes: bool) -> None:
@@ -141,7 +162,11 @@ class _Descent:
             market = self._draft[1]
         else:
             effort = steps.THOROUGH if self._is_thorough else steps.BOUNDED
-            market = search.relaxation, (pursue if persist else steps.run)(search, effort, is_first=self._draft is None)
+            effort, persist = (steps.SINGLE_PASS, False) if self._is_single_pass else (effort, persist)
+            market = (
+                search.relaxation,
+                (pursue if persist else steps.run)(search, effort, is_first=not incumbent.is_settled),
+            )
             if self._supply is not self._pooled or self._ruled_out.any():  # users are told the plain rows' prices
                 plain = Relaxation(problem, self._pooled, goals.above(problem, problem.worth, floors))
                 market = plain, price_afresh(plain, incumbent.best.choice, self._clock)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -49,6 +49,7 @@ class Obstacles:
     def __init__(self, offers: Offers, problem: Problem, solution: Solution, otherwise: Reason = _LEFT_OUT) -> None:
         self.offers, self.problem, self.solution, self._otherwise = offers, problem, solution, otherwise
         self._known: dict[tuple[int, ...], Reason] = {}
+        self._access = cache(self._open_and_reserved)
         self._reserved: dict[tuple[int, int, int], tuple[Reservation, list[str]] | None] = {}
 
     def of(self, jobs: Ints, clock: Clock) -> list[Reason]:
@@ -91,15 +92,16 @@ class Obstacles:
     def _reserved_room(self, first: int, count: int, held: int) -> tuple[Reservation, list[str]] | None:
         """The first reservation to start on the nodes that a plan needs, and those nodes. A plan's first group decides."""
         problem, instance = self.problem, self.offers.instance
-        cluster, sorts, its_pass = problem.cluster, problem.sorts, problem.sorts.passes[held]
-        words, at = sorts.gates.obstacles(its_pass._replace(barred=()))
-        is_open = (np.array(words) == "")[at][sorts.gates.of_node]
-        is_reserved = is_open & ~np.isin(cluster.type, list(sorts.admitted[held]))
+        cluster, its_pass = problem.cluster, problem.sorts.passes[held]
+        is_open, is_reserved = self._access(held)
         if not self._free[is_reserved].any():
             return None
+        largest_gpus = self._free[is_reserved, 0].max()
         for variant in range(first, first + count):
             groups, level, distinct = problem.layouts.all[problem.variant_layout[variant]]
             (shape, workers), types = groups[0], problem.variants.all[variant][0].workers[0].gpu_types
+            if problem.layouts.shapes.gpus[shape] > largest_gpus:
+                continue
             suits = np.array([not types or name in types for name in cluster.types])[cluster.type]
             fit = np.minimum(slots(problem.layouts.shapes.need[[shape]], self._free)[0], 1 if distinct else workers)
             fit *= suits & is_open
@@ -111,6 +113,13 @@ class Obstacles:
                 there = [(each, [name for name in each.nodes if name in names]) for each in barring]
                 return max([each for each in there if each[1]], key=lambda each: each[0].starts_in_seconds)
         return None
+
+    def _open_and_reserved(self, held: int) -> tuple[Flags, Flags]:
+        """The nodes on which a pass could start if there were no reservations, and those of them that it is barred from."""
+        sorts = self.problem.sorts
+        words, at = sorts.gates.obstacles(sorts.passes[held]._replace(barred=()))
+        is_open = (np.array(words) == "")[at][sorts.gates.of_node]
+        return is_open, is_open & ~np.isin(sorts.node_type, list(sorts.admitted[held]))
 
     def _closed(self, held: int, gpu_types: Sequence[str]) -> str:
         """A note on the nodes of these types that a pass does not open."""

@@ -60,6 +60,7 @@ class Problem:
     kept: Flags
     worth: Floats  # the objective's values, scaled to at most 1
     scale: float
+    is_admitted: bool  # whether admission has said who runs, under fair share
 
     @property
     def idle(self) -> Ints:
@@ -97,7 +98,7 @@ def compile_problem(
     caps: Sequence[Account] = (),
     guarantees: Sequence[float] | None = None,
     *,
-    by_priority: bool = True,
+    is_admitted: bool = False,
 ) -> Problem:
     """The arguments after the first are what admission has settled, if anything."""
     offers, values, instance = appraisal.offers, appraisal.values, appraisal.offers.instance
@@ -117,7 +118,7 @@ def compile_problem(
     has_home = np.array([hosts is not None for hosts in home])
     if guarantees is None:
         guarantees = guarantees_in_force(instance, cluster, layouts, variants, variant_layout, has_home.tolist())
-    claims = list_claims(offers, guarantees, allotment, by_priority)
+    claims = list_claims(offers, guarantees, allotment, by_priority=not is_admitted)
     declines = _declines(appraisal, claims.guarantee)
     held = offers.per_job("held") > 0
     cohort, member = _find_cohorts(offers, values, has_home, (payers.of_job, variants.first, held, declines, *claims))
@@ -182,6 +183,7 @@ def compile_problem(
         kept=kept,
         scale=normalise(worth),
         worth=worth,
+        is_admitted=is_admitted,
     )
 
 

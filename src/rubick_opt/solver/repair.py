@@ -110,7 +110,7 @@ def _charged_to(packing: Packing, account: int, jobs: Iterable[int]) -> Iterator
 
 
 def anchor(packing: Packing, goal: Goal, fallback: Solution) -> None:
-    """Send jobs left with a banned option to their seats in `fallback`. Those fit together, so this cannot fail."""
+    """Seat the jobs left with a banned option: in free room, or else as in `fallback`, which cannot fail."""
     problem = packing.problem
     required = ~np.isfinite(goal.value[problem.idle])
     homeless = np.flatnonzero(~np.isfinite(goal.value[packing.option])).tolist()
@@ -120,6 +120,8 @@ def anchor(packing: Packing, goal: Goal, fallback: Solution) -> None:
     guards = problem.cluster.guards
     while homeless:
         job = homeless.pop()
+        if _seat_anywhere(packing, job, goal):
+            continue
         option, hosts = int(fallback.choice[job]), fallback.hosts[job]
         layout = int(problem.layout[option])
         while not packing.seat(job, option, layout, hosts, fallback.devices.get(job)):
@@ -127,13 +129,33 @@ def anchor(packing: Packing, goal: Goal, fallback: Solution) -> None:
                 node for node, load in packing.loads(layout, hosts) if (packing.free[node] - load) & guards != guards
             ]
             if not short and (account := packing.over_limit(job, layout)) is not None:
-                in_the_way = list(_charged_to(packing, account, range(len(required))))
+                in_the_way = list(_charged_to(packing, account, problem.payers.jobs_under(account)))
             else:
                 in_the_way = [each for node in short[:1] or hosts for each in packing.residents[node]]
             victim = min(
-                set(in_the_way) - anchored, key=lambda each: (required[each], goal.value[packing.option[each]], each)
+                set(in_the_way) - anchored,
+                key=lambda each: (
+                    required[each],
+                    problem.kept[packing.option[each]],
+                    goal.value[packing.option[each]],
+                    each,
+                ),
             )
             packing.release(victim)
             if required[victim]:
                 homeless.append(victim)
         anchored.add(job)
+
+
+def _seat_anywhere(packing: Packing, job: int, goal: Goal) -> bool:
+    """Under its best option that fits. Most often that is a smaller one, in what its evictor left over."""
+    problem = packing.problem
+    first, end = problem.start[problem.cohort[job] : problem.cohort[job] + 2].tolist()
+    options = first + np.argsort(-goal.value[first:end], kind="stable")
+    options = options[np.isfinite(goal.value[options])]
+    for option, layout in zip(options.tolist(), problem.layout[options].tolist()):
+        if packing.over_limit(job, layout) is None:
+            hosts = problem.home[job] if option == packing.stay[job] else packing.find(layout)
+            if hosts and packing.seat(job, option, layout, hosts):
+                return True
+    return False

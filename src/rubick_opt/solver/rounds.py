@@ -92,10 +92,10 @@ def _search(
         )
         allotment = admission.holds.allotment(offers, admission.allowed)
         problem = compile_problem(
-            appraisal, allotment, admission.caps, base.guarantee, by_priority=not admission.settles_priority
+            appraisal, allotment, admission.caps, base.guarantee, is_admitted=admission.settles_priority
         )
         jobs = np.arange(len(instance.jobs))
-        if source is base:  # what admission merely tried out is left to the search
+        if source is base and not admission.settles_priority:  # what admission merely tried out is left to the search
             jobs = np.flatnonzero(
                 admission.holds.stays
                 | (admission.holds.least_gpus >= 0)
@@ -103,7 +103,7 @@ def _search(
                 | np.array([job.protection != "any" for job in instance.jobs])
             )
         start = transferred(offers, source, solution, problem, jobs)
-    return appraisal, problem, optimise(problem, gap, clock, start=start)
+    return appraisal, problem, optimise(problem, gap, clock, start=start, is_revision=source is not base)
 
 
 def _revised(admission: Admission, offers: Offers, problem: Problem, solution: Solution) -> Admission | None:

@@ -42,6 +42,7 @@ class Effort:
     exact_columns: int
     exact_polls: float  # for a dozen nodes; fewer for more, where each costs more and proves less
     may_turn_dogged: bool = False  # while the objective is still far from its bound
+    is_single_pass: bool = False  # whether it ends with the first placement
     is_thorough: bool = False  # whether it goes on until nothing can help
 
 
@@ -49,6 +50,8 @@ BRIEF = Effort(pattern_pivots=9000, visits=8, misses=4, max_nodes=320, exact_col
 BOUNDED = replace(BRIEF, may_turn_dogged=True)
 HASTY = replace(BRIEF, visits=2, exact_polls=300)  # for classes, which may be many
 DRAFT = replace(BRIEF, visits=0, exact_columns=0)
+# For a large cluster on which admission has said who runs: the dearer steps gain about 1% there, in seconds.
+SINGLE_PASS = replace(DRAFT, is_single_pass=True)
 # For guarantees and protections, and for an objective that is still far from its bound.
 DOGGED = replace(BRIEF, visits=60, misses=16, max_nodes=1000, exact_columns=5000, exact_polls=10_000)
 THOROUGH = Effort(math.inf, math.inf, math.inf, math.inf, 20_000, math.inf, is_thorough=True)
@@ -68,9 +71,13 @@ def run(search: Search, effort: Effort, *, is_first: bool) -> Quote:
     if search.bound <= search.value or (search.is_proven() and not is_first) or search.value == -math.inf:
         return search.quote
     draft = _choose(search)
-    if is_first or not (search.may_stop() or (search.goal.is_fragile and not is_small(search.problem))):
+    if is_first or not (
+        effort.is_single_pass or search.may_stop() or (search.goal.is_fragile and not is_small(search.problem))
+    ):
         search.try_choice(draft.choice, search.quote)
     market = search.quote
+    if effort.is_single_pass:
+        return market
 
     def go_on(after: str) -> bool:
         _log.debug("after %s: value %.6g, bound %.6g", after, search.value, search.bound)

@@ -10,7 +10,7 @@ from rubick_opt.arrays import Flags, numbered
 from rubick_opt.objectives.catalogue import Appraisal
 from rubick_opt.solver.admission.allocation import Allocation, Way
 from rubick_opt.solver.admission.causes import Causes, Grounds
-from rubick_opt.solver.admission.holds import Holds, overdue_jobs
+from rubick_opt.solver.admission.holds import Holds, next_in_line, overdue_jobs
 from rubick_opt.solver.admission.line import Line, Request, Urgency
 from rubick_opt.solver.admission.preempting import Preemptor
 from rubick_opt.solver.admission.reserving import Booking, Bookings
@@ -19,6 +19,8 @@ from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.problem import Problem
 
 _WAYS_TRIED = 3  # of a job's smallest, for preemption
+_MOST_FRUITLESS = 100  # searches that stop no running job; the strongest claims come first
+_MOST_FAILED_GROWTHS = 200  # by then the free room is in scraps, which the search puts to better use
 _MOST_BOOKINGS = 64  # each makes more kinds of node and job for the search
 
 
@@ -26,16 +28,19 @@ class Admitter:
     def __init__(self, appraisal: Appraisal, problem: Problem, holds: Holds, clock: Clock) -> None:
         self.allocation = allocation = Allocation(appraisal.offers, problem)
         self.bookings, self._causes = Bookings(allocation), Causes(allocation)
-        self._preemptor = Preemptor(allocation, self._causes, self.bookings, clock)
+        self._preemptor = Preemptor(allocation, self._causes, self.bookings)
+        self._clock, self._fruitless, self._failed_bookings = clock, 0, 0
         self._shares, self._line = allocation.shares, Line(allocation.shares.root)
         self._is_held = (holds.least_gpus >= 0) | overdue_jobs(appraisal)
         self._age_seconds: list[float] = appraisal.offers.per_job("age_seconds").tolist()
         self.urgency = _urgencies(appraisal, allocation)
         self.owned_types: dict[int, frozenset[str | None]] = {}  # of the jobs that started within a quota by type
+        self.has_claim = self.allocation.is_seated.copy()  # it ran, or started within a quota or by preempting
         self._bookings_left = appraisal.offers.instance.max_reservations  # for jobs that no quota or share entitles
         self._may_book, self._may_preempt_for_age = self._bookings_left > 0, True
         self._refused: dict[tuple[object, ...], float] = {}  # by kind of job: the shortest run that found no room
         self._too_large: set[tuple[int, int]] = set()  # jobs, with the options that they could not grow to
+        self._is_elastic, self._failed_growths = appraisal.offers.is_elastic.tolist(), 0
         variants, payers = problem.variants, problem.payers
         self._kind = list(zip(self._shares.queue_of, variants.first.tolist(), payers.of_job.tolist()))
         # Only the first of a kind tries, so it stands in for the one that has waited longest.
@@ -44,21 +49,30 @@ class Admitter:
         np.maximum.at(longest, kind, waited * ~allocation.is_seated)
         waited[:] = longest[kind] * ~allocation.is_seated
 
-    def serve_guarantees(self) -> None:
-        allocation, problem = self.allocation, self.allocation.problem
-        for job in sorted(np.flatnonzero(problem.guarantee).tolist(), key=lambda each: -allocation.jobs[each].weight):
-            ways = [way for way in allocation.ways(job) if allocation.speed[way.option] >= problem.guarantee[job]]
-            if ways and not self.is_guarantee_met(job) and self._may_change(job):
-                seat = allocation.release(job)
-                if not self._start_in_free_room(job, ways, []):
-                    grounds = self._causes.for_guarantee()
-                    if not any(self._preempt(job, way, [grounds], []) for way in ways[:_WAYS_TRIED]):
-                        allocation.seat(job, seat)
+    def serve_promises(self) -> None:
+        """Jobs that must not stop and have lost their room, and then guarantees."""
+        allocation, guarantee = self.allocation, self.allocation.problem.guarantee
+        jobs = np.flatnonzero(self._causes.must_resume).tolist()
+        for job in sorted(
+            jobs, key=lambda each: (allocation.jobs[each].protection == "any", -allocation.jobs[each].weight)
+        ):
+            if self.is_guarantee_met(job) or not self._may_change(job):
+                continue
+            ways = [way for way in allocation.ways(job) if allocation.speed[way.option] >= guarantee[job]]
+            seat = allocation.release(job)
+            if not self._start_in_free_room(job, ways, []):
+                grounds = self._causes.for_guarantee()
+                if not any(self._preempt(job, way, [grounds], []) for way in ways[:_WAYS_TRIED]):
+                    allocation.seat(job, seat)
 
     def is_guarantee_met(self, job: int) -> bool:
         allocation = self.allocation
         speed = allocation.speed[allocation.packing.option[job]]
         return bool(allocation.is_seated[job] and speed >= allocation.problem.guarantee[job])
+
+    @property
+    def has_given_up_growing(self) -> bool:
+        return self._failed_growths >= _MOST_FAILED_GROWTHS
 
     def serve(self, jobs: Flags) -> None:
         """Those of these that wait. Under fair share, those that run may also grow."""
@@ -80,7 +94,7 @@ class Admitter:
         if not allocation.is_seated[job]:
             request = self._request_to_start(job)
         else:
-            request = self._request_to_grow(job) if self._shares.applies and self._may_resize(job) else None
+            request = self._request_to_grow(job) if self._may_grow(job) else None
         if request:
             self._line.push(self._shares.queue(job), request)
 
@@ -118,26 +132,33 @@ class Admitter:
             allocation.jobs[job].protection != "none" and allocation.packing.spare >= 1
         )
 
-    def _may_resize(self, job: int) -> bool:
-        return self._may_change(job) and (not self.allocation.is_kept[job] or self.allocation.jobs[job].is_resumable)
+    def _may_grow(self, job: int) -> bool:
+        allocation = self.allocation
+        if not (self._shares.applies and self._is_elastic[job]) or self.has_given_up_growing:
+            return False
+        return self._may_change(job) and (not allocation.is_kept[job] or allocation.jobs[job].is_resumable)
 
     def _is_refused(self, request: Request) -> bool:
         """Whether an earlier job that asked for the same found nothing, so that this one need not try."""
         shortest = self._refused.get(self._kind[request.job])
-        if request.option is not None or shortest is None or request.urgency == Urgency.LARGE:
+        if request.option is not None:
+            return self.has_given_up_growing
+        if shortest is None or request.urgency == Urgency.LARGE:
             return False
         return not self.bookings.all or self.bookings.run_seconds[request.job] >= shortest
 
     def _start(self, queue: Group, request: Request) -> None:
         job, ways = request.job, self.allocation.ways(request.job)
-        owed = [way for way in ways if self._owner(queue, way)] if self._shares.applies else []
+        owed = self._within_quota(queue, ways)
         against = self.bookings.against(job, bool(owed))
         # An owner gets its own type of GPU back before it borrows a slower one.
-        tries = [owed, [way for way in ways if way not in owed]] if owed and self._is_typed(queue) else [ways]
-        for some in tries:
-            if self._start_in_free_room(job, some, against) or self._start_by_preempting(request, some, against):
+        is_typed = bool(owed) and any([group.is_typed for group in queue.path])
+        for some in [owed, ways] if is_typed else [ways]:
+            has_room = self._start_in_free_room(job, some, against)
+            if has_room or (self._may_search(job, bool(owed)) and self._start_by_preempting(request, some, against)):
                 if some is owed:
-                    self.owned_types[job] = frozenset().union(*[way.gpu_types for way in owed])
+                    self.owned_types[job] = frozenset().union(*{way.gpu_types for way in owed})
+                self.has_claim[job] = bool(owed) or not has_room
                 self.bookings.note_start(job, against)
                 self._enqueue(job)
                 return
@@ -152,13 +173,20 @@ class Admitter:
                 return group
         return None
 
-    def _is_typed(self, queue: Group) -> bool:
-        return any([group.is_typed for group in queue.path])
+    def _within_quota(self, queue: Group, ways: Sequence[Way]) -> list[Way]:
+        owners = [group for group in queue.path if group.owned]
+        unused = {
+            gpu_types: max([group.unused(gpu_types) - group.reserved for group in owners]) + SLACK
+            for gpu_types in ({way.gpu_types for way in ways} if owners else ())
+        }
+        return [way for way in ways if way.gpus <= unused[way.gpu_types]] if owners else []
 
     def _start_in_free_room(self, job: int, ways: Sequence[Way], against: Sequence[Booking]) -> bool:
         allocation, queue = self.allocation, self._shares.queue(job)
         for way in ways:
-            if way.gpus > allocation.free_gpus + SLACK or allocation.packing.over_limit(job, way.layout) is not None:
+            if way.gpus > allocation.free_gpus + SLACK:
+                break
+            if allocation.packing.over_limit(job, way.layout) is not None:
                 continue
             hosts = None
             if len(way.gpu_types) > 1 and (owner := self._owner(queue, way)) and owner.is_typed:
@@ -169,10 +197,18 @@ class Admitter:
                 return True
         return False
 
+    def _may_search(self, job: int, is_owed: bool = False) -> bool:
+        """For victims or for a reservation. An owner that has waited its time may, until the clock is up."""
+        if not self.allocation.jobs[job].weight:  # it has no claim
+            return False
+        if self._fruitless < _MOST_FRUITLESS:
+            return not (self._fruitless and self._clock.is_up())
+        is_late = self._causes.waited_seconds[job] >= self.allocation.offers.instance.reclaim_seconds
+        return is_owed and is_late and not self._clock.is_up()
+
     def _start_by_preempting(self, request: Request, ways: Sequence[Way], against: Sequence[Booking]) -> bool:
         job, causes = request.job, self._causes
-        if self._preemptor.is_spent or not self.allocation.jobs[job].weight:  # a job without weight has no claim
-            return False
+        self._fruitless += 1  # unless a running job is stopped
         if any(self._preempt(job, way, causes.for_start(job, way), against) for way in ways[:_WAYS_TRIED]):
             return True
         if request.urgency == Urgency.OVERDUE and self._may_preempt_for_age:  # one a round, or a long queue would churn
@@ -180,27 +216,16 @@ class Admitter:
             grounds = causes.for_age(job, self._is_held)
             if any(self._preempt(job, way, [grounds], against) for way in ways[:_WAYS_TRIED]):
                 return True
-        # Without fair share, the search weighs this far better.
-        return self._shares.applies and any(
-            self._preempt(
-                job,
-                way,
-                [
-                    causes.for_objective(
-                        job,
-                        way,
-                        self._is_held,
-                        self._line.value_per_gpu(self._shares.queue(job), self.allocation.offers.node_gpus - way.gpus),
-                    )
-                ],
-                against,
-            )
-            for way in ways[:1]
-        )
+        if not (self._shares.applies and ways):  # without fair share, the search weighs this far better
+            return False
+        refill = self._line.value_per_gpu(self._shares.queue(job), self.allocation.offers.node_gpus - ways[0].gpus)
+        return self._preempt(job, ways[0], [causes.for_objective(job, ways[0], self._is_held, refill)], against)
 
     def _preempt(self, job: int, way: Way, causes: Iterable[Grounds | None], against: Sequence[Booking]) -> bool:
         for grounds in filter(None, causes):
+            kept = self.allocation.is_kept.sum()
             if (victims := self._preemptor.start(job, way, grounds, against)) is not None:
+                self._fruitless -= bool(self.allocation.is_kept.sum() < kept)
                 self._refused.clear()  # what the victims left over is free
                 for victim in victims:
                     self._enqueue(victim)
@@ -210,11 +235,13 @@ class Admitter:
 
     def _grow(self, request: Request) -> None:
         allocation, job = self.allocation, request.job
+        if not (allocation.is_seated[job] and self._may_grow(job)):
+            return
         way = next(way for way in allocation.ways(job) if way.option == request.option)
-        if not (allocation.is_seated[job] and self._may_change(job)) or way.gpus <= allocation.gpus[job]:
+        if way.gpus <= allocation.gpus[job]:
             return
         gpus, is_short = way.gpus - allocation.gpus[job], any([each.is_short for each in self._shares.queue(job).path])
-        may_take = is_short and not self._preemptor.is_spent
+        may_take = is_short and self._may_search(job)
         if not (may_take or gpus <= allocation.free_gpus + SLACK):
             self._too_large.update([(job, each.layout) for each in allocation.ways(job) if each.gpus >= way.gpus])
         else:
@@ -222,10 +249,12 @@ class Admitter:
             if self._start_in_free_room(job, [way], against):
                 self.bookings.note_start(job, against)
             else:
+                self._fruitless += may_take
                 allocation.seat(job, seat)  # the claim is judged with the job as it is
                 grounds = self._causes.for_share(job, gpus) if may_take else None
                 allocation.release(job)
                 if not self._preempt(job, way, [grounds], against):
+                    self._failed_growths += 1
                     allocation.seat(job, seat)
             self._too_large.add((job, way.layout))
         self._enqueue(job)
@@ -234,14 +263,26 @@ class Admitter:
         allocation, job = self.allocation, request.job
         if not (self._may_book and allocation.jobs[job].weight) or len(self.bookings.all) >= _MOST_BOOKINGS:
             return False
+        if self._failed_bookings >= _MOST_BOOKINGS:
+            return False
         short = self._short_group(queue, way) if self._shares.applies else None
         outranks = allocation.priority[job] > allocation.offers.lowest_priority
         is_next = outranks or request.urgency in (Urgency.OVERDUE, Urgency.LARGE)
-        if not (is_owed or short or (is_next and self._bookings_left > 0)):
+        # The first GPU that comes free will go to a job that needs no more, and a limit is held for one job at a time.
+        is_entitled = (
+            (short or (is_owed and not self._shares.team(job).reserved))
+            and way.gpus > 1
+            and allocation.packing.over_limit(job, way.layout) is None
+        )
+        if not (is_entitled or (is_next and self._bookings_left > 0)):
             return False
-        if not self.bookings.book(job, way, is_owed, short, partial(self._causes.could_stop, job, is_owed)):
+        is_next = not is_entitled or request.urgency == Urgency.LARGE
+        if not (is_next or allocation.is_kept.any()):
             return False
-        self._bookings_left -= not (is_owed or short)
+        if not self.bookings.book(job, way, is_owed, short, partial(self._causes.could_stop, job, is_owed), is_next):
+            self._failed_bookings += 1
+            return False
+        self._bookings_left -= not is_entitled
         for group in queue.path:
             group.reserved += way.gpus
         return True
@@ -258,8 +299,7 @@ class Admitter:
 def _urgencies(appraisal: Appraisal, allocation: Allocation) -> list[Urgency]:
     offers = appraisal.offers
     urgency = np.full(len(offers.menu), Urgency.ORDINARY.value)
-    if appraisal.large is not None and offers.instance.max_reservations:
-        urgency[appraisal.large & ~allocation.is_seated] = Urgency.LARGE
+    urgency[next_in_line(appraisal, ~allocation.is_seated & allocation.problem.can_start)] = Urgency.LARGE
     urgency[overdue_jobs(appraisal)] = Urgency.OVERDUE
     members = list(Urgency)
     return [members[each] for each in urgency.tolist()]

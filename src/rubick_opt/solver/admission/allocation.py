@@ -39,6 +39,8 @@ class Allocation:
         self.shares = build_shares(offers.instance, _useful_gpus(problem), self.cluster_gpus)
         self.gpus = np.zeros(len(self.jobs))  # per job: what it holds here
         self.is_seated, self.is_kept = np.zeros(len(self.jobs), dtype=bool), np.zeros(len(self.jobs), dtype=bool)
+        self.sole_host = np.full(len(self.jobs), -1)  # per seated job with one worker
+        self.gpu_type: list[str | None] = [None] * len(self.jobs)  # per seated job: that of its first worker
         self._layout_gpus: list[float] = problem.layouts.gpus.tolist()
         self._is_typed = any([group.is_typed for queue in self.shares.queues for group in queue.path])
         self._ways: dict[int, list[Way]] = {}
@@ -46,9 +48,10 @@ class Allocation:
 
         homes = np.flatnonzero(problem.home_node >= 0)
         is_protected = np.array([self.jobs[job].protection != "any" for job in homes.tolist()], dtype=bool)
-        keys = -self.loss[homes], -self.priority[homes], np.array(problem.guarantee)[homes] == 0, ~is_protected
-        for job in self.packing.seat_at_home(homes[np.lexsort(keys)]):
-            self.count(job, self.packing.layout[job], self.packing.hosts[job], 1)
+        order = np.lexsort((-self.loss[homes], -self.priority[homes], np.array(problem.guarantee)[homes] == 0))
+        for jobs in (homes[order][is_protected[order]], homes[order][~is_protected[order]]):
+            for job in self.packing.seat_at_home(jobs):
+                self.count(job, self.packing.layout[job], self.packing.hosts[job], 1)
 
     def ways(self, job: int) -> list[Way]:
         """The fewest GPUs first, and among equals the most valuable."""
@@ -104,6 +107,8 @@ class Allocation:
         gpus, path = sign * self._layout_gpus[layout], self.shares.queue(job).path
         self.gpus[job] = max(gpus, 0.0)
         self.is_seated[job], self.is_kept[job] = sign > 0, self.packing.option[job] == self.packing.stay[job]
+        self.sole_host[job] = hosts[0] if len(hosts) == 1 else -1
+        self.gpu_type[job] = self.type_names[hosts[0]] if hosts else None
         self.free_gpus -= gpus
         for group in path:
             group.held += gpus

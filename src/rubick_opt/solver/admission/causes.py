@@ -171,7 +171,7 @@ class Causes:
 
 def allowance_keys(allocation: Allocation, job: int, allowances: Collection[Hashable]) -> list[Hashable]:
     """Those that a seated job's GPUs count against."""
-    gpu_type = allocation.type_names[allocation.packing.hosts[job][0]]
+    gpu_type = allocation.gpu_type[job]
     keys = [(group, key) for group in allocation.shares.queue(job).path for key in {None, gpu_type}]
     return [key for key in keys if key in allowances]
 

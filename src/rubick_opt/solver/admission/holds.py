@@ -56,6 +56,16 @@ def overdue_jobs(appraisal: Appraisal) -> Flags:
     return overdue if patience is None else overdue | (offers.per_job("age_seconds") >= patience)
 
 
+def next_in_line(appraisal: Appraisal, waits: Flags) -> Flags:
+    """The large ones among these jobs that no smaller one may pass. Among jobs that came together, none is next."""
+    if appraisal.large is None or not appraisal.offers.instance.max_reservations:
+        return np.zeros(len(waits), dtype=bool)
+    large, age_seconds = waits & appraisal.large, appraisal.offers.per_job("age_seconds")
+    if (smaller := waits & ~large).any():
+        large &= age_seconds > age_seconds[smaller].min()
+    return large
+
+
 def may_not_shrink(offers: Offers) -> Flags:
     """Per job: whether it runs, has a smaller plan, and shares its tenant with a job of a lower priority."""
     priority = offers.priority

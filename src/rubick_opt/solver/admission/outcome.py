@@ -12,7 +12,7 @@ from rubick_opt.problem.instance import Reservation
 from rubick_opt.problem.quotas import Account
 from rubick_opt.solver.admission.admitting import Admitter
 from rubick_opt.solver.admission.allocation import Allocation
-from rubick_opt.solver.admission.holds import NO_HOLD, Holds, may_not_shrink, overdue_jobs
+from rubick_opt.solver.admission.holds import NO_HOLD, Holds, may_not_shrink, next_in_line, overdue_jobs
 from rubick_opt.solver.admission.line import Urgency
 from rubick_opt.solver.admission.shares import SLACK, has_fair_share
 from rubick_opt.solver.clock import Clock
@@ -40,7 +40,7 @@ def admit(appraisal: Appraisal, problem: Problem, holds: Holds, clock: Clock) ->
     admitter = Admitter(appraisal, problem, holds, clock)
     allocation, everyone = admitter.allocation, np.ones(len(offers.menu), dtype=bool)
     was_kept, urgency = allocation.is_kept.copy(), np.array(admitter.urgency)
-    admitter.serve_guarantees()
+    admitter.serve_promises()
     admitter.serve(everyone if is_fair else (offers.priority > offers.lowest_priority) | (urgency < Urgency.ORDINARY))
     is_admitted = allocation.is_seated.copy()
     if not is_fair and _has_room_beside_bookings(admitter):
@@ -50,17 +50,23 @@ def admit(appraisal: Appraisal, problem: Problem, holds: Holds, clock: Clock) ->
     has_victim = (holds.stays & was_kept & ~allocation.is_kept).any()
     stays = allocation.is_kept & (holds.stays | has_victim)
     is_next = (urgency == Urgency.OVERDUE) | (urgency == Urgency.LARGE)
-    must_run = is_admitted & (is_fair | has_victim | is_next | (holds.least_gpus >= 0))
+    caps = _caps(allocation, allocation.free_gpus * admitter.has_given_up_growing) if is_fair else ()
+    # Within its cap, the objective may choose other jobs for a team, save those that have a claim of their own.
+    is_entitled = is_fair & (admitter.has_claim | (offers.priority > offers.lowest_priority) | (not caps))
+    must_run = is_admitted & (is_entitled | has_victim | is_next | (holds.least_gpus >= 0))
     least_gpus = np.where(must_run, np.minimum(holds.least_gpus, allocation.gpus) * may_not_shrink(offers), NO_HOLD)
-    unmet = [job for job in np.flatnonzero(problem.guarantee).tolist() if not admitter.is_guarantee_met(job)]
-    unhonoured = [i for i, job in enumerate(allocation.jobs) if job.protection != "any" and not is_admitted[i]]
     # The search may do better for guarantees and protections, and no reservation is worth one of those.
-    exempt = [job.name for i, job in enumerate(allocation.jobs) if problem.guarantee[i] or job.protection != "any"]
+    exempt = [
+        job.name
+        for i, job in enumerate(allocation.jobs)
+        if (problem.guarantee[i] and not admitter.is_guarantee_met(i))
+        or (job.protection != "any" and not is_admitted[i])
+    ]
     return Admission(
         Holds(stays, least_gpus),
         _on_owned_types(admitter),
-        _caps(allocation) if is_fair else (),
-        tuple(admitter.bookings.reservations(exempt if unmet or unhonoured else ())),
+        caps,
+        tuple(admitter.bookings.reservations(exempt)),
         {allocation.jobs[each.job].name: each.seconds for each in admitter.bookings.all if each.seconds < np.inf},
         is_fair,
         allocation.packing.snapshot(),
@@ -77,16 +83,7 @@ def _has_claims(appraisal: Appraisal, problem: Problem, holds: Holds) -> bool:
         return True
     if (waits & overdue_jobs(appraisal)).any() or (instance.max_reservations and (waits & outranks).any()):
         return True
-    if appraisal.large is None or not instance.max_reservations or not (waits & appraisal.large).any():
-        return False
-    # Among jobs that all came together, none is next in line, and the objective decides.
-    age_seconds = offers.per_job("age_seconds")
-    return bool(
-        age_seconds[waits].min() < age_seconds[waits & appraisal.large].max()
-        or not (waits & ~appraisal.large).any()
-        and age_seconds[waits].max() > 0
-        or waits.sum() == 1
-    )
+    return bool(next_in_line(appraisal, waits).any())
 
 
 def _has_room_beside_bookings(admitter: Admitter) -> bool:
@@ -116,8 +113,11 @@ def _on_owned_types(admitter: Admitter) -> Flags | None:
     return allowed
 
 
-def _caps(allocation: Allocation) -> tuple[Account, ...]:
-    """Each team, and each user within one, holds no more than admission gave it. Rigid jobs need no such limit."""
+def _caps(allocation: Allocation, spare_gpus: float) -> tuple[Account, ...]:
+    """Each team, and each user within one, holds no more than admission gave it and an equal part of `spare_gpus`.
+
+    Rigid jobs need no such limit.
+    """
     offers, shares = allocation.offers, allocation.shares
     if not offers.is_elastic.any():
         return ()
@@ -128,7 +128,7 @@ def _caps(allocation: Allocation) -> tuple[Account, ...]:
         Account(
             allocation.jobs[jobs[0]].tenant,
             None,
-            float(allocation.gpus[jobs].sum()) + SLACK,
+            float(allocation.gpus[jobs].sum()) + spare_gpus / len(members) + SLACK,
             "share",
             frozenset([allocation.jobs[job].name for job in jobs]),
         )

@@ -2,25 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from functools import cache
 
 import numpy as np
 
+from rubick_opt.arrays import Ints
 from rubick_opt.solver.admission.allocation import Allocation, Way
 from rubick_opt.solver.admission.causes import Causes, Grounds, allowance_keys
 from rubick_opt.solver.admission.reserving import Booking, Bookings
 from rubick_opt.solver.admission.shares import SLACK
 from rubick_opt.solver.admission.victims import cheapest_victims
-from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.packing import Seat
 
-_MOST_FAILURES = 64  # searches in vain in one round; the strongest claims come first
 _RELUCTANCE = 2.0  # how much each earlier restart adds to a victim's price
 
 
 class Preemptor:
-    def __init__(self, allocation: Allocation, causes: Causes, bookings: Bookings, clock: Clock) -> None:
-        self._allocation, self._causes, self._bookings, self._clock = allocation, causes, bookings, clock
-        self._failures = 0
+    def __init__(self, allocation: Allocation, causes: Causes, bookings: Bookings) -> None:
+        self._allocation, self._causes, self._bookings = allocation, causes, bookings
         # Priority comes before loss, and the younger of two equal jobs goes first.
         offers = allocation.offers
         loss = (allocation.loss + 1e-3 * allocation.gpus) * (1 + _RELUCTANCE * offers.per_job("restarts"))
@@ -28,44 +27,37 @@ class Preemptor:
         self._loss = loss * (1 + 1e-6 * age_seconds / (age_seconds.max() or 1)) / (loss.sum() or 1) + 1e-12
         self._rank = np.unique(allocation.priority, return_inverse=True)[1] * 2.0
 
-    @property
-    def is_spent(self) -> bool:
-        return self._failures >= _MOST_FAILURES or (self._failures > 0 and self._clock.is_up())
-
     def start(self, job: int, way: Way, grounds: Grounds, against: Sequence[Booking]) -> list[int] | None:
         """Returns the victims. On None, nothing changed."""
         allocation, packing = self._allocation, self._allocation.packing
-        candidates = np.flatnonzero(grounds.victims)
+        candidates = self._in_the_way(job, way, np.flatnonzero(grounds.victims))
         if not len(candidates) or allocation.gpus[candidates].sum() + allocation.free_gpus < way.gpus - SLACK:
             return None
         if not self._bookings.leave_room_in_limits(job, way.layout, against):
             return None
-        must_resume = (
-            self._causes.must_resume if grounds.must_resume is None else self._causes.must_resume | grounds.must_resume
-        )
+        must_resume = self._causes.must_resume
+        if grounds.must_resume is not None:
+            must_resume = must_resume | grounds.must_resume
         if grounds.most_value < np.inf:
             costs = allocation.problem.worth[allocation.problem.stay[candidates]]
         else:  # one that must find new room may find none, so it is the last resort
             costs = self._rank[candidates] + self._loss[candidates] * allocation.is_kept[candidates] + 1e-12
             costs += 2 * (self._rank.max() + 1) * must_resume[candidates]
-        prices = dict(zip(candidates.tolist(), costs.tolist()))
-        keys = {each: allowance_keys(allocation, each, grounds.allowances) for each in prices if grounds.allowances}
-        draws = {each: [(key, self._least_loss_gpus(each)) for key in own] for each, own in keys.items()}
-        for each, own in draws.items():
-            if any([gpus > grounds.allowances[key] for key, gpus in own]):
-                del prices[each]
-        if not prices:
-            return None
+
+        @cache
+        def draws(victim: int) -> list[tuple[Hashable, float]]:
+            keys = allowance_keys(allocation, victim, grounds.allowances)
+            return [(key, self._least_loss_gpus(victim)) for key in keys]
 
         closed = {node for booking in against for node in booking.spare}
         with packing.closing(closed), allocation.only_on(way.layout, grounds.gpu_types):
-            evicted = cheapest_victims(packing, job, way.option, prices, draws, grounds.allowances)
+            evicted = cheapest_victims(packing, job, way.option, candidates, costs, draws, grounds.allowances)
         if evicted is None:
-            self._failures += 1
             return None
         before = {job: (packing.idle[job], 0, (), None), **dict(evicted)}
         was_kept = {victim: bool(allocation.is_kept[victim]) for victim, _ in evicted}
         gpus = {victim: float(allocation.gpus[victim]) for victim, _ in evicted}
+        victim_keys = {victim: allowance_keys(allocation, victim, grounds.allowances) for victim, _ in evicted}
         for victim, (_, layout, hosts, _) in evicted:
             allocation.count(victim, layout, hosts, -1)
         allocation.count(job, packing.layout[job], packing.hosts[job], 1)
@@ -74,7 +66,7 @@ class Preemptor:
         lost = {victim: held - allocation.gpus[victim] for victim, held in gpus.items()}
         taken = defaultdict[Hashable, float](float)
         for victim, amount in lost.items():
-            for key in keys.get(victim, ()):
+            for key in victim_keys[victim]:
                 taken[key] += amount
         if (
             all([allocation.is_seated[victim] or not must_resume[victim] for victim in lost])
@@ -85,8 +77,16 @@ class Preemptor:
         ):
             return list(lost)
         allocation.restore(before)
-        self._failures += 1
         return None
+
+    def _in_the_way(self, job: int, way: Way, jobs: Ints) -> Ints:
+        """Without those that lie on one node which the way cannot use, unless they may free a limit."""
+        allocation, layouts = self._allocation, self._allocation.problem.layouts
+        if not len(jobs) or allocation.packing.over_limit(job, way.layout) is not None:
+            return jobs
+        pools = [layouts.shapes.pool[shape] for shape, _ in layouts.all[way.layout].groups]
+        host = allocation.sole_host[jobs]
+        return jobs[(host < 0) | layouts.shapes.accepts[pools].any(axis=0)[allocation.problem.cluster.type[host]]]
 
     def _least_loss_gpus(self, job: int) -> float:
         """What the job gives up if it takes its next smaller plan, or if it has none, all that it holds."""

@@ -77,9 +77,8 @@ class Bookings:
 
     def leave_room_in_limits(self, job: int, layout: int, against: Sequence[Booking]) -> bool:
         bill = self._packing.bill(job, layout)
-        return not bill or all([
-            amount <= each.spare_in_limits.get(account, math.inf) for each in against for account, amount in bill
-        ])  # fmt: skip
+        spares = [each.spare_in_limits for each in against if each.spare_in_limits] if bill else ()
+        return all([amount <= spare.get(account, math.inf) for spare in spares for account, amount in bill])
 
     def note_start(self, job: int, against: Sequence[Booking]) -> None:
         """Take what the job now holds from the spare room of these bookings."""
@@ -92,10 +91,13 @@ class Bookings:
                 if account in booking.spare_in_limits:
                     booking.spare_in_limits[account] -= amount
 
-    def book(self, job: int, way: Way, is_owed: bool, short: Group | None, may_stop: Callable[[int], bool]) -> bool:
+    def book(
+        self, job: int, way: Way, is_owed: bool, short: Group | None, may_stop: Callable[[int], bool], is_next: bool
+    ) -> bool:
         """Reserve the room that will be clear soonest, if there is any.
 
         `short` is the job's group that lacks its share, and `may_stop` says which jobs it could stop once they may be.
+        If it `is_next` in line, it also gets room in those of its limits that no earlier booking has any in.
         """
         allocation, packing = self._allocation, self._packing
         seated = np.flatnonzero(allocation.is_seated)
@@ -105,13 +107,18 @@ class Bookings:
             seconds[other] = min(seconds[other], self._seconds_protected(other))
         limit_seconds = self._seconds_until_within_limits(job, way.layout, seconds)
         hosts, spare, node_seconds = self._soonest_nodes(way.layout, seconds, short)
-        if not hosts:
+        # A team that only this round's starts keep out has had its turn.
+        if not (
+            hosts
+            and (is_next or any([allocation.is_kept[other] for node in spare for other in packing.residents[node]]))
+        ):
             return False
         booking = Booking(job, max(node_seconds, limit_seconds), is_owed, allocation.gpus_by_type(way.layout, hosts))
         # Nodes must not idle for a job that its tenant's limit may keep waiting for ever.
         booking.spare = spare if limit_seconds < math.inf else {}
-        for account, amount in packing.bill(job, way.layout):
-            if packing.problem.payers.accounts[account].jobs is None:
+        booked = {account for each in self.all for account in each.spare_in_limits}
+        for account, amount in packing.bill(job, way.layout) if is_next else ():
+            if packing.problem.payers.accounts[account].jobs is None and account not in booked:
                 ending = [each for each in self._charged_to(account, seconds) if each[0] <= booking.seconds < math.inf]
                 staying = packing.held[account] - sum([gpus for _, gpus in ending])
                 booking.spare_in_limits[account] = packing.problem.payers.limit[account] - staying - amount

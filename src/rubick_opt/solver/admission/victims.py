@@ -2,32 +2,61 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
+import numpy as np
+
+from rubick_opt.arrays import Floats, Ints
 from rubick_opt.solver.clearing import Clearing, Evicted
-from rubick_opt.solver.packing import Packing
+from rubick_opt.solver.packing import Packing, Seat
 from rubick_opt.solver.repair import squeeze_in
 
-Draws = Mapping[int, Sequence[tuple[Hashable, float]]]  # per job: what evicting it takes from each allowance
+Draws = Callable[[int], Sequence[tuple[Hashable, float]]]  # what evicting a job takes from each allowance
+Trial = tuple[float, list[Evicted], Seat]  # the cost, the victims, and the seat that they leave
 
 _MOST_FOR_SUBSETS = 12  # jobs on one node
+_CHEAPEST_FEW = 32  # candidates, which on a large cluster mostly suffice
 
 
 def cheapest_victims(
     packing: Packing,
     job: int,
     option: int,
-    prices: dict[int, float],
+    candidates: Ints,
+    costs: Floats,
     draws: Draws,
     allowances: Mapping[Hashable, float],
 ) -> list[Evicted] | None:
-    """Seat a waiting job in the place of some jobs in `prices`, and return those. On None, nothing changed."""
+    """Seat a waiting job in the place of some candidates, and return those. On None, nothing changed."""
+    order, best = np.argsort(costs, kind="stable"), None
+    for some in (order[:_CHEAPEST_FEW], order) if len(order) > 2 * _CHEAPEST_FEW else (order,):
+        prices = dict(zip(candidates[some].tolist(), costs[some].tolist()))
+        best = _try(packing, job, option, prices, draws, allowances) or best
+        if best and best[0] <= costs[some[-1]]:  # any other victim alone would cost more
+            break
+    if best is None:
+        return None
+    for victim, _ in best[1]:
+        packing.release(victim)
+    packing.seat(job, *best[2])
+    return best[1]
+
+
+def _try(
+    packing: Packing,
+    job: int,
+    option: int,
+    prices: dict[int, float],
+    draws: Draws,
+    allowances: Mapping[Hashable, float],
+) -> Trial | None:
+    """The packing is left as it was."""
     workers = packing.problem.layouts.workers[packing.problem.layout[option]]
     pricings = [prices]
     if workers > 1 and any([len(packing.hosts[each]) > 1 for each in prices]):
         # Workers are placed one by one, so a gang that clears many of their nodes at once looks too costly.
         pricings.append({each: price / min(len(set(packing.hosts[each])), workers) for each, price in prices.items()})
-    best: tuple[float, list[Evicted], Evicted] | None = None
+    best: Trial | None = None
     for pricing in pricings:
         evicted = squeeze_in(_LimitedClearing(packing, dict(pricing), draws, allowances), job, [(option, math.inf)])
         if evicted is None:
@@ -35,17 +64,12 @@ def cheapest_victims(
         # An early victim may have been needless, once the later ones had gone.
         by_price = sorted(evicted, key=lambda each: -prices[each[0]])
         evicted = [(victim, seat) for victim, seat in by_price if not packing.seat(victim, *seat)]
-        cost, start = sum([prices[victim] for victim, _ in evicted]), (job, packing.release(job))
+        cost, start = sum([prices[victim] for victim, _ in evicted]), packing.release(job)
         for victim, seat in evicted:
             packing.seat(victim, *seat)
         if best is None or cost < best[0]:
             best = cost, evicted, start
-    if best is None:
-        return None
-    for victim, _ in best[1]:
-        packing.release(victim)
-    packing.seat(job, *best[2][1])
-    return best[1]
+    return best
 
 
 class _LimitedClearing(Clearing):
@@ -94,6 +118,6 @@ class _LimitedClearing(Clearing):
             return True
         taken = Counter[Hashable]()
         for job in (*victims, *[each for each, _ in self.evicted]):
-            for allowance, gpus in self._draws.get(job, ()):
+            for allowance, gpus in self._draws(job):
                 taken[allowance] += gpus  # type: ignore[assignment]
         return all([gpus <= self._allowances[allowance] for allowance, gpus in taken.items()])
