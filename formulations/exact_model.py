@@ -1,8 +1,8 @@
 """The model of exact.md, letter for letter: a binary for every worker and node. It shares no code with the library.
 
-Instances are plain mappings, with nodes written out and jobs that list their `plans` or name a `profile`. Which jobs
-the quotas cover is data to this model: a job may carry its `distance`, and `void` if its guarantee is not in force.
-So is what an objective adds: a job may be `overdue`, and a plan may list the only `hosts` that it starts on.
+Instances are plain mappings, with nodes written out and jobs that list their `plans` or name a `profile`. What admission
+settles is data to this model: a job may have a `hold`, or be `void` if its guarantee is not in force, and the instance
+may have `caps` and be `admitted`. quota_model.py checks those results. A plan may list the only `hosts` that it starts on.
 """
 
 import math
@@ -50,14 +50,97 @@ def lineage_of(instance, job):
     return line
 
 
+def quota_of(instance, tenant):
+    """By GPU type, with None for any."""
+    quota = tenant.get("quota")
+    if quota is not None:
+        return quota if isinstance(quota, dict) else {None: quota}
+    total = {}
+    for child in (each for each in instance["tenants"] if each.get("parent") == tenant["name"]):
+        total |= {key: total.get(key, 0) + gpus for key, gpus in quota_of(instance, child).items()}
+    return total
+
+
+def gpus_held(instance, job):
+    """Before the round: by GPU type, and under None in all."""
+    running, types = job.get("running", {}), {node["name"]: node.get("gpu_type") for node in instance["nodes"]}
+    plan, held = (
+        next((each for each in plans_of(instance, job) if each["name"] == running.get("plan")), None),
+        Counter(),
+    )
+    for worker, name in zip(workers_of(plan), running["nodes"]) if plan else ():
+        held.update(dict.fromkeys({None, types.get(name)}, worker["resources"].get("gpu", 0)))
+    return held
+
+
 def limits_of(instance, job):
-    """The tenant, the GPU type or None, and the most GPUs, of each limit over the job."""
-    for tenant in lineage_of(instance, job):
+    """A name, the GPU type or None, and the most, of each limit over the job. One named ("jobs", ...) counts jobs."""
+    lineage = lineage_of(instance, job)
+    for tenant in lineage:
         if "max_gpus" in tenant:
-            yield tenant["name"], None, tenant["max_gpus"]
+            yield ("gpus", tenant["name"]), None, tenant["max_gpus"]
+        if "max_jobs" in tenant:
+            yield ("jobs", tenant["name"]), None, tenant["max_jobs"]
         extras = tenant.get("borrowing_limit", {})
         for gpu_type, extra in (extras if isinstance(extras, dict) else dict.fromkeys(tenant["quota"], extras)).items():
-            yield tenant["name"], gpu_type, tenant["quota"].get(gpu_type, 0) + extra
+            yield ("gpus", tenant["name"]), gpu_type, tenant["quota"].get(gpu_type, 0) + extra
+
+    def held_by(jobs, gpu_type=None):
+        return sum(gpus_held(instance, each)[gpu_type] for each in jobs)
+
+    for tenant in lineage if job.get("disruption", "any") != "any" else ():
+        quota = quota_of(instance, tenant)
+        peers = [
+            j for j in instance["jobs"] if j.get("disruption", "any") != "any" and tenant in lineage_of(instance, j)
+        ]
+        types = {node.get("gpu_type") for node in instance["nodes"]}
+        owned = {None: sum(quota.values())} if None in quota else {name: quota.get(name, 0) for name in types}
+        for gpu_type, gpus in owned.items() if quota else ():
+            yield ("protected", tenant["name"]), gpu_type, max(gpus, held_by(peers, gpu_type))
+    for lender in (each for each in instance.get("tenants", ()) if "lending_limit" in each and each not in lineage):
+        own = [each for each in instance["jobs"] if lender in lineage_of(instance, each)]
+        supply = sum(capacity_of(node, "gpu") for node in instance["nodes"])
+        kept = min(lender["quota"] - lender["lending_limit"], supply)
+        if held_by(own) < kept:
+            yield ("lent", lender["name"]), None, max(supply - kept, held_by(instance["jobs"]) - held_by(own))
+    for index, (names, counts, gpu_type, most) in enumerate(instance.get("caps", ())):
+        if job["name"] in names:
+            yield (counts, index), gpu_type, most
+
+
+def charge(limit, plan, worker, node):
+    """What one worker of the plan takes from the limit on this node."""
+    if limit[0][0] == "jobs":
+        return 1 / len(workers_of(plan))
+    return worker["resources"].get("gpu", 0) * (limit[1] in (None, node.get("gpu_type")))
+
+
+def protection_of(job):
+    running = job.get("running")
+    if running and running.get("elapsed_seconds", 0) < job.get("min_run_seconds", 0):
+        return "none"
+    return job.get("disruption", "any") if running else "any"
+
+
+def is_resumable(job):
+    return "restart_seconds" in job or "since_checkpoint_seconds" in job.get("running", {})
+
+
+def must_leave(instance, job):
+    """Whether maintenance takes its nodes within the horizon, and before its time limit ends it."""
+    running = job["running"]
+    left = job.get("restart_seconds", 0) + job.get("time_limit_seconds", math.inf) - running.get("elapsed_seconds", 0)
+    return (
+        is_resumable(job)
+        and protection_of(job) == "any"
+        and any(
+            "job" not in each
+            and each.get("starts_in_seconds", 0) < left
+            and each.get("starts_in_seconds", 0) <= instance.get("horizon_seconds", 1800)
+            and set(each["nodes"]) & set(running["nodes"])
+            for each in instance.get("reservations", ())
+        )
+    )
 
 
 def may_start_on(instance, job, plan, node):
@@ -71,6 +154,7 @@ def may_start_on(instance, job, plan, node):
         and all(node.get("labels", {}).get(key) == value for key, value in job.get("node_selector", {}).items())
         and all(
             each.get("job") == job["name"]
+            or job["name"] in each.get("open_to", ())
             or ends <= each.get("starts_in_seconds", 0)
             or (is_exposed and job.get("priority", 0) < each.get("open_below_priority", -math.inf))
             for each in instance.get("reservations", ())
@@ -96,22 +180,23 @@ def is_valid_alone(instance, job, plan, names):
     if len(names) != len(workers_of(plan)) or not nodes.keys() >= set(names):
         return False
     load, held = Counter(), Counter()
+    limits = list(limits_of(instance | {"caps": ()}, job))
     for worker, name in zip(workers_of(plan), names):
         load.update({(name, resource): amount for resource, amount in worker["resources"].items()})
-        held.update(dict.fromkeys({None, nodes[name].get("gpu_type")}, worker["resources"].get("gpu", 0)))
+        held.update({limit: charge(limit, plan, worker, nodes[name]) for limit in limits})
     return (
         all(accepts(worker, nodes[name]) for worker, name in zip(workers_of(plan), names))
         and all(amount <= capacity_of(nodes[name], r) * (1 + 1e-9) for (name, r), amount in load.items())
         and len({domain_of(instance, plan, nodes[name]) for name in names}) == 1
         and (len(set(names)) == len(names) or not plan.get("distinct_nodes"))
-        and all(held[gpu_type] <= most + 1e-9 for _, gpu_type, most in limits_of(instance, job))
+        and all(total <= limit[2] + 1e-9 for limit, total in held.items())
     )
 
 
 def keepable_plan(instance, job):
     running = job.get("running", {})
     plan = next((plan for plan in plans_of(instance, job) if plan["name"] == running.get("plan")), None)
-    if not plan or not is_valid_alone(instance, job, plan, running["nodes"]):
+    if not plan or not is_valid_alone(instance, job, plan, running["nodes"]) or must_leave(instance, job):
         return None
     nodes, load = {node["name"]: node for node in instance["nodes"]}, Counter()
     for worker, name, devices in zip(workers_of(plan), running["nodes"], running.get("devices", ())):
@@ -123,23 +208,21 @@ def keepable_plan(instance, job):
 
 def level_terms(instance, job, plan, kept):
     """What running a plan adds to each level before the objective. The levels sort in their order."""
-    running, weight = job.get("running"), job.get("weight", 1)
-    protection = job.get("disruption", "any") if running else "any"
-    if running and running.get("elapsed_seconds", 0) < job.get("min_run_seconds", 0):
-        protection = "none"
+    weight, protection = job.get("weight", 1), protection_of(job)
+    hold, honouring = job.get("hold", (0, ()))
 
     def meets(plan):
         return bool(plan) and 0 < job.get("min_throughput", 0) <= plan["throughput"] and not job.get("void")
 
-    rank = (job.get("distance", math.inf), -job.get("priority", 0))
-    is_last = rank == (math.inf, -min(each.get("priority", 0) for each in instance["jobs"]))
-    is_old = job.get("overdue") or job.get("age_seconds", 0) >= instance.get("reserve_after_seconds", math.inf)
+    priority = job.get("priority", 0)
+    has_class = priority > min(each.get("priority", 0) for each in instance["jobs"]) and not instance.get("admitted")
     return {
         (0, "protections"): protection == "resize" or (protection == "none" and kept),
         (1, "kept"): kept,
         (2, "guarantees"): weight * meets(plan),
         (3, "guarantees met now"): weight * (meets(plan) and meets(keepable_plan(instance, job))),
-        (4, (*rank, 0 if running else 2 - is_old)): weight * (is_old or not is_last),
+        (4, "holds"): hold * ((plan["name"], bool(kept)) in honouring),
+        (5, (-priority, "running" not in job)): weight * has_class,
     }
 
 
@@ -216,15 +299,15 @@ def exact_model(instance, value=throughput_value):
     held = {}
     for key in workers:
         for limit in limits_of(instance, jobs[key[0]]):
-            counted = [n for n, node in nodes.items() if limit[1] in (None, node.get("gpu_type"))]
-            held[limit] = held.get(limit, 0) + sum(gpus[key] * m.y[*key, n] for n in counted)
+            terms = [charge(limit, plans[key[:2]], workers[key], node) * m.y[*key, n] for n, node in nodes.items()]
+            held[limit] = held.get(limit, 0) + sum(terms)
     for limit, total in held.items():
-        add("tenant_limit", total <= limit[2])
+        add("tenant_limit", total <= limit[2] + 1e-7)
 
     levels = {}
     for (j, p), plan in plans.items():
         moved, stayed = (
-            level_terms(instance, jobs[j], plan, k) | {(5, "worth"): value(instance, jobs[j], plan, k)}
+            level_terms(instance, jobs[j], plan, k) | {(6, "worth"): value(instance, jobs[j], plan, k)}
             for k in (False, True)
         )
         for level in moved:

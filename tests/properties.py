@@ -34,6 +34,7 @@ from support import (
     placement_of,
     rank_of,
     seats_for,
+    solved,
 )
 
 _ANY_GAP = (None, 0.5, 1.0)
@@ -42,8 +43,8 @@ _ANY_GAP = (None, 0.5, 1.0)
 def brackets(find_best, gaps, instance, objective, rng):
     """The levels are the best, and the objective and the bound lie either side of the optimum."""
     gap = rng.choice(gaps)
-    decision = solve(instance, objective, gap=gap, time_limit=120)
-    instance, value = for_oracles(instance, objective, decision)
+    result = solved(instance, objective, gap, time_limit=120)
+    decision, (instance, value) = result.decision, for_oracles(instance, objective, result)
     placement, best = placement_of(instance, decision), find_best(instance, value)
     ours, noise = rank_of(instance, placement, value), 1e-5 * max(best[-1], 1)
     assert fits_together(instance, placement)
@@ -55,16 +56,21 @@ def brackets(find_best, gaps, instance, objective, rng):
 
 
 def ignores_order(instance, objective, rng):
-    instance = instance | {"max_reservations": 0}  # ties decide which nodes are reserved
-    ours, theirs = (solve(each, objective, gap=0).objective for each in (instance, _shuffled(instance, rng)))
+    """That of the search. Admission breaks its ties by order, so where it sets other terms, the optima differ."""
+    rounds = [solved(each, objective, gap=0) for each in (instance, _shuffled(instance, rng))]
+    if not _have_the_same_terms(*rounds):
+        return
+    ours, theirs = (each.decision.objective for each in rounds)
     assert ours == pytest.approx(theirs)
 
 
 def is_never_beaten(instance, objective, rng):
     """Where no oracle reaches, a second search, in another order, must not beat what the first has proven."""
     instance = instance | {"max_reservations": 0}
-    decisions = solve(instance, objective), solve(_shuffled(instance, rng), objective, gap=0.002, time_limit=0.5)
-    instance, value = for_oracles(instance, objective, decisions[0])
+    rounds = solved(instance, objective), solved(_shuffled(instance, rng), objective, gap=0.002, time_limit=0.5)
+    if not _have_the_same_terms(*rounds):
+        return
+    decisions, (instance, value) = [each.decision for each in rounds], for_oracles(instance, objective, rounds[0])
     placements = [placement_of(instance, each) for each in decisions]
     ranks = [rank_of(instance, each, value) for each in placements]
     for decision, placement, ours, theirs in zip(decisions, placements, ranks, ranks[::-1]):
@@ -95,8 +101,8 @@ def has_true_patterns(instance, objective, rng):
 
 
 def is_locally_sensible(instance, objective, rng):
-    decision = solve(instance, objective, gap=rng.choice(_ANY_GAP), time_limit=rng.choice((0, 10)))
-    instance, value = for_oracles(instance, objective, decision)
+    result = solved(instance, objective, rng.choice(_ANY_GAP), time_limit=rng.choice((0, 10)))
+    decision, (instance, value) = result.decision, for_oracles(instance, objective, result)
     placement = placement_of(instance, decision)
     ours = rank_of(instance, placement, value)
     homes = {job["name"]: home for job in instance["jobs"] if (home := home_of(instance, job))}
@@ -114,6 +120,8 @@ def is_locally_sensible(instance, objective, rng):
         )
     causes = {entry.job: entry.cause for entry in decision.waiting}
     is_open = not (instance["reservations"] or any("cordoned" in n or "used" in n for n in instance["nodes"]))
+    is_open &= not any("quota" in each for each in instance["tenants"])  # limits that pass rule no plan out
+    instance["caps"] = [each for each in instance["caps"] if each[1] != "share"]  # a share's cap keeps no room idle
     for job in (job for job in instance["jobs"] if job["name"] in causes):
         seats = seats_for(instance, job)
         assert not any(fits_together(instance, placement | {job["name"]: seat}) for seat in seats)
@@ -125,10 +133,10 @@ def undoes_nothing_for_no_gain(instance, objective, rng):
     gap = rng.choice(_ANY_GAP)
     first = solve(instance, objective, gap=gap)
     later = applied(instance, first)
-    second = solve(later, objective, gap=gap)
+    second = solved(later, objective, gap)
     later, value = for_oracles(later, objective, second)
     unchanged = {job["name"]: home_of(later, job) for job in later["jobs"] if "running" in job}
-    placement = placement_of(later, second)
+    placement = placement_of(later, second.decision)
     kept = {name for name, seat in placement.items() if seat.kept}
     assert rank_of(later, placement, value) > rank_of(later, unchanged, value) or kept == unchanged.keys()
 
@@ -151,6 +159,17 @@ def ignores_units(instance, objective, rng):
     factor = factor if what == "weight" and objective != "makespan" else 1
     assert rescaled.objective == pytest.approx(plain.objective * factor, rel=1e-9, abs=0)
     assert rescaled.gap == pytest.approx(plain.gap, abs=1e-8)
+
+
+def _have_the_same_terms(*rounds):
+    def terms(result):
+        names, admission = [job.name for job in result.offers.instance.jobs], result.admission
+        if admission is None:
+            return None
+        holds = set(zip(names, admission.holds.stays.tolist(), admission.holds.least_gpus.tolist()))
+        return holds, set(admission.caps), admission.reservations, admission.allowed is None or id(admission)
+
+    return terms(rounds[0]) == terms(rounds[1])
 
 
 def _shuffled(instance, rng):

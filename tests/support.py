@@ -2,6 +2,7 @@
 
 import copy
 import math
+import time
 from collections import Counter, defaultdict
 from itertools import combinations, combinations_with_replacement, product
 from pathlib import Path
@@ -12,7 +13,9 @@ from hypothesis import strategies as st
 
 from formulations.exact_model import (
     capacity_of,
+    charge,
     gpus_of,
+    is_resumable,
     is_valid_alone,
     keepable_plan,
     level_terms,
@@ -23,12 +26,15 @@ from formulations.exact_model import (
     throughput_value,
     workers_of,
 )
-from rubick_opt import load
+from rubick_opt import load, verify
+from rubick_opt.api import in_own_thread
 from rubick_opt.objectives.catalogue import OBJECTIVES, Appraisal
 from rubick_opt.objectives.offers import list_offers
 from rubick_opt.objectives.throughput import throughput
 from rubick_opt.problem.pricing import price_tier
+from rubick_opt.solver.admission.holds import running_holds
 from rubick_opt.solver.problem import compile_problem
+from rubick_opt.solver.rounds import decide
 
 ROOT = Path(__file__).parent.parent
 
@@ -57,12 +63,19 @@ def jct_value(instance, job, plan, kept):
     """The formula in docs/objectives.md."""
     horizon, restart = instance.get("horizon_seconds", 1800), job.get("restart_seconds", 0)
     running = job.get("running", {})
-    sunk = kept * max(restart - running.get("ready_in_seconds", 0), 0)
+    sunk = max(restart - running.get("ready_in_seconds", 0), 0)
     if _last_worths[0] is not instance:
         _last_worths[:] = instance, _jct_worths(instance, horizon)
     worth, work = _last_worths[1][job["name"]]
-    bonus = kept * (3 * sunk + running.get("since_checkpoint_seconds", 0)) / horizon
-    return worth / (restart - sunk + work / plan["throughput"] + horizon / 18) * (1 + bonus)
+
+    def progress(plan, sunk):
+        return worth / (restart - sunk + work / plan["throughput"] + horizon / 18)
+
+    now = next((each for each in plans_of(instance, job) if each["name"] == running.get("plan")), None)
+    unsaved = running.get("since_checkpoint_seconds" if is_resumable(job) else "elapsed_seconds", 0)
+    bonus = progress(now, sunk) * (3 * sunk + unsaved) / horizon if now else 0
+    is_moved = now is not None and now["name"] == plan["name"] and not kept
+    return progress(plan, sunk * kept) + bonus * (kept + 3 * job.get("restarts", 0) * (not is_moved))
 
 
 _last_worths = [None, None]
@@ -107,10 +120,14 @@ def _jct_worths(instance, horizon):
         return job.get("done_work") or speed * max(seconds - job.get("restart_seconds", 0), 0)
 
     has_history = any(done_by(each) or each.get("age_seconds") for each in instance["jobs"])
-    facts, first_guess = [], horizon / 240 if has_history else horizon
+    facts, rigid, first_guess = [], [], horizon / 240 if has_history else horizon
     for each in instance["jobs"]:
         plans = list(filter(fits, plans_of(instance, each))) or plans_of(instance, each)
-        guess = 2.5 * done_by(each) + first_guess * max(p["throughput"] for p in plans_of(instance, each))
+        fastest = max(p["throughput"] for p in plans_of(instance, each))
+        guess = 2.5 * done_by(each) + first_guess * fastest
+        if "time_limit_seconds" in each:
+            guess = max((each["time_limit_seconds"] * fastest - done_by(each)) / 2, first_guess * fastest)
+        rigid.append(len(set(map(gpus_of, plans))) == 1)
         work, weight = each.get("remaining_work", guess), each.get("weight", 1)
         ways = [
             (gpus_of(p) * counts[kind_of(p)], each.get("restart_seconds", 0) + work / p["throughput"]) for p in plans
@@ -119,9 +136,12 @@ def _jct_worths(instance, horizon):
         facts.append((each["name"], work, weight, ways, float(f"{size:.7g}"), weight * (not each.get("held"))))
     worths, patience, count = {}, horizon / 18, max(sum(each[5] > 0 for each in facts), 1)
     power = 0.13 + 0.5 * sum("remaining_work" in each for each in instance["jobs"]) / len(facts) / count
+    rigid_share = sum(rigid) / len(rigid)
+    power += 0.07 * rigid_share
     for name, work, weight, ways, size, present in facts:
         behind = sum(other[5] * ((other[4] > size) + (other[4] == size) / 2) for other in facts) - present / 2
         price = 0.3 * (behind + 1.8 * sum(other[5] for other in facts) * max(1 - 2.5 / count, 0)) / max(supply, 1)
+        price += 0.2 * rigid_share * sum(other[5] for other in facts) / count
         cost = min((weight + price * gpus) * (seconds + patience) for gpus, seconds in ways)
         seconds = cost / (weight + price * min(gpus for gpus, _ in ways)) if weight else patience
         worths[name] = cost * (patience / seconds) ** power * bool(weight), work
@@ -237,8 +257,17 @@ def add_rules(rng, instance):
             {"name": "u", "parent": "t", "quota": {"A": rng.randint(0, 4)}, **typed},
             {"name": "v", "parent": "t", "quota": rng.randint(1, 4)},
         ]
+        instance["tenants"][-1] |= rng.choice(({}, {}, {"share": 3}, {"lending_limit": rng.randint(0, 2)}))
         for each in jobs:
             each["tenant"] = rng.choice("tuuv")
+    if rng.random() < 0.15:
+        instance["tenants"][0]["max_jobs"] = rng.randint(0, 2)
+    for each in some(jobs) if sometimes() else ():
+        each["user"] = rng.choice("xy")
+    for each in some(jobs):
+        each["restarts"] = 2
+    for each in some(jobs):
+        del each["restart_seconds"]
     for each in some([each for each in jobs if "running" in each]):
         each["running"] |= {"elapsed_seconds": rng.choice((50, 300)), "since_checkpoint_seconds": 400}
     for each in (each for each in jobs if (now := keepable_plan(instance, each)) and (sometimes() or shares_gpus(now))):
@@ -322,13 +351,11 @@ def fits_together(instance, placement):
     nodes, load, held = {each["name"]: each for each in instance["nodes"]}, Counter(), Counter()
     on_node = {name: [] for name in nodes}
     for each in (each for each in instance["jobs"] if each["name"] in placement):
-        seat = placement[each["name"]]
+        seat, limits = placement[each["name"]], list(limits_of(instance, each))
         for i, (worker, name) in enumerate(zip(workers_of(seat.plan), seat.nodes)):
             gpus = worker["resources"]["gpu"]
             load.update({(name, resource): amount for resource, amount in worker["resources"].items()})
-            held.update(
-                {limit: gpus for limit in limits_of(instance, each) if limit[1] in (None, nodes[name]["gpu_type"])}
-            )
+            held.update({limit: charge(limit, seat.plan, worker, nodes[name]) for limit in limits})
             on_node[name].append((seat.devices and seat.devices[i], gpus))
     return (
         all(amount <= capacity_of(nodes[name], r) * (1 + 1e-9) for (name, r), amount in load.items())
@@ -354,8 +381,8 @@ def rank_of(instance, placement, value):
         levels.update(dict.fromkeys(level_terms(instance, each, plans_of(instance, each)[0], False), 0))
         if seat := placement.get(each["name"]):
             levels.update(level_terms(instance, each, seat.plan, seat.kept))
-            levels[5, "worth"] += value(instance, each, seat.plan, seat.kept)
-    levels.update({(5, "worth"): 0})
+            levels[6, "worth"] += value(instance, each, seat.plan, seat.kept)
+    levels.update({(6, "worth"): 0})
     levels[1, "kept"] = min(levels[1, "kept"], must_keep(instance))
     return tuple(float(f"{levels[level]:.12g}") for level in sorted(levels))
 
@@ -383,44 +410,58 @@ def compiled(instance):
     return compile_problem(Appraisal(offers, throughput(offers)))
 
 
-def with_coverage(instance):
-    """Tell the oracles which jobs the quotas cover. They take that from the library."""
-    problem = compiled(instance)
-    facts = zip(instance["jobs"], problem.distance.tolist(), problem.guarantee)
-    jobs = [each | {"distance": math.inf if far == BORROWER else far, "void": not speed} for each, far, speed in facts]
-    return instance | {"jobs": jobs}
+def solved(instance, objective, gap=None, time_limit=10):
+    """A verified round, with the terms that admission set beside its decision."""
+    checked, deadline = load(instance), time.perf_counter() + time_limit
+    result = in_own_thread(lambda clock: decide(checked, OBJECTIVES[objective], gap, clock), deadline)
+    verify(checked, result.decision)
+    return result
 
 
-def for_oracles(instance, objective, decision):
-    """The instance that the decision's bound speaks of, and the function that values a plan in it.
+def for_oracles(instance, objective, result):
+    """The instance that the round's bound speaks of, and the function that values a plan in it.
 
     Where no formula is written out above, the values come from the library, and only the search is under test.
     """
     made = [
         {key: value for key, value in msgspec.to_builtins(each).items() if value is not None}
-        for each in decision.reservations
+        for each in result.decision.reservations
     ]
-    appraisal = OBJECTIVES[objective].appraise(load(instance))
-    instance = with_coverage(instance | {"reservations": [*instance.get("reservations", ()), *made]})
-    offers, jobs = appraisal.offers, instance["jobs"]
-    for each, overdue in zip(jobs, () if appraisal.overdue is None else appraisal.overdue.tolist()):
-        each["overdue"] = overdue
+    appraisal, admission = OBJECTIVES[objective].appraise(load(instance)), result.admission
+    offers, problem, tiers = appraisal.offers, result.problem, len(set(appraisal.offers.ceilings)) or 1
+    holds = admission.holds if admission else running_holds(appraisal)
+    allotment = holds.allotment(offers, admission and admission.allowed)
+
+    def name_of(at):
+        """Of an offer's plan. All but the last of a plan's tiers get names of their own."""
+        position = offers.plan[at] - offers.menu_start[offers.menu[offers.job[at]]]
+        return offers.plans[offers.plan[at]].name + "<" * (-(position + 1) % tiers)
+
+    def terms(index):
+        own = range(offers.start[index], offers.start[index + 1])
+        honouring = {(name_of(at), bool(offers.kept[at])) for at in own if allotment and allotment.honours[at]}
+        return {"void": not problem.guarantee[index], "hold": (allotment.weight[index] if allotment else 0, honouring)}
+
+    caps = [
+        (each.jobs, "jobs" if each.rule == "max_jobs" else each.rule, each.gpu_type, each.limit)
+        for each in problem.payers.accounts
+        if each.rule == "share" or each.reserved_for
+    ]
+    jobs = [each | terms(index) for index, each in enumerate(instance["jobs"])]
+    reservations = [*instance.get("reservations", ()), *made]
+    instance = instance | {"jobs": jobs, "reservations": reservations, "caps": caps, "admitted": problem.is_admitted}
     if objective in VALUES and appraisal.declined is None and not any("deadline_seconds" in each for each in jobs):
         return instance, VALUES[objective]
 
     def told(index, job):
         plans, first = plans_of(instance, job), offers.start[index]
-        tiers = len(set(offers.ceilings)) or 1
-        has_claim = any(v for level, v in level_terms(instance, job, plans[0], False).items() if level[0] == 4) or (
-            job.get("weight", 1) and job.get("min_throughput") and not job["void"]
-        )
         for at in range(first, first + tiers * len(plans)):
             plan, ceiling = plans[(at - first) // tiers], offers.ceilings[offers.plan[at]] if tiers > 1 else math.inf
             hosts = [each.name for each in offers.instance.nodes if price_tier(each) <= ceiling]
             yield plan | {
-                "name": plan["name"] + "<" * (-(at - first + 1) % tiers),
+                "name": name_of(at),
                 "of": plan["name"],
-                "hosts": hosts if has_claim or appraisal.declined is None or not appraisal.declined[at] else [],
+                "hosts": [] if problem.declines[index] and appraisal.declined[at] else hosts,
                 "values": appraisal.values[[at, offers.start[index + 1] - 1]].tolist(),
             }
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from rubick_opt import InvalidDecisionError, from_pyomo, load, solve, to_pyomo, write_model
 
-from support import ROOT, VALUES, actions, brute_force, instances, job, node, placement_of, rank_of, with_coverage
+from support import ROOT, VALUES, actions, brute_force, for_oracles, instances, job, node, placement_of, rank_of, solved
 
 
 def decided(model):
@@ -17,7 +17,8 @@ def decided(model):
 @settings(max_examples=settings().max_examples // 2)
 @given(instances(), st.sampled_from(sorted(VALUES)))
 def test_the_model_has_the_brute_force_optimum(instance, objective):
-    decision, instance = decided(to_pyomo(instance, objective)), with_coverage(instance)
+    decision = decided(to_pyomo(instance, objective))
+    instance, _ = for_oracles(instance, objective, solved(instance, objective))
     best = brute_force(instance, VALUES[objective])
     assert rank_of(instance, placement_of(instance, decision), VALUES[objective]) == pytest.approx(best, abs=1e-5)
     assert (decision.objective, decision.bound) == (pytest.approx(best[-1], abs=1e-5), None)

@@ -129,7 +129,10 @@ def test_the_marginal_job_sets_the_price_that_outbids_the_rest():
     assert [(price.resource, price.gpu_types, price.price) for price in decision.prices] == [
         ("gpu", ("A100",), pytest.approx(5))
     ]
-    assert reason_of(decision, "w2") == ("outbid", "Outbid: plan 'p' (1 gpu) is worth 2, at a going price of 5.")
+    assert reason_of(decision, "w2") == (
+        "outbid",
+        "Waiting: plan 'p' needs 1 GPU, and other jobs gain more from that room, or would lose more by a stop.",
+    )
 
 
 @pytest.mark.parametrize(
@@ -171,7 +174,7 @@ def test_a_job_that_loses_to_whole_jobs_is_outbid():
 def test_keeping_more_jobs_than_the_limit_asks_is_worth_nothing():
     """The node has shrunk. Four small jobs could stay, but three are enough, and leave room for a better one."""
     running = [(100, 8), (2, 1), (20, 4), (20, 1), (2, 4), (20, 2)]
-    jobs = [job(f"j{i}", gpus, on=["n"], weight=weight) for i, (weight, gpus) in enumerate(running)]
+    jobs = [job(f"j{i}", gpus, on=["n"], weight=weight, restart_seconds=0) for i, (weight, gpus) in enumerate(running)]
     instance = {"nodes": [node("n")], "jobs": [*jobs, job("new", 1, weight=5)], "max_disturbed_jobs": 3}
     decision = solve(instance, "throughput")
     assert (decision.status, decision.objective, decision.overridden) == ("optimal", 20 + 20 + 20 + 5, ())

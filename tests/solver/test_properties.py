@@ -8,7 +8,7 @@ from properties import PROPERTIES, draw
 
 from formulations.exact_model import optimum
 
-from support import VALUES, brute_force, instances, with_coverage
+from support import VALUES, brute_force, instances
 
 FEWER = {
     "oracle": 5,
@@ -30,6 +30,6 @@ def test_property(name):
 
 
 @settings(max_examples=settings().max_examples // 4)
-@given(instances().map(with_coverage))
+@given(instances())
 def test_the_oracle_agrees_with_brute_force(instance):
     assert optimum(instance) == pytest.approx(brute_force(instance, VALUES["throughput"]), abs=1e-5)

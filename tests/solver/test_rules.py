@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from instances.generate import generate
 from rubick_opt import InvalidDecisionError, load, solve, verify
 from rubick_opt.problem.topology import topology_tree
-from rubick_opt.solver.coverage import BORROWER
 
 from support import actions, applied, compiled, fits_together, home_of, instances, job, node, placement_of, plan
 
@@ -18,7 +17,7 @@ TWO_SIZES = [plan("small", 2, 1), plan("large", 8, 3)]
 
 
 def running(name, on="n", which="large", **fields):
-    return {"name": name, "plans": TWO_SIZES, "running": {"plan": which, "nodes": [on]}, **fields}
+    return {"name": name, "plans": TWO_SIZES, "running": {"plan": which, "nodes": [on]}, "restart_seconds": 0, **fields}
 
 
 def causes(decision):
@@ -119,7 +118,10 @@ def test_only_what_ends_in_time_backfills_a_reservation():
     reservation = {"name": "upgrade", "nodes": ["n"], "starts_in_seconds": 600}
     decision = solve({"nodes": [node("n")], "jobs": jobs, "reservations": [reservation]})
     assert causes(decision) == {"long": "held", "open": "held"}
-    assert "reservation 'upgrade'" in decision.waiting[0].reason
+    assert decision.waiting[0].reason.startswith(
+        "Waiting: n has room, but is reserved for 'upgrade' in 10 minutes. "
+        "With a time limit under 10 minutes, this job would start now."
+    )
 
 
 def test_a_reservation_for_a_waiting_job_is_backfilled_until_its_nodes_clear():
@@ -158,7 +160,6 @@ def test_a_siblings_unused_quota_is_lent_within_the_family_first():
         job("stranger", 6, tenant="c", priority=9),
     ]
     instance = {"nodes": [node("n")], "tenants": tenants, "jobs": jobs}
-    assert compiled(instance).distance.tolist() == [0, 1, BORROWER]
     assert actions(solve(instance)) == {"first": "start", "second": "start", "stranger": "wait"}
 
 
@@ -179,7 +180,7 @@ def test_a_guarantee_is_the_requested_plans_speed_charged_at_the_least_that_reac
     instance = {
         "nodes": [node("n", 12)],
         "tenants": [{"name": "t", "quota": 8}],
-        "jobs": [*jobs, job("rich", 4, weight=99)],
+        "jobs": [*jobs, job("rich", 4, priority=1)],
     }
     decision = solve(instance, "throughput")
     assert {entry.job: entry.plan for entry in decision.assignments} == {"x": "clever", "y": "clever", "rich": "p"}
@@ -198,8 +199,10 @@ def test_spans_and_rank_order_follow_a_deep_topology():
 
 
 def test_shares_keep_their_devices_and_move_only_to_free_one():
-    def share(name, device, **fields):
-        return job(name, 0.5, **fields) | {"running": {"plan": "p", "nodes": ["n"], "devices": [[device]]}}
+    def share(name, device, restart_seconds=0):
+        return job(name, 0.5, restart_seconds=restart_seconds) | {
+            "running": {"plan": "p", "nodes": ["n"], "devices": [[device]]}
+        }
 
     instance = {
         "nodes": [node("n", 3) | {"used_devices": [1]}],
@@ -222,7 +225,7 @@ def test_two_jobs_swap_places():
         plans = [plan(kind, 8, speed) for kind, speed in ((here, 1), (there, 2))]
         for each in plans:
             each["workers"][0]["gpu_type"] = each["name"]
-        return {"name": name, "plans": plans, "running": {"plan": here, "nodes": [here]}}
+        return {"name": name, "plans": plans, "running": {"plan": here, "nodes": [here]}, "restart_seconds": 0}
 
     instance = {
         "nodes": [node(kind, gpu_type=kind) for kind in "AB"],
@@ -285,12 +288,11 @@ def typed(name, gpu_type, gpus=8, count=1, **fields):
         ),
     ],
 )
-def test_a_quota_pays_only_for_ways_in_which_jobs_can_run(quota, jobs, covered):
+def test_a_quota_covers_guarantees_only_for_ways_in_which_jobs_can_run(quota, jobs, covered):
     nodes, tenants = [node(name, gpu_type=name) for name in "AH"], [{"name": "t", "quota": quota}]
-    distances = compiled(
-        {"nodes": nodes, "tenants": tenants, "jobs": [each | {"tenant": "t"} for each in jobs]}
-    ).distance
-    assert [each["name"] for each, distance in zip(jobs, distances) if distance == 0] == covered
+    jobs = [each | {"tenant": "t", "min_throughput": 1} for each in jobs]
+    in_force = compiled({"nodes": nodes, "tenants": tenants, "jobs": jobs}).guarantee
+    assert [each["name"] for each, speed in zip(jobs, in_force) if speed] == covered
 
 
 def test_a_running_job_is_not_stopped_for_newcomers_of_its_own_class():

@@ -152,7 +152,7 @@ def _seat_anywhere(packing: Packing, job: int, goal: Goal) -> bool:
     problem = packing.problem
     first, end = problem.start[problem.cohort[job] : problem.cohort[job] + 2].tolist()
     options = first + np.argsort(-goal.value[first:end], kind="stable")
-    options = options[np.isfinite(goal.value[options])]
+    options = options[np.isfinite(goal.value[options]) & (options != first)]
     for option, layout in zip(options.tolist(), problem.layout[options].tolist()):
         if packing.over_limit(job, layout) is None:
             hosts = problem.home[job] if option == packing.stay[job] else packing.find(layout)

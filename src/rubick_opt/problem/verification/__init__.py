@@ -7,6 +7,7 @@ from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.errors import InvalidDecisionError
 from rubick_opt.problem.instance import Instance, Job
 from rubick_opt.problem.records import with_fields
+from rubick_opt.problem.verification.causes import check_causes
 from rubick_opt.problem.verification.ledger import Ledger, Placed
 from rubick_opt.problem.verification.placement import check_access, check_action, check_placement
 from rubick_opt.problem.verification.report import check_report, check_steps
@@ -35,6 +36,8 @@ def check_decision(instance: Instance, decision: Decision) -> None:
     totals = ledger.check_accounts(placed)
     check_access(placed, ledger)
     check_report(instance, decision, placed)
+    if decision.stopped_by != "policy":  # a paper's procedure, or a model of your own, has its own rules
+        check_causes(instance, decision, ledger)
     if decision.steps is not None:
         check_steps(decision.steps, placed, ledger, totals)
 

@@ -1,0 +1,87 @@
+"""The optimiser disturbs some jobs only for cause: those that cannot resume, and those within their tenant's quota."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rubick_opt.problem.access import must_leave
+from rubick_opt.problem.decision import Assignment, Decision
+from rubick_opt.problem.errors import InvalidDecisionError
+from rubick_opt.problem.instance import Instance, Job
+from rubick_opt.problem.quotas import quotas_of
+from rubick_opt.problem.verification.ledger import SLACK, Ledger, Placed
+from rubick_opt.problem.verification.placement import check_placement
+
+
+def check_causes(instance: Instance, decision: Decision, ledger: Ledger) -> None:
+    """Some job that is not kept must have had a claim. This does not check that it needed that very room."""
+    has_quotas = any([tenant.quota is not None for tenant in instance.tenants])
+    stopped = {entry.job for entry in decision.waiting if entry.action == "preempt"} if has_quotas else set()
+    fragile = [job for job in instance.jobs if job.restart_seconds is None and job.running and not job.is_resumable]
+    if not (stopped or fragile):
+        return
+    kept = {entry.job for entry in decision.assignments if entry.action == "keep"}
+    claimants = [job for job in instance.jobs if job.name not in kept]
+    if any([job.min_throughput or job.guaranteed or job.protection != "any" for job in claimants]):
+        return
+    borrowers = _borrowers(instance, ledger) if has_quotas else set()
+    top_priority, tenants = max([job.priority for job in claimants], default=0), {job.tenant for job in claimants}
+    faults = [
+        f"job {job.name!r} has not said that it can resume, and no job has cause to disturb it"
+        for job in fragile
+        if job.name not in kept and job.priority >= top_priority and not (job.tenant in borrowers and len(tenants) > 1)
+    ]
+    rivals = defaultdict[str | None, int](int)  # per tenant: its jobs that are not kept
+    for job in claimants:
+        rivals[job.tenant] += 1
+    leaving = must_leave(instance)
+    faults += [
+        f"job {job.name!r} is stopped for another tenant, although its own is within its quota"
+        for job in claimants
+        if job.name in stopped and job.name not in leaving and job.tenant not in borrowers and rivals[job.tenant] == 1
+    ]
+    if faults and _could_all_stay(instance):
+        raise InvalidDecisionError(faults[0])
+
+
+def _borrowers(instance: Instance, ledger: Ledger) -> set[str | None]:
+    """The tenants whose running jobs hold more than they own, or that own nothing."""
+    quotas, held = quotas_of(instance), defaultdict[str, defaultdict[str | None, float]](lambda: defaultdict(float))
+    for job in instance.jobs:
+        if job.running and (plan := instance.plan_named(job, job.running.plan)):
+            for gpu_type, gpus in ledger.gpus_by_type(plan, job.running.nodes).items():
+                for tenant in ledger.lineage[job.tenant]:
+                    held[tenant][gpu_type] += gpus
+    parents = {tenant.parent for tenant in instance.tenants}
+
+    def borrows(tenant: str) -> bool:
+        quota = quotas[tenant]
+        beyond = sum([max(gpus - (quota.get(name, 0) if name else 0), 0) for name, gpus in held[tenant].items()])
+        return not any(quota.values()) or beyond > quota.get(None, 0) * SLACK
+
+    # A parent's own jobs have only what its children do not own.
+    return {name for name in ledger.lineage if name is None or name in parents or borrows(name)}
+
+
+def _could_all_stay(instance: Instance) -> bool:
+    """If not, capacity is gone, which is a cause."""
+    ledger, placed = Ledger(instance), []
+    try:
+        for job in instance.jobs:
+            if job.running:
+                placed.append(_as_it_runs(instance, job))
+                check_placement(*placed[-1], ledger)
+        ledger.check_nodes()
+        ledger.check_accounts(placed)
+    except InvalidDecisionError:
+        return False
+    return True
+
+
+def _as_it_runs(instance: Instance, job: Job) -> Placed:
+    running = job.running
+    if running is None or (plan := instance.plan_named(job, running.plan)) is None:
+        raise InvalidDecisionError(f"job {job.name!r} no longer has its plan")
+    devices: Sequence[Sequence[int]] | None = running.devices
+    named = None if devices is None else tuple(map(tuple, devices))
+    entry = Assignment(job.name, plan.name, tuple(running.nodes), "keep", plan.throughput, plan.workers, devices=named)
+    return Placed(entry, job, plan)
