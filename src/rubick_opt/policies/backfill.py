@@ -2,9 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from functools import partial
 
-from rubick_opt.policies.compact import place_compactly
 from rubick_opt.policies.overtaking import Line, in_order, plans_to_try
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job, Plan
@@ -12,7 +10,7 @@ from rubick_opt.problem.quotas import lineages, quotas_of
 
 
 def backfill(turn: Turn) -> None:
-    placer, line, teams = turn.placer, Line(turn, partial(place_compactly, turn)), _Teams(turn)
+    placer, line, teams = turn.placer, Line(turn), _Teams(turn)
     queues, requeued = defaultdict[str | None, deque[Job]](deque), set[str]()
     for job in in_order(turn.instance.jobs):
         if not placer.plan_of(job):
@@ -98,7 +96,7 @@ def _reclaim(turn: Turn, teams: _Teams, job: Job, plans: list[Plan]) -> list[Job
     if (victims := placer.in_the_way(job, plans, teams.borrowers(owner))) is None:
         return None
     mark = placer.mark()
-    if all(map(placer.release, victims)) and any(place_compactly(turn, job, plan) for plan in plans):
+    if all(map(placer.release, victims)) and any(placer.place(job, plan) for plan in plans):
         return victims
     placer.undo(mark)
     return None

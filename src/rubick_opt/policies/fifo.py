@@ -5,7 +5,7 @@ from rubick_opt.policies.turn import Turn
 
 
 def fifo(turn: Turn) -> None:
-    line = Line(turn, turn.placer.place)
+    line = Line(turn)
     for job in in_order(turn.instance.jobs):
         if not turn.placer.plan_of(job):
             plans = plans_to_try(turn, job)

@@ -1,14 +1,11 @@
 """Start jobs in a given order. The first that has no room is the head, and later ones must not delay it."""
 
 import math
-from collections.abc import Callable, Collection, Iterable
-from functools import partial
+from collections.abc import Collection, Iterable
 
 from rubick_opt.policies.requests import as_requested, consolidated, ready_in_seconds, whole_gpus
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job, Plan
-
-Place = Callable[..., bool]  # called like `Placer.place`
 
 
 def in_order(jobs: Iterable[Job]) -> list[Job]:
@@ -23,15 +20,15 @@ def plans_to_try(turn: Turn, job: Job) -> list[Plan]:
 class Line:
     """The waiting jobs of one turn, as they are offered a start. It uses `turn.state`."""
 
-    def __init__(self, turn: Turn, place: Place) -> None:
-        self._turn, self._place, self._awaited_before = turn, place, turn.state.copy()
+    def __init__(self, turn: Turn) -> None:
+        self._turn, self._awaited_before = turn, turn.state.copy()
         self._head: _Head | None = None
         self._idle_gpus = sum(turn.placer.free().values())
         turn.state.clear()
 
     def start(self, job: Job, plans: list[Plan]) -> bool:
         """With the first of these plans that has room and does not delay the head."""
-        start = partial(self._head.overtake, self._place) if self._head else self._place
+        start = self._head.overtake if self._head else self._turn.placer.place
         for plan in plans:
             if whole_gpus(plan) <= self._idle_gpus and start(job, plan):
                 self._idle_gpus -= whole_gpus(plan)
@@ -67,11 +64,11 @@ class _Head:
         # At most this many GPUs will be left over when it starts. Counting spares a long queue the trying.
         self._spare_gpus = sum(turn.placer.free().values()) + sum(freed) - min(map(whole_gpus, plans))
 
-    def overtake(self, place: Place, job: Job, plan: Plan) -> bool:
+    def overtake(self, job: Job, plan: Plan) -> bool:
         """Start a later job if it ends before the head can start, or takes nothing that the head will need."""
         placer, mark = self._placer, self._placer.mark()
         ends_first = _seconds_left(self._turn, job, plan) <= self._starts_in_seconds < math.inf
-        if not ((ends_first or whole_gpus(plan) <= self._spare_gpus) and place(job, plan)):
+        if not ((ends_first or whole_gpus(plan) <= self._spare_gpus) and placer.place(job, plan)):
             return False
         if ends_first:
             self.awaited.append(job)
@@ -80,7 +77,7 @@ class _Head:
             placer.undo(mark)
             free = placer.free()
             elsewhere = sorted([name for name in free if name not in self._claimed], key=free.__getitem__)
-            if not (place(job, plan, nodes=elsewhere) and self._still_fits()):
+            if not (placer.place(job, plan, nodes=elsewhere) and self._still_fits()):
                 placer.undo(mark)
                 return False
         self._spare_gpus -= whole_gpus(plan)
