@@ -94,6 +94,20 @@ def test_no_job_waits_for_a_plan_whose_groups_fit_only_one_at_a_time(policy):
     assert [each.plan for each in solve(instance, policy=policy).assignments] == ["wide"]
 
 
+def test_no_job_waits_for_a_plan_that_it_may_not_borrow_for(policy):
+    def on(gpu_type, throughput):
+        return {
+            "name": gpu_type,
+            "throughput": throughput,
+            "workers": [{"gpu_type": gpu_type, "resources": {"gpu": 1}}],
+        }
+
+    protected = {"name": "j", "plans": [on("B", 9), on("A", 1)], "tenant": "t", "disruption": "none", **INPUTS}
+    nodes, tenants = [node("a", 8, "A"), node("b", 8, "B")], [{"name": "t", "quota": {"A": 8}}]
+    decision = solve({"nodes": nodes, "tenants": tenants, "jobs": [protected]}, policy=policy)
+    assert [each.plan for each in decision.assignments] == ["A"]
+
+
 def test_jobs_finish_even_if_a_start_outlasts_the_policys_round(policy):
     jobs = [job(f"j{i}", 8, restart_seconds=400, **INPUTS, **forking(policy)) for i in range(3)]
     trace = Trace(load({"nodes": [node("n")], "jobs": jobs}))

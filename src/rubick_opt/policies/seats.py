@@ -127,9 +127,15 @@ class Seats:
         if first not in self._menus:
             menu = self._menus[first] = {}
             for option in range(first + 1, problem.start[problem.cohort[job] + 1]):
-                if option != self.packing.stay[job] and self._could_start(self._layout[option]):
+                layout = self._layout[option]
+                if option != self.packing.stay[job] and self._could_start(layout) and self._within_limits(job, layout):
                     menu.setdefault(self._offers.plans[self._plan[option]].name, []).append(option)
         return self._menus[first]
+
+    def _within_limits(self, job: int, layout: int) -> bool:
+        """Were the job alone. The options were not checked against limits on only some jobs, such as protected ones."""
+        limit = self._problem.payers.limit
+        return all([amount <= limit[account] for account, amount in self.packing.bill(job, layout)])
 
     def _could_start(self, layout: int) -> bool:
         """The options were checked one group at a time. A job must not wait for groups that never fit together."""
