@@ -4,8 +4,10 @@ from datetime import UTC, datetime
 import pytest
 import yaml
 from integrations.kubernetes_objects import kueue, node, pod, thing
+from typer.testing import CliRunner
 
-from rubick_opt import InstanceError, solve
+from rubick_opt import InstanceError, load, solve
+from rubick_opt.cli import app
 from rubick_opt.integrations.kubernetes import bindings, import_kubernetes
 from rubick_opt.integrations.kubernetes.resources import quantity
 
@@ -21,13 +23,13 @@ def listed(items, kind="List"):
     return {"apiVersion": "v1", "items": list(items), "kind": kind}
 
 
-def imported(*items):
-    return import_kubernetes(json.dumps(listed(items)).encode(), now=NOW)
+def imported(*items, **settings):
+    return import_kubernetes(json.dumps(listed(items)).encode(), now=NOW, **settings)
 
 
 def outcome(*items):
     """By the last part of each job's name: its nodes if it runs, and else its action."""
-    decision = solve(imported(*items).instance)
+    decision = solve(imported(*items, restart_seconds=120).instance)  # so that only a protection keeps a job
     found = {entry.job: list(entry.nodes) for entry in decision.assignments}
     found |= {entry.job: entry.action for entry in decision.waiting}
     assert not decision.overridden
@@ -113,8 +115,20 @@ def test_what_other_pods_use():
     )
     assert result.instance.nodes[0].used == {"cpu": 11.25 + 2, "memory_gb": 16, "gpu": 2, "pods": 2}
     (job,) = result.instance.jobs
-    assert (job.disruption, job.restart_seconds, job.running.since_checkpoint_seconds) == ("none", 120, 3600)
+    assert (job.disruption, job.restart_seconds, job.running.since_checkpoint_seconds) == ("none", None, None)
+    assert job.unsaved_seconds == 3600
     assert sorted(noted(result, "not imported")) == ["default/agent", "default/done", "default/leaving"]
+
+
+@pytest.mark.parametrize(
+    ("hints", "options", "restart_seconds"),
+    [({}, [], None), ({"rubick-opt/checkpoint-seconds": "60"}, [], 120), ({}, ["--restart-seconds", "45"], 45)],
+)
+def test_a_preemptible_pod_can_resume_only_if_a_hint_or_the_command_says_so(hints, options, restart_seconds):
+    items = node("n"), pod("p", 1, nodeName="n", annotations={"rubick-opt/preemptible": "true"} | hints)
+    result = CliRunner().invoke(app, ["import", "kubernetes", "-", *options], input=json.dumps(listed(items)))
+    (job,) = load(json.loads(result.stdout)).jobs
+    assert (job.restart_seconds, job.is_resumable) == (restart_seconds, restart_seconds is not None)
 
 
 def test_a_lost_gpu_stops_no_job():

@@ -37,9 +37,9 @@ def imported(*texts, **settings):
     return import_slurm(*(text.encode() for text in texts), now=NOW, **settings)
 
 
-def outcome(*texts):
-    """By job id: its nodes if it runs, and else its action."""
-    decision = solve(imported(*texts).instance)
+def outcome(*texts, restart_seconds=120):
+    """By job id: its nodes if it runs, and else its action. Jobs can resume, so that only a protection keeps one."""
+    decision = solve(imported(*texts, restart_seconds=restart_seconds).instance)
     found = {entry.job: list(entry.nodes) for entry in decision.assignments}
     found |= {entry.job: entry.action for entry in decision.waiting}
     assert not decision.overridden
@@ -67,7 +67,8 @@ def test_the_samples_in_any_order_and_any_wrapping():
     h01, tune = result.instance.nodes[2], result.instance.jobs[2]
     assert (h01.resources, h01.gpu_type, h01.rack) == ({"gpu": 8, "cpu": 96, "memory_gb": 1000}, "h100", "leaf1")
     assert (tune.tenant, tune.age_seconds, tune.time_limit_seconds) == ("nlp", 1200, 86400)
-    assert {(each.disruption, each.restart_seconds) for each in result.instance.jobs} == {("none", 120)}
+    assert {each.disruption for each in result.instance.jobs} == {"none"}
+    assert [each.restart_seconds for each in result.instance.jobs] == [None, None, 120, None, None]  # it names a model
     joined = "".join(texts)
     one_line = "\n".join(" ".join(record.split()) for record in "".join(texts[:2]).split("\n\n")) + texts[2]
     for sources in (texts[::-1], [joined], [joined.replace("\n", "\r\n")], [one_line], [*texts, texts[0]]):
@@ -240,6 +241,38 @@ def test_only_what_is_marked_is_preempted(mode, more, comment, is_preempted):
     running = job(1, "gpu:4", on="n", Partition="low", QOS="low", tail={"Comment": comment})
     found = outcome(node("n", used=4, Partitions="gpu,low"), partitions + more, running, job(2))
     assert found == ({"1": "preempt", "2": ["n"]} if is_preempted else {"1": ["n"], "2": "wait"})
+
+
+@pytest.mark.parametrize(
+    ("hints", "settings", "restart_seconds", "since_checkpoint_seconds"),
+    [
+        ("", {}, None, None),
+        ("min_gpus=4 max_gpus=4", {}, None, None),
+        ("max_gpus=8", {}, 120, 600),
+        ("model=gpt2 global_batch=8", {}, 120, 600),
+        ("checkpoint_seconds=60", {}, 120, 60),
+        ("restart_seconds=30", {}, 30, 600),
+        ("", {"restart_seconds": 45}, 45, 600),
+        ("restart_seconds=30", {"restart_seconds": 45}, 30, 600),
+    ],
+)
+def test_a_job_can_resume_only_if_someone_says_so(hints, settings, restart_seconds, since_checkpoint_seconds):
+    running = job(1, "gpu:4", on="n", tail={"Comment": f"rubick-opt preemptible=yes {hints}"})
+    (found,) = imported(node("n", used=4), running, **settings).instance.jobs
+    assert (found.restart_seconds, found.running.since_checkpoint_seconds) == (
+        restart_seconds,
+        since_checkpoint_seconds,
+    )
+    assert found.unsaved_seconds == (since_checkpoint_seconds or 600)
+
+
+@pytest.mark.parametrize(("hints", "expected"), [("", ["n"]), ("checkpoint_seconds=60", "preempt")])
+def test_the_objective_alone_stops_only_a_preemptible_job_that_can_resume(hints, expected):
+    running = job(1, "gpu:4", on="n", RunTime="10:00:00", tail={"Comment": f"rubick-opt preemptible=yes {hints}"})
+    assert (
+        outcome(node("n", used=4), running, *(job(number) for number in range(2, 6)), restart_seconds=None)["1"]
+        == expected
+    )
 
 
 @pytest.mark.parametrize(

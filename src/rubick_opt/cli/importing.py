@@ -12,7 +12,6 @@ import typer
 from rubick_opt.cli.common import note, reporting_bad_input
 from rubick_opt.collector import collector_paused
 from rubick_opt.files import replacing
-from rubick_opt.integrations.importing import RESTART_SECONDS
 
 if TYPE_CHECKING:
     from rubick_opt.integrations.importing.inputs import Source
@@ -26,7 +25,10 @@ Files = Annotated[
     list[Path] | None, typer.Argument(metavar="FILE...", help="Saved outputs in any order, or - for standard input.")
 ]
 Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")]
-Restart = Annotated[float, typer.Option(help="What a start or a move costs a job that does not say.")]
+Restart = Annotated[
+    float | None,
+    typer.Option(help="Say that every job can resume, and what a start or a move costs one that gives no time."),
+]
 Catalogue = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="models, gpu_catalogue and calibration, for jobs that name a model."),
@@ -46,7 +48,7 @@ Everything = Annotated[bool, typer.Option("--list-all", help="Name everything th
 def slurm(
     files: Files = None,
     out: Out = None,
-    restart_seconds: Restart = RESTART_SECONDS,
+    restart_seconds: Restart = None,
     catalogue: Catalogue = None,
     now: Now = None,
     list_all: Everything = False,
@@ -70,7 +72,7 @@ def slurm(
 def kubernetes(
     files: Files = None,
     out: Out = None,
-    restart_seconds: Restart = RESTART_SECONDS,
+    restart_seconds: Restart = None,
     catalogue: Catalogue = None,
     now: Now = None,
     list_all: Everything = False,

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rubick_opt.integrations.importing import RESTART_SECONDS
 from rubick_opt.integrations.importing.hints import Hints, read_hints
 from rubick_opt.integrations.importing.plans import RUNNING, Planner
 from rubick_opt.integrations.importing.seating import seated
@@ -24,11 +25,11 @@ def assemble(
     entries: Sequence[Entry],
     fields: Mapping[str, Any],
     notes: Notes,
-    restart_seconds: float,
+    restart_seconds: float | None,
     catalogue: str | os.PathLike[str] | None,
 ) -> Imported:
-    """`fields` are those of the instance that need no more work."""
-    if not 0 < restart_seconds <= limits.LARGEST_NUMBER:
+    """`fields` are those of the instance that need no more work. `restart_seconds` says that every job can resume."""
+    if restart_seconds is not None and not 0 < restart_seconds <= limits.LARGEST_NUMBER:
         raise InstanceError(f"restart seconds: expected a number above 0, got {restart_seconds!r}")
     entries, unmanaged = seated(hosts, entries, notes)
     planner = Planner(hosts, Path(catalogue) if catalogue else None, notes)
@@ -41,8 +42,11 @@ def assemble(
             is_preemptible = False
         is_movable = is_preemptible or not entry.seats
         profile = planner.profile(entry, hints, is_movable)
-        job = {"name": entry.name, "profile": profile, "restart_seconds": hints.restart_seconds or restart_seconds}
-        job |= entry.fields | _progress(entry, hints, planner.profiles[profile][0])
+        can_resume = hints.can_resume or restart_seconds is not None
+        job = {"name": entry.name, "profile": profile} | entry.fields
+        job |= _progress(entry, hints, planner.profiles[profile][0], can_resume)
+        if can_resume:
+            job["restart_seconds"] = hints.restart_seconds or restart_seconds or RESTART_SECONDS
         job["disruption"] = "any" if is_preemptible else "none"
         if is_movable:
             job["node_selector"] = {rule.key: rule.value for rule in entry.rules}
@@ -61,16 +65,13 @@ def _hints(entry: Entry, notes: Notes) -> Hints:
         return Hints(preemptible=False)  # the hint that was misspelt may have been the one against it
 
 
-def _progress(entry: Entry, hints: Hints, plan: Plan) -> dict[str, Any]:
+def _progress(entry: Entry, hints: Hints, plan: Plan, can_resume: bool) -> dict[str, Any]:
     if not entry.seats:
         return {}
     elapsed = entry.elapsed_seconds
-    running = {
-        "plan": RUNNING,
-        "nodes": [node for node, _ in entry.seats],
-        "elapsed_seconds": elapsed,
-        "since_checkpoint_seconds": min(elapsed, hints.checkpoint_seconds or elapsed),
-    }
+    running = {"plan": RUNNING, "nodes": [node for node, _ in entry.seats], "elapsed_seconds": elapsed}
+    if can_resume:  # stating this, like a restart time, lets the objective alone stop the job
+        running["since_checkpoint_seconds"] = min(elapsed, hints.checkpoint_seconds or elapsed)
     return {"running": running, "done_work": elapsed * plan.throughput}
 
 

@@ -24,6 +24,12 @@ class Hints(msgspec.Struct, frozen=True):
     restart_seconds: _Seconds | None = None
     checkpoint_seconds: _Seconds | None = None
 
+    @property
+    def can_resume(self) -> bool:
+        """Being preemptible says only that the job may be stopped, and not that it keeps its work."""
+        is_elastic = self.min_gpus != self.max_gpus
+        return bool(self.restart_seconds or self.checkpoint_seconds or self.model or is_elastic)
+
 
 _NONE = Hints()
 

@@ -3,7 +3,6 @@
 import os
 import time
 
-from rubick_opt.integrations.importing import RESTART_SECONDS
 from rubick_opt.integrations.importing.assembling import assemble
 from rubick_opt.integrations.importing.inputs import Source
 from rubick_opt.integrations.importing.snapshot import Imported, Notes
@@ -21,14 +20,14 @@ from rubick_opt.problem.errors import InstanceError
 
 def import_kubernetes(
     *sources: Source,
-    restart_seconds: float = RESTART_SECONDS,
+    restart_seconds: float | None = None,
     catalogue: str | os.PathLike[str] | None = None,
     now: float | None = None,
 ) -> Imported:
     """Merge outputs of `kubectl get`, in JSON or YAML, into one instance. Raises InstanceError.
 
     A source is a path, the output as bytes, or a binary stream. `now` is when the outputs were taken, in seconds
-    since the epoch; by default, the present.
+    since the epoch; by default, the present. `restart_seconds` says that every job can resume, and at what cost.
     """
     notes = Notes()
     objects = read_objects(sources, notes)

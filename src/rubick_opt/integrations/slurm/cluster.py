@@ -5,7 +5,6 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rubick_opt.integrations.importing import RESTART_SECONDS
 from rubick_opt.integrations.importing.assembling import assemble
 from rubick_opt.integrations.importing.inputs import Source
 from rubick_opt.integrations.importing.snapshot import Imported, Notes
@@ -27,14 +26,14 @@ class History:
 
 def import_slurm(
     *sources: Source,
-    restart_seconds: float = RESTART_SECONDS,
+    restart_seconds: float | None = None,
     catalogue: str | os.PathLike[str] | None = None,
     now: float | None = None,
 ) -> Imported:
     """Merge outputs of scontrol, squeue and sinfo, and a topology, into one instance. Raises InstanceError.
 
     A source is a path, the output as bytes, or a binary stream. `now` is when the outputs were taken, in seconds
-    since the epoch; by default, the present.
+    since the epoch; by default, the present. `restart_seconds` says that every job can resume, and at what cost.
     """
     return cluster_in(read_records(sources), restart_seconds, catalogue, now)
 
@@ -57,7 +56,7 @@ def history_in(records: Records) -> History:
 
 
 def cluster_in(
-    records: Records, restart_seconds: float, catalogue: str | os.PathLike[str] | None, now: float | None
+    records: Records, restart_seconds: float | None, catalogue: str | os.PathLike[str] | None, now: float | None
 ) -> Imported:
     notes, now = _unread(records), time.time() if now is None else now
     if not (machines := read_machines(records, notes)):
