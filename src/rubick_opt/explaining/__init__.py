@@ -50,11 +50,12 @@ def explain(
         bids = _bids(solved, index, clock)
         for waiting in solved.decision.waiting:
             if waiting.job == job:
-                changes = find_changes(checked, index, goal, clock)
+                changes = find_changes(checked, index, goal, solved.decision, clock)
                 summary = waiting.reason + " Time ran out before every change was tried." * clock.is_up()
                 return Explanation(job, waiting.action, summary, bids, changes)
         entry = next(each for each in solved.decision.assignments if each.job == job)
-        return Explanation(job, entry.action, _why_this_plan(solved, index, bids), bids, ())
+        summary = " ".join(filter(None, (entry.reason, _why_this_plan(solved, index, bids))))
+        return Explanation(job, entry.action, summary, bids, ())
 
     return in_own_thread(work, time.perf_counter() + time_limit)
 
@@ -97,6 +98,8 @@ def _why_this_plan(solved: Round, index: int, bids: tuple[Bid, ...]) -> str:
     if not faster:
         return f"{text} No plan that can start is faster."
     rival = faster[0]
+    if not job.is_resumable and "as it runs now" in chosen.note:
+        return f"{text} Plan {rival.plan!r} is faster, but the job has not said that it can resume, so it stays."
     gain, extra = (rival.value or 0.0) - value, (rival.price or 0.0) - price
     if gain <= 0:
         return f"{text} Plan {rival.plan!r} is faster, but worth {-gain:.4g} less once its restart is counted."

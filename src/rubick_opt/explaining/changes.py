@@ -1,5 +1,6 @@
 """Changes to an instance that would start a waiting job. None is reported without a decision that proves it."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from rubick_opt.problem import limits
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.instance import Instance, Job, Tenant
 from rubick_opt.problem.quotas import lineages
+from rubick_opt.problem.wording import duration
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.rounds import decide
 
@@ -19,6 +21,7 @@ _T = TypeVar("_T")
 
 _WEIGHT_FACTORS = [1.05**step for step in range(1, 425)]  # up to a billion times
 _MAX_NEW_NODES = 64
+_MAX_SHARE = 10**9
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -34,23 +37,37 @@ class _Trial:
     instance: Instance
     index: int
     objective: Objective
+    decision: Decision  # without any change
     clock: Clock
 
     @property
     def job(self) -> Job:
         return self.instance.jobs[self.index]
 
+    @property
+    def cluster_gpus(self) -> int:
+        return int(sum(node.resources.get("gpu", 0) for node in self.instance.nodes))
+
+    def with_tenant(self, tenant: Tenant, **fields: Any) -> Instance:
+        tenants = [each.replace(**fields) if each is tenant else each for each in self.instance.tenants]
+        return self.instance.replace(tenants=tenants)
+
     def with_job(self, **fields: Any) -> Instance:
         jobs = list(self.instance.jobs)
         jobs[self.index] = self.job.replace(**fields)
         return self.instance.replace(jobs=jobs)
 
+    def decide(self, changed: Instance) -> Decision | None:
+        """None once the time is up."""
+        return None if self.clock.is_up() else decide(changed, self.objective, None, self.clock).decision
+
+    def runs_in(self, decision: Decision) -> bool:
+        return any(entry.job == self.job.name for entry in decision.assignments)
+
     def starts(self, changed: Instance) -> Decision | None:
         """The decision, if the job runs in it."""
-        if self.clock.is_up():
-            return None
-        decision = decide(changed, self.objective, None, self.clock).decision
-        return decision if any(entry.job == self.job.name for entry in decision.assignments) else None
+        decision = self.decide(changed)
+        return decision if decision and self.runs_in(decision) else None
 
     def least(self, values: Sequence[_T], change: Callable[[_T], Instance]) -> _T | None:
         """The first of these ever larger values that starts the job, by bisection."""
@@ -67,27 +84,31 @@ class _Trial:
         )
 
 
-def find_changes(instance: Instance, index: int, objective: Objective, clock: Clock) -> tuple[Change, ...]:
+def find_changes(
+    instance: Instance, index: int, objective: Objective, decision: Decision, clock: Clock
+) -> tuple[Change, ...]:
     """Those that its owner can make come first, then the operator's, and last more hardware."""
-    trial = _Trial(instance, index, objective, clock)
+    trial = _Trial(instance, index, objective, decision, clock)
     if trial.job.held:
-        if trial.starts(released := trial.with_job(held=False)):
+        released = trial.with_job(held=False)
+        if (outcome := trial.decide(released)) is None:
+            return ()
+        if trial.runs_in(outcome):
             return (Change("held", False, "release it"),)
-        rest = find_changes(released, index, objective, clock)
+        rest = find_changes(released, index, objective, outcome, clock)
         return tuple(Change(each.field, each.value, f"release it, and {each.description}") for each in rest)
     return tuple(
-        change for kind in (_access, _bidding, _tenant_limits, _operators_rules, _hardware) for change in kind(trial)
+        change for kind in (_access, _bidding, _tenant_rules, _operators_rules, _hardware) for change in kind(trial)
     )
 
 
 def _access(trial: _Trial) -> Iterator[Change]:
     instance, job = trial.instance, trial.job
-    ends = sorted({each.starts_in_seconds - job.startup_seconds for each in instance.reservations}, reverse=True)
+    reservations = [each for each in (*instance.reservations, *trial.decision.reservations) if each.job != job.name]
+    ends = sorted({math.floor(each.starts_in_seconds - job.startup_seconds) for each in reservations}, reverse=True)
     limit = trial.least([end for end in ends if end > 0], lambda seconds: trial.with_job(time_limit_seconds=seconds))
     if limit is not None:
-        yield Change(
-            "time_limit_seconds", limit, f"limit its time to {limit:g} s, so that it ends before a reservation"
-        )
+        yield Change("time_limit_seconds", limit, f"limit its time to {limit} s, so that it ends before a reservation")
     taints = sorted({taint for node in instance.nodes for taint in node.taints} - set(job.tolerations))
     if taints and (used := trial.nodes_used(trial.with_job(tolerations=[*job.tolerations, *taints]))):
         needed = sorted(
@@ -117,25 +138,43 @@ def _bidding(trial: _Trial) -> Iterator[Change]:
         yield Change("priority", priority, f"raise its priority from {job.priority} to {priority}")
 
 
-def _tenant_limits(trial: _Trial) -> Iterator[Change]:
+def _tenant_rules(trial: _Trial) -> Iterator[Change]:
     instance = trial.instance
-    most = int(sum(node.resources.get("gpu", 0) for node in instance.nodes))
     lineage = lineages(instance)[trial.job.tenant]
     for tenant in (each for each in instance.tenants if each.name in lineage):
-        for field in ("max_gpus", "max_jobs", "borrowing_limit", "quota", "share"):
-            if getattr(tenant, field) is None:
-                continue
+        if tenant.name == trial.job.tenant:
+            yield from _protected_borrowing(trial, tenant)
+        for field in ("max_gpus", "max_jobs", "borrowing_limit", "quota"):
+            yield from _raised_limit(trial, tenant, field)
+        yield from _raised_share(trial, tenant)
+    for lender in (each for each in instance.tenants if each.name not in lineage):
+        yield from _raised_limit(trial, lender, "lending_limit")
 
-            def raised(extra: int, tenant: Tenant = tenant, field: str = field) -> Instance:
-                changed = tenant.replace(**{field: _plus(getattr(tenant, field), extra)})
-                return instance.replace(tenants=[changed if each is tenant else each for each in instance.tenants])
 
-            if extra := trial.least(range(1, most + 1), raised):
-                yield Change(
-                    field,
-                    _plus(getattr(tenant, field), extra),
-                    f"raise the {field} of tenant {tenant.name!r} by {extra}",
-                )
+def _protected_borrowing(trial: _Trial, tenant: Tenant) -> Iterator[Change]:
+    if trial.job.disruption != "any" and trial.starts(trial.with_tenant(tenant, protected_jobs_may_borrow=True)):
+        yield Change("protected_jobs_may_borrow", True, f"let the protected jobs of tenant {tenant.name!r} borrow GPUs")
+
+
+def _raised_limit(trial: _Trial, tenant: Tenant, field: str) -> Iterator[Change]:
+    if (limit := getattr(tenant, field)) is None:
+        return
+    extras = range(1, trial.cluster_gpus + 1)
+    if extra := trial.least(extras, lambda each: trial.with_tenant(tenant, **{field: _plus(limit, each)})):
+        yield Change(field, _plus(limit, extra), f"raise the {field} of tenant {tenant.name!r} by {extra}")
+
+
+def _raised_share(trial: _Trial, tenant: Tenant) -> Iterator[Change]:
+    """A share that is not stated counts as 1, but even stating that may start the job, by turning fair share on."""
+    siblings = [each for each in trial.instance.tenants if each.parent == tenant.parent]
+    # With this share, all the others together are due less than one GPU.
+    most = min(math.ceil(sum(each.share or 1 for each in siblings) * trial.cluster_gpus), _MAX_SHARE)
+    shares = range(math.floor(tenant.share or 0) + 1, most + 1)
+    if share := trial.least(shares, lambda each: trial.with_tenant(tenant, share=each)):
+        if tenant.share is None:
+            yield Change("share", share, f"give tenant {tenant.name!r} a share of {share}")
+        else:
+            yield Change("share", share, f"raise the share of tenant {tenant.name!r} from {tenant.share:g} to {share}")
 
 
 def _operators_rules(trial: _Trial) -> Iterator[Change]:
@@ -171,9 +210,17 @@ def _operators_rules(trial: _Trial) -> Iterator[Change]:
         }
         few = next((names for names in (nearby, moved) if names and trial.starts(exposed(names))), protected)
         lifted = [job for job in instance.jobs if job.name in few and job.running]
-        seconds = max(job.min_run_seconds - job.running.elapsed_seconds for job in lifted if job.running)
-        ends = f", which ends in {seconds:g} s" * all(job.disruption == "any" for job in lifted)
-        yield Change("disruption", sorted(few), f"lift the protection of {_listed(sorted(few))}{ends}")
+        yield Change("disruption", sorted(few), f"lift the protection of {_listed(sorted(few))}{_ending(lifted)}")
+
+
+def _ending(protected: Sequence[Job]) -> str:
+    """When the protection of these running jobs ends by itself, if it does."""
+    if any(job.disruption != "any" for job in protected):
+        return ""
+    if any(job.min_run_seconds >= limits.LARGEST_NUMBER for job in protected):  # how the Scheduler pins a job
+        return ", which lasts while a start or stop is under way"
+    seconds = max(job.min_run_seconds - job.running.elapsed_seconds for job in protected if job.running)
+    return f", which ends in {duration(seconds)}"
 
 
 def _hardware(trial: _Trial) -> Iterator[Change]:
