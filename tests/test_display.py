@@ -11,7 +11,7 @@ import pytest
 from rubick_opt import Instance, Job, Node, Plan, Running, Tenant, WorkerGroup, load, solve
 from rubick_opt.simulation import Trace, simulate
 
-from support import ROOT
+from support import ROOT, job, node
 
 
 def parsed(shown):
@@ -49,6 +49,19 @@ def test_a_decision_puts_changes_first():
     assert actions == ["Action", *["start"] * 4, "keep", "Action", "preempt", "wait"]
     assert ["detector", "start", "default", "8", "1", "a100-1"] in rows(decision)
     assert "no bound" in text(solve(load(ROOT / "instances/lost-node.yaml"), policy="fifo"))
+
+
+def test_a_decision_says_why_a_job_is_resized():
+    decision = solve(load(ROOT / "instances/one-job.json"))
+    (entry,) = decision.assignments
+    assert entry.reason.startswith("Resized from 2 to 16 GPUs")
+    assert rows(decision)[-1] == ["finetune", "reconfigure", entry.reason]
+
+
+def test_room_in_a_limit_is_not_shown_as_reserved_nodes():
+    jobs = [job("old", 4, ["n"], tenant="t"), job("large", 8, tenant="t", age_seconds=60)]
+    shown = text(solve({"nodes": [node("n", 16)], "tenants": [{"name": "t", "max_gpus": 8}], "jobs": jobs}))
+    assert "Room in a tenant's limit kept for: large." in shown and "Nodes reserved" not in shown
 
 
 def test_empty():

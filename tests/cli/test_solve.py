@@ -14,7 +14,7 @@ from rubick_opt.cli import app
 
 from support import ROOT, job, node
 
-ROUND = {"nodes": [node("n")], "jobs": [job("old", 6, ["n"]), job("new", 8, weight=9)]}
+ROUND = {"nodes": [node("n")], "jobs": [job("old", 6, ["n"], restart_seconds=0), job("new", 8, weight=9)]}
 EXAMPLES = sorted(path for path in (ROOT / "instances").iterdir() if path.suffix in (".json", ".yaml"))
 
 
@@ -32,6 +32,21 @@ def test_the_table_opens_with_what_is_disturbed(tmp_path):
     result = run("solve", saved(tmp_path / "a.json"))
     assert result.exit_code == 0
     assert result.stdout.splitlines()[:2] == ["Disturbed: 1 running job on 6 GPUs", "1 preempt, 1 start"]
+
+
+def test_the_table_says_why_a_job_is_moved(tmp_path):
+    jobs = [job("small", 2, ["a"], restart_seconds=60), job("urgent", 8, priority=1)]
+    result = run("solve", saved(tmp_path / "a.json", {"nodes": [node("a"), node("b", 4)], "jobs": jobs}))
+    assert result.stdout.splitlines()[-1] == (
+        "small  move    Moved to b so that 'urgent' (priority 1) can start on a. It loses about 60 seconds on 2 GPUs."
+    )
+
+
+def test_the_table_tells_reserved_nodes_from_room_in_a_limit(tmp_path):
+    jobs = [job("old", 4, ["n"], tenant="t", time_limit_seconds=600), job("large", 8, tenant="t", age_seconds=60)]
+    instance = {"nodes": [node("n"), node("m", 4)], "tenants": [{"name": "t", "max_gpus": 8}], "jobs": jobs}
+    lines = run("solve", saved(tmp_path / "a.json", instance)).stdout.splitlines()
+    assert lines[3:6] == ["Reserved for large: n", "Room in its tenant's limit is kept for large", ""]
 
 
 def test_a_bad_file_costs_only_itself(tmp_path):

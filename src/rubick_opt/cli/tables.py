@@ -10,7 +10,15 @@ from rubick_opt.explaining import Explanation
 from rubick_opt.markup import counted
 from rubick_opt.parallel import Failed
 from rubick_opt.problem.decision import Decision
-from rubick_opt.problem.display import ACTIONS, describe_actions, describe_proof, node_list
+from rubick_opt.problem.display import (
+    ACTIONS,
+    describe_actions,
+    describe_proof,
+    node_list,
+    reason_rows,
+    reserved_in_limits,
+    reserved_nodes,
+)
 
 _MOST_ROWS = 60
 _FIGURES = ("Disturbed jobs", "GPUs", "Running", "Waiting", "Unmet", "Objective", "Gap", "Seconds")
@@ -71,15 +79,16 @@ def _show_decision(console: Console, decision: Decision) -> None:
     for each in decision.overridden:
         rule = f"{each.rule} of {each.job}" if each.job else each.rule
         console.print(printable(f"Overridden: {rule}. {each.reason}"), style="red")
-    for reservation in decision.reservations:
-        console.print(printable(f"Reserved for {reservation.job}: {node_list(reservation.nodes)}"))
+    for job, nodes in reserved_nodes(decision).items():
+        console.print(printable(f"Reserved for {job}: {node_list(nodes)}"))
+    for job in reserved_in_limits(decision):
+        console.print(printable(f"Room in its tenant's limit is kept for {job}"))
     runs = sorted(decision.assignments, key=lambda entry: ACTIONS.index(entry.action))
-    waits = sorted(decision.waiting, key=lambda entry: ACTIONS.index(entry.action))
     run_rows = [(e.job, e.action, e.plan, f"{e.throughput:.4g}", node_list(e.nodes)) for e in runs[:_MOST_ROWS]]
-    wait_rows = [(entry.job, entry.action, entry.reason) for entry in waits[:_MOST_ROWS]]
+    reasons = reason_rows(decision)
     for headers, rows, total in (
         (("Job", "Action", "Plan", "Throughput", "Nodes"), run_rows, len(runs)),
-        (("Job", "Action", "Reason"), wait_rows, len(waits)),
+        (("Job", "Action", "Reason"), reasons[:_MOST_ROWS], len(reasons)),
     ):
         if rows:
             print()

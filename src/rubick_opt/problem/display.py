@@ -35,13 +35,34 @@ def instance_html(instance: Instance) -> str:
 
 def decision_html(decision: Decision) -> str:
     runs = sorted(decision.assignments, key=lambda entry: ACTIONS.index(entry.action))
-    waits = sorted(decision.waiting, key=lambda entry: ACTIONS.index(entry.action))
+    reasons = reason_rows(decision)
     return card(
         "Decision",
         _headlines(decision),
         excerpt(("Job", "Action", "Plan", "GPUs", "Throughput", "Nodes"), map(_assignment_row, runs), len(runs)),
-        excerpt(("Job", "Action", "Reason"), ((each.job, each.action, each.reason) for each in waits), len(waits)),
+        excerpt(("Job", "Action", "Reason"), reasons, len(reasons)),
     )
+
+
+def reason_rows(decision: Decision) -> list[tuple[str, str, str]]:
+    """The job, action and reason of each job that is disturbed or waits, the most disturbed first."""
+    entries: list[Assignment | Waiting] = [*decision.assignments, *decision.waiting]
+    entries.sort(key=lambda entry: ACTIONS.index(entry.action))
+    return [(entry.job, entry.action, entry.reason) for entry in entries if entry.reason]
+
+
+def reserved_nodes(decision: Decision) -> dict[str, list[str]]:
+    """By waiting job, whose nodes may be spread over several reservations."""
+    nodes = defaultdict[str, list[str]](list)
+    for each in decision.reservations:
+        if each.nodes:
+            nodes[each.job or each.name] += each.nodes
+    return dict(nodes)
+
+
+def reserved_in_limits(decision: Decision) -> list[str]:
+    """The waiting jobs for which room is kept in a tenant's limit."""
+    return [each.job or each.name for each in decision.reservations if each.gpus is not None]
 
 
 def count_actions(decision: Decision) -> Counter[str]:
@@ -64,7 +85,8 @@ def _headlines(decision: Decision) -> list[str]:
     notices = {
         "Unmet guarantees": decision.unmet_guarantees,
         "Overridden": [f"{each.rule} of {each.job}" if each.job else each.rule for each in decision.overridden],
-        "Nodes reserved for": [each.job or each.name for each in decision.reservations],
+        "Nodes reserved for": list(reserved_nodes(decision)),
+        "Room in a tenant's limit kept for": reserved_in_limits(decision),
     }
     return [
         f"{describe_actions(decision)}. {describe_proof(decision)}.",
