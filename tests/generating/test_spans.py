@@ -50,7 +50,7 @@ def test_errors_name_the_job(overheads, message):
 
 
 def test_a_job_that_runs_its_plan_across_racks_is_kept():
-    running = {"running": {"plan": "p", "nodes": ["a", "b"]}, "requested_plan": "p"}
+    running = {"running": {"plan": "p", "nodes": ["a", "b"]}, "requested_plan": "p", "restart_seconds": 0}
     job = {"name": "j", "plans": [plan("p", 1, count=2)], "communication": OVERHEADS, **running}
     (entry,) = solve({"nodes": [node("a", 1, rack="a"), node("b", 1, rack="b")], "jobs": [job]}).assignments
     assert (entry.action, entry.throughput) == ("keep", 0.25)

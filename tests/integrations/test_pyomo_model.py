@@ -24,7 +24,7 @@ def test_the_model_has_the_brute_force_optimum(instance, objective):
 
 
 def test_a_constraint_of_ones_own_holds():
-    jobs = [job("a", 2, ["n"], weight=2), job("b", 2, ["n"]), job("c", 2)]
+    jobs = [job("a", 2, ["n"], weight=2, restart_seconds=0), job("b", 2, ["n"], restart_seconds=0), job("c", 2)]
     model = to_pyomo({"nodes": [node("n")], "jobs": jobs}, "throughput")
     model.apart = pyo.Constraint(expr=model.workers_on["a", "n"] + model.workers_on["b", "n"] <= 1)
     assert actions(decided(model.clone())) == {"a": "keep", "b": "preempt", "c": "start"}

@@ -28,21 +28,35 @@ def test_jct_serves_the_least_gpu_time_first():
 
 
 @pytest.mark.parametrize("informed", [False, True])
-@pytest.mark.parametrize("disruption", ["any", "none"])
-def test_a_whole_cluster_job_amid_a_stream_of_small_ones_starts_in_time_and_finishes(informed, disruption):
-    small = [(at, job(f"s{at}", 2, remaining_work=600, disruption=disruption)) for at in range(0, 30_000, 150)]
+@pytest.mark.parametrize(
+    ("fields", "earliest_seconds"),
+    [({}, 1500), ({"disruption": "none", "restart_seconds": 0}, 1500), ({"restart_seconds": 0}, 1020)],
+    ids=["not resumable", "protected", "free to stop"],
+)
+def test_a_whole_cluster_job_amid_a_stream_of_small_ones_starts_in_time_and_finishes(
+    informed, fields, earliest_seconds
+):
+    small = [(at, job(f"s{at}", 2, remaining_work=600, **fields)) for at in range(0, 30_000, 150)]
     big = (1000, job("big", 8, count=2, remaining_work=2500, restart_seconds=30, weight=0.01))
     trace = trace_of([node("a"), node("b")], [*small, big], max_wait_seconds=7200)
     result = next(each for each in simulate(trace, informed=informed).jobs if each.name == "big")
-    assert 1000 + 3600 < result.start_seconds <= 1000 + 7200
-    assert result.finish_seconds < 20_000
+    # The first round after its arrival, at 1020, reserves both nodes. No small job has a time limit, so none starts
+    # after that. The last one to start did so on arrival at 900, which is a round's time, and ends at 900 + 600.
+    # It can start sooner only where the objective may stop small jobs.
+    assert earliest_seconds <= result.start_seconds <= 1500
+    # It then needs 30 + 2500. Only an overdue job could stop it, and none is before 450 + 0.7 * 7200.
+    assert result.finish_seconds == result.start_seconds + 2530
 
 
 def test_ageing_needs_no_state_and_leaves_throughput_alone():
-    instance = {"nodes": [node("n")], "jobs": [job("big", 8, age_seconds=86_000), job("a", 1, ["n"]), job("b", 1)]}
+    jobs = [job("big", 8, age_seconds=86_000), job("a", 1, ["n"], restart_seconds=0)]
+    jobs += [job(f"b{i}", 1) for i in range(7)]  # enough to fill the node, since `jct` puts a price on idle GPUs
+    instance = {"nodes": [node("n")], "jobs": jobs}
     assert actions(solve(instance))["big"] == "start"
     assert actions(solve(instance, "throughput"))["big"] == "wait"
-    assert actions(solve(instance | {"max_wait_seconds": None}))["big"] == "wait"
+    unreserved = instance | {"max_reservations": 0}  # or it would be next in line for its size alone
+    assert actions(solve(unreserved))["big"] == "start"
+    assert actions(solve(unreserved | {"max_wait_seconds": None}))["big"] == "wait"
 
 
 def test_makespan_starts_the_longest_job_first_and_gives_each_type_to_who_gains_most():
@@ -80,7 +94,8 @@ def priced(name, price, gpu_type="A"):
 def test_cost_picks_the_cheapest_work_and_the_cheapest_node_of_a_type():
     nodes = [priced("dear", 32), priced("spot", 8), priced("middle", 16)]
     elastic = {"name": "a", "plans": [plan("small", 2, 2), plan("large", 8, 6)]}
-    decision = solve({"nodes": nodes, "jobs": [elastic, job("b", 8, ["dear"], remaining_work=1e5)]}, "cost")
+    running = job("b", 8, ["dear"], remaining_work=1e5, restart_seconds=0)
+    decision = solve({"nodes": nodes, "jobs": [elastic, running]}, "cost")
     assert {a.job: a.plan for a in decision.assignments}["a"] == "small"
     assert {a.nodes for a in decision.assignments} == {("spot",), ("middle",)}
     assert simulate(trace_of(nodes, [(0, job("a", 4, remaining_work=7200))]), "cost").summary.cost == pytest.approx(8)
@@ -132,7 +147,7 @@ def test_every_objective_gives_a_verified_decision_under_all_rules(instance, obj
 
 
 def test_an_objective_of_your_own_keeps_the_bound_and_is_checked(tmp_path):
-    instance = {"nodes": [node("n")], "jobs": [job("a", 5), job("b", 4), job("c", 4, ["n"])]}
+    instance = {"nodes": [node("n")], "jobs": [job("a", 5), job("b", 4), job("c", 4, ["n"], restart_seconds=0)]}
     decision = solve(instance, lambda offers: offers.gpus * ~offers.kept)
     assert (decision.objective, decision.bound, actions(decision)) == (8, 8, {"a": "wait", "b": "start", "c": "keep"})
     (tmp_path / "own.py").write_text("def throughput(offers):\n    return offers.gpus**2\n")

@@ -18,7 +18,7 @@ def mine(tmp_path):
 
 @pytest.mark.parametrize(("role", "name"), [("policy", "take_turns"), ("objective", "modest_first")])
 def test_the_job_that_has_run_less_takes_over(mine, role, name):
-    jobs = [job("old", 8, ["n"], run_seconds=9000, gpu_seconds=72_000), job("new", 8)]
+    jobs = [job("old", 8, ["n"], run_seconds=9000, gpu_seconds=72_000, restart_seconds=0), job("new", 8)]
     decision = solve(load({"nodes": [node("n")], "jobs": jobs}), **{role: f"{mine}:{name}"})
     assert actions(decision) == {"old": "preempt", "new": "start"}
     assert (decision.bound is None) == (role == "policy")

@@ -33,6 +33,7 @@ def plans_under_rubick(*jobs, cpu=0, **fields):
 def test_figure_8_gives_three_and_one(policy, running):
     instance = load(ROOT / "instances/rubick-figure-8.yaml").to_dict()
     for each in instance["jobs"]:
+        each["restart_seconds"] = 0
         each |= {"running": {"plan": running[each["name"]], "nodes": ["a800"]}} if each["name"] in running else {}
     decision = solve(instance, "throughput", policy=policy)
     assert {each.job: each.plan for each in decision.assignments} == {"roberta": "zero1", "t5": "tp3"}

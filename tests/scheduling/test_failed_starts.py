@@ -71,7 +71,7 @@ def test_a_node_on_which_several_jobs_failed_is_avoided_by_all_until_it_is_repai
 
 def test_a_job_goes_back_to_the_node_if_the_others_are_full():
     scheduler, clock = scheduler_on(node("a"), node("b"))
-    scheduler.submit(job("busy", 8, ["b"]), job("x", 8))
+    scheduler.submit(job("busy", 8, ["b"], restart_seconds=0), job("x", 8))
     play(scheduler, clock, {"a"}, 100)
     play(scheduler, clock, set(), 100)
     assert places(scheduler) == {"busy": {"b"}, "x": {"a"}}

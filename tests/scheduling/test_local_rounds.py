@@ -43,7 +43,7 @@ def test_a_local_round_is_valid_and_its_bound_holds(family, objective, ranked, m
 @pytest.mark.parametrize("gpu_workers", [[], [{"resources": {"gpu": 1}}]])
 def test_a_local_round_finds_room_on_nodes_without_gpus(gpu_workers, monkeypatch):
     nodes = [node("gpus", 8) | {"count": 125}, node("cpus", 0, None, cpu=8)]
-    jobs = [{"name": f"j{i}", "workers": [{"resources": {"gpu": 1}}]} for i in range(1010)]
+    jobs = [{"name": f"j{i}", "workers": [{"resources": {"gpu": 1}}], "restart_seconds": 0} for i in range(1010)]
     scheduler = Scheduler({"nodes": nodes, "jobs": jobs}, "throughput", clock=lambda: 0)
     for step in scheduler.decide():
         scheduler.confirm(step.id)

@@ -168,7 +168,14 @@ def test_losing_a_node_stops_only_what_is_left_of_its_jobs():
 
 def test_draining_evicts_only_on_request_and_never_a_protected_job():
     scheduler, _ = scheduler_on(node("a"), node("b"))
-    scheduler.sync({"jobs": [job("free", 4, ["a"]), job("fixed", 4, ["a"], disruption="none")]})
+    scheduler.sync(
+        {
+            "jobs": [
+                job("free", 4, ["a"], restart_seconds=0),
+                job("fixed", 4, ["a"], disruption="none", restart_seconds=0),
+            ]
+        }
+    )
     scheduler.drain_node("a")
     assert settle(scheduler) == []
     scheduler.drain_node("a", evict=True)
@@ -204,7 +211,7 @@ def test_progress_is_extrapolated_from_the_end_of_the_restart_and_corrected_by_r
 def test_measured_speeds_correct_a_profile_for_all_its_jobs():
     clock, plans = Clock(), [plan("big", 8, 10), plan("small", 4, 6)]
     scheduler = Scheduler({"nodes": [node("n")], "profiles": {"m": plans}}, clock=clock)
-    scheduler.submit({"name": "a", "profile": "m", "running": {"plan": "small", "nodes": ["n"]}})
+    scheduler.submit({"name": "a", "profile": "m", "restart_seconds": 0, "running": {"plan": "small", "nodes": ["n"]}})
     scheduler.report("a", throughput=6.1)
     assert [each.throughput for each in scheduler.instance().profiles["m"]] == [10, 6]
     scheduler.report("a", throughput=3)

@@ -39,7 +39,11 @@ def replay(trace, informed):
         now += 60
         while arrivals and arrivals[0][0] <= now:
             at, each = arrivals.pop(0)
-            jobs[each["name"]] = at, each.pop("remaining_work"), each | {"done_work": 0}
+            jobs[each["name"]] = (
+                at,
+                each.pop("remaining_work"),
+                each | {"done_work": 0, "run_seconds": 0, "restarts": 0},
+            )
         for at, work, each in jobs.values():
             each |= {"age_seconds": now - at} | ({"remaining_work": work - each["done_work"]} if informed else {})
         placed = {a.job: a for a in solve(data | {"jobs": [each for _, _, each in jobs.values()]}).assignments}
@@ -48,13 +52,17 @@ def replay(trace, informed):
                 each.pop("running", None)
                 continue
             if entry.action != "keep":
+                each["restarts"] += each["run_seconds"] > 0
                 each["running"] = {
                     "plan": entry.plan,
                     "nodes": entry.nodes,
                     "ready_in_seconds": each["restart_seconds"],
+                    "elapsed_seconds": 0,
                 }
             idle = min(each["running"]["ready_in_seconds"], 60)
             each["running"]["ready_in_seconds"] -= idle
+            each["running"]["elapsed_seconds"] += 60
+            each["run_seconds"] += 60
             if (needed := idle + (work - each["done_work"]) / entry.throughput) <= 60:
                 times.append(now + needed - at)
                 del jobs[name]
