@@ -18,10 +18,6 @@ def shortened(text: str, most: int = _MOST_CHARACTERS) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[len(text) - (most - 1) // 2 :]}"
 
 
-def counted(number: float, noun: str) -> str:
-    return f"{round(number, 2):,.12g} {noun}{'s' * (number != 1)}"
-
-
 def listed(names: Sequence[str], most: int = 4, letters: int = 40) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(shortened(name, letters) for name in names[:most]) + more

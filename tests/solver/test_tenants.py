@@ -190,7 +190,11 @@ def test_overstated_speeds_and_understated_work_take_no_gpus_from_another_tenant
     honest = {"nodes": nodes(4), "tenants": [{"name": name, "share": 1} for name in "ab"], "jobs": jobs}
     honest = applied(honest, solve(honest, objective)) if seed % 2 else honest
     lie = honest | {"jobs": list(map(lying, honest["jobs"]))}
-    assert held(lie, solve(lie, objective))["b"] >= min(held(honest, solve(honest, objective))["b"], 16)
+    decision = solve(lie, objective)
+    lost = min(held(honest, solve(honest, objective))["b"], 16) - held(lie, decision)["b"]
+    # Jobs come whole, so the other tenant may be left a remainder that none of its waiting jobs can use.
+    waiting = [each for each in jobs if each["tenant"] == "b" and actions(decision)[each["name"]] in ("wait", "preempt")]
+    assert lost < min([each["plans"][0]["workers"][0]["resources"]["gpu"] for each in waiting], default=1)
 
 
 def random_teams(rng):

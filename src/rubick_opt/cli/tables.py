@@ -7,7 +7,6 @@ from rich.console import Console
 from rubick_opt.batch.solving import Solved
 from rubick_opt.cli.common import print_table, printable
 from rubick_opt.explaining import Explanation
-from rubick_opt.markup import counted
 from rubick_opt.parallel import Failed
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.display import (
@@ -19,6 +18,7 @@ from rubick_opt.problem.display import (
     reserved_in_limits,
     reserved_nodes,
 )
+from rubick_opt.problem.wording import counted
 
 _MOST_ROWS = 60
 _FIGURES = ("Disturbed jobs", "GPUs", "Running", "Waiting", "Unmet", "Objective", "Gap", "Seconds")

@@ -4,9 +4,10 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from rubick_opt.markup import card, counted, excerpt, listed
+from rubick_opt.markup import card, excerpt, listed
 from rubick_opt.problem.decision import Assignment, Decision, Waiting
 from rubick_opt.problem.instance import Instance, Job, Node
+from rubick_opt.problem.wording import counted
 
 ACTIONS = ("preempt", "reconfigure", "move", "start", "keep", "wait")  # the most disturbing first
 

@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 
-from rubick_opt.markup import counted
 from rubick_opt.problem.access import must_leave
 from rubick_opt.problem.decision import Assignment
 from rubick_opt.problem.instance import Instance, Job, Plan, Reservation
-from rubick_opt.problem.wording import duration, some_nodes
+from rubick_opt.problem.wording import counted, duration, some_nodes
 
 
 class Disturbances:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from rubick_opt.markup import counted
-
 _UNITS = ((172_800, 86_400, "day"), (5400, 3600, "hour"), (90, 60, "minute"))  # from, length and name
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{round(number, 2):,.12g} {noun}{'s' * (number != 1)}"
 
 
 @lru_cache(maxsize=4096)

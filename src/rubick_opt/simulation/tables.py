@@ -10,7 +10,8 @@ from statistics import fmean
 from msgspec.structs import asdict, astuple
 
 from rubick_opt.files import replacing
-from rubick_opt.markup import counted, listed
+from rubick_opt.markup import listed
+from rubick_opt.problem.wording import counted
 from rubick_opt.simulation.results import JobResult, Result, Summary
 from rubick_opt.spreadsheet import as_text
 

@@ -7,11 +7,10 @@ from functools import cache, cached_property
 import numpy as np
 
 from rubick_opt.arrays import Flags, Floats, Ints
-from rubick_opt.markup import counted
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.decision import Cause
 from rubick_opt.problem.instance import Plan, Reservation
-from rubick_opt.problem.wording import duration, some_nodes
+from rubick_opt.problem.wording import counted, duration, some_nodes
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.cluster import slots
 from rubick_opt.solver.demand import Demand

@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 
 from rubick_opt.arrays import Flags, Floats, Ints
-from rubick_opt.markup import counted
 from rubick_opt.objectives.offers import Offers
+from rubick_opt.problem.wording import counted
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.levels import Result
 from rubick_opt.solver.obstacles import Obstacles, Reason, possible

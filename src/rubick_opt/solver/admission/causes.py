@@ -46,6 +46,10 @@ class Causes:
 
     def for_start(self, job: int, way: Way) -> Iterator[Grounds | None]:
         """In the order in which to try them: other tenants' jobs before the tenant's own."""
+        if self._allocation.packing.stay[job] >= 0:
+            # It is a victim of this round. If it took from other tenants in turn, its own could end up paying.
+            yield self._for_priority(job, way)
+            return
         reclaim = self._reclaim(job, way, way.gpus)
         yield reclaim
         if reclaim:
@@ -139,7 +143,7 @@ class Causes:
         return Grounds(victims, allowances, gpu_types=gpu_types if owner.is_typed else None)
 
     def _with_more_allowance(self, reclaim: Grounds, gpus: float) -> Grounds:
-        allowances = {key: most + gpus * (most > 2 * SLACK) for key, most in reclaim.allowances.items()}
+        allowances = {key: most + gpus if most > 2 * SLACK else most for key, most in reclaim.allowances.items()}
         return replace(reclaim, allowances=allowances)
 
     def _after_waiting(self, job: int, reclaim: Grounds) -> Grounds | None:

@@ -110,7 +110,7 @@ def _on_owned_types(admitter: Admitter) -> Flags | None:
         shift = offers.start[job] - offers.start[problem.member[problem.cohort[job]]]
         allowed[offers.start[job] : offers.start[job + 1]] = False
         allowed[problem.offer[options] + shift] = True
-    return allowed
+    return allowed | offers.kept
 
 
 def _caps(allocation: Allocation, spare_gpus: float) -> tuple[Account, ...]:

@@ -32,6 +32,7 @@ class Booking:
     gpus: dict[str | None, float]
     spare: dict[int, int] = field(default_factory=dict)  # per node: the packed room that the job will leave
     spare_in_limits: dict[int, float] = field(default_factory=dict)  # the same per account
+    awaited: set[int] = field(default_factory=set)  # the jobs whose part of those accounts it will take
 
 
 class Bookings:
@@ -119,9 +120,12 @@ class Bookings:
         booked = {account for each in self.all for account in each.spare_in_limits}
         for account, amount in packing.bill(job, way.layout) if is_next else ():
             if packing.problem.payers.accounts[account].jobs is None and account not in booked:
-                ending = [each for each in self._charged_to(account, seconds) if each[0] <= booking.seconds < math.inf]
-                staying = packing.held[account] - sum([gpus for _, gpus in ending])
-                booking.spare_in_limits[account] = packing.problem.payers.limit[account] - staying - amount
+                limit, staying = packing.problem.payers.limit[account], packing.held[account]
+                for end, other, held in self._charged_to(account, seconds):
+                    if end <= booking.seconds < math.inf or staying + amount > limit:
+                        staying -= held
+                        booking.awaited.add(other)
+                booking.spare_in_limits[account] = limit - staying - amount
         if not (booking.spare or booking.spare_in_limits):
             return False
         self.all.append(booking)
@@ -155,10 +159,11 @@ class Bookings:
                 bills = ((job, dict(packing.bill(job, packing.layout[job]))) for job in placed_anew)
                 guests = outlasting(booking, (job for job, bill in bills if accounts & bill.keys()))
                 gpus = Counter(booking.gpus)  # the guests no longer count against the limit, so their GPUs are kept too
-                for job in guests:
+                for job in set(guests) - booking.awaited:
                     gpus.update(allocation.gpus_by_type(packing.layout[job], packing.hosts[job]))
                 name = f"for {self._jobs[booking.job].name} in its tenant's limit"
-                add(booking, (), guests, name=name, gpus=gpus.total() if None in gpus else dict(gpus))
+                awaited = outlasting(booking, (job for job in sorted(booking.awaited) if job not in guests))
+                add(booking, (), [*guests, *awaited], name=name, gpus=gpus.total() if None in gpus else dict(gpus))
         return listed
 
     def _is_open_below(self, booking: Booking) -> bool:
@@ -180,20 +185,27 @@ class Bookings:
         record = self._jobs[job]
         if record.disruption != "any" or self._allocation.problem.guarantee[job]:
             return math.inf
-        elapsed = record.running.elapsed_seconds if record.running and self._allocation.is_kept[job] else 0.0
-        return max(record.min_run_seconds - elapsed, 0.0)
+        return max(record.min_run_seconds - self._elapsed_seconds(job), 0.0)
 
-    def _charged_to(self, account: int, seconds: dict[int, float]) -> list[tuple[float, float]]:
-        """When each job on the account ends, and what it holds of it."""
+    def _charged_to(self, account: int, seconds: dict[int, float]) -> list[tuple[float, int, float]]:
+        """When each job on the account ends, the job, and what it holds of it.
+
+        The soonest come first, and then those that started first, so that later rounds wait for the same jobs.
+        """
         packing = self._packing
         bills = ((job, packing.bill(job, packing.layout[job])) for job in seconds)
-        return [(seconds[job], amount) for job, bill in bills for each, amount in bill if each == account]
+        charged = [(seconds[job], job, amount) for job, bill in bills for each, amount in bill if each == account]
+        return sorted(charged, key=lambda each: (each[0], -self._elapsed_seconds(each[1])))
+
+    def _elapsed_seconds(self, job: int) -> float:
+        running = self._jobs[job].running
+        return running.elapsed_seconds if running and self._allocation.is_kept[job] else 0.0
 
     def _seconds_until_within_limits(self, job: int, layout: int, seconds: dict[int, float]) -> float:
         packing, latest = self._packing, 0.0
         for account, amount in packing.bill(job, layout):
             excess = packing.held[account] + amount - packing.problem.payers.limit[account]
-            for end, held in sorted(self._charged_to(account, seconds)) if excess > 0 else ():
+            for end, _, held in self._charged_to(account, seconds) if excess > 0 else ():
                 if excess > 0:
                     excess, latest = excess - held, max(latest, end)
             if excess > 0:

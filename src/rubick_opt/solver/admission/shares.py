@@ -1,11 +1,12 @@
 """The tree of tenants and users, with what each owns, holds and is due."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rubick_opt.problem.instance import Instance
-from rubick_opt.problem.quotas import Quota, lineages, quotas_of, shares_between_tenants
+from rubick_opt.problem.quotas import Quota, lineages, list_accounts, quotas_of, shares_between_tenants
 
 SLACK = 1e-6  # GPUs
 _MOST_HALVINGS = 30  # of a weight, for past use
@@ -95,9 +96,7 @@ def build_shares(instance: Instance, demand: Sequence[float], cluster_gpus: floa
             queues.append(Group(team, team.tenant, priority=job.priority, user=user))
         queues[position].demand += gpus
         queue_of.append(position)
-    for queue in queues:
-        for group in queue.path[1:]:
-            group.demand += queue.demand
+    _sum_demand(root, _most_gpus(instance))
     if instance.past_use:
         _discount_past_use(instance, root, teams)
     _divide(root, cluster_gpus)
@@ -122,6 +121,27 @@ def _teams(instance: Instance, root: Group) -> Mapping[str | None, Group]:
         }
         teams[tenant] = Group(group, tenant, {k: v for k, v in rest.items() if v > 0}) if group.children else group
     return teams
+
+
+def _most_gpus(instance: Instance) -> dict[str | None, float]:
+    """What each tenant's limits allow it in all."""
+    gpu_types = {node.gpu_type for node in instance.nodes}
+    most, by_type = dict[str | None, float](), defaultdict[str | None, Quota](dict)
+    for account in list_accounts(instance):
+        if account.gpu_type:
+            by_type[account.tenant][account.gpu_type] = account.limit
+        elif account.rule == "max_gpus":
+            most[account.tenant] = account.limit
+    for tenant, limits in by_type.items():
+        most[tenant] = min(most.get(tenant, math.inf), sum([limits.get(name, math.inf) for name in gpu_types]))
+    return most
+
+
+def _sum_demand(group: Group, most_gpus: Mapping[str | None, float]) -> float:
+    if group.priority is None:
+        demand = sum([_sum_demand(child, most_gpus) for child in group.children])
+        group.demand = min(demand, most_gpus.get(group.tenant, math.inf))
+    return group.demand
 
 
 def _discount_past_use(instance: Instance, root: Group, teams: Mapping[str | None, Group]) -> None:
