@@ -1,8 +1,9 @@
 """The model of exact.md, letter for letter: a binary for every worker and node. It shares no code with the library.
 
-Instances are plain mappings, with nodes written out and jobs that list their `plans` or name a `profile`. What admission
-settles is data to this model: a job may have a `hold`, or be `void` if its guarantee is not in force, and the instance
-may have `caps` and be `admitted`. quota_model.py checks those results. A plan may list the only `hosts` that it starts on.
+Instances are plain mappings, with nodes written out and jobs that list their `plans` or name a `profile`. What
+admission settles is data to this model: a job may have a `hold`, or be `void` if its guarantee is not in force, and
+the instance may have `caps` and be `admitted`. quota_model.py checks those results. A plan may list the only `hosts`
+that it starts on.
 """
 
 import math

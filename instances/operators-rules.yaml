@@ -24,7 +24,7 @@ jobs:
     priority: 5
     workers: [{resources: {gpu: 8}}]
     running: {plan: default, nodes: [a100-1], since_checkpoint_seconds: 300}
-  - {name: detector, tenant: vision, node_selector: {network: infiniband}, workers: [{resources: {gpu: 8}}]}
+  - {name: detector, tenant: vision, priority: 1, node_selector: {network: infiniband}, workers: [{resources: {gpu: 8}}]}
   - {name: quick-eval, tenant: vision, time_limit_seconds: 1800, workers: [{resources: {gpu: 2}}]}
   - {name: open-ended, tenant: vision, workers: [{resources: {gpu: 2}}]}
   - {name: notebook-a, tolerations: [notebooks-only], workers: [{gpu_type: T4, resources: {gpu: 0.5}}]}

@@ -109,17 +109,13 @@ def _jct_worths(instance, horizon):
     counts = defaultdict(lambda: 1, {kind: sum(each) / len(each) for kind, each in votes.items()})
     supply = sum(n["resources"].get("gpu", 0) * counts[n.get("gpu_type")] for n in instance["nodes"])
 
-    only_ages = not any(j.get("done_work") or j.get("running", {}).get("elapsed_seconds") for j in instance["jobs"])
-
     def done_by(job):
-        running = job.get("running", {})
-        speed = sum(p["throughput"] for p in plans_of(instance, job) if p["name"] == running.get("plan"))
-        seconds = running.get("elapsed_seconds", 0)
-        if only_ages and not running.get("ready_in_seconds"):
-            seconds = job.get("age_seconds", 0)
+        running, speeds = job.get("running", {}), {p["name"]: p["throughput"] for p in plans_of(instance, job)}
+        speed = speeds.get(running.get("plan"), min(speeds.values()))
+        seconds = max(running.get("elapsed_seconds", 0), job.get("run_seconds", 0))
         return job.get("done_work") or speed * max(seconds - job.get("restart_seconds", 0), 0)
 
-    has_history = any(done_by(each) or each.get("age_seconds") for each in instance["jobs"])
+    has_history = any(map(done_by, instance["jobs"]))
     facts, rigid, first_guess = [], [], horizon / 240 if has_history else horizon
     for each in instance["jobs"]:
         plans = list(filter(fits, plans_of(instance, each))) or plans_of(instance, each)

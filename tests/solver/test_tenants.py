@@ -193,7 +193,9 @@ def test_overstated_speeds_and_understated_work_take_no_gpus_from_another_tenant
     decision = solve(lie, objective)
     lost = min(held(honest, solve(honest, objective))["b"], 16) - held(lie, decision)["b"]
     # Jobs come whole, so the other tenant may be left a remainder that none of its waiting jobs can use.
-    waiting = [each for each in jobs if each["tenant"] == "b" and actions(decision)[each["name"]] in ("wait", "preempt")]
+    waiting = [
+        each for each in jobs if each["tenant"] == "b" and actions(decision)[each["name"]] in ("wait", "preempt")
+    ]
     assert lost < min([each["plans"][0]["workers"][0]["resources"]["gpu"] for each in waiting], default=1)
 
 
@@ -245,3 +247,48 @@ def test_verify_refuses_to_stop_a_job_within_its_quota_for_another_tenant():
     assert stopped(solve(instance)) == set()
     with pytest.raises(InvalidDecisionError, match="within its quota"):
         verify(instance, solve(instance | {"tenants": [{"name": "a"}, {"name": "b"}]}))
+
+
+def test_a_team_does_not_pay_for_a_start_on_borrowed_gpus_with_work_within_its_quota():
+    tenants = [{"name": "a", "quota": 8}, {"name": "b", "quota": 4}]
+    jobs = [running("old", 1, [0], "b", 900), running("a0", 7, [0], "a", 900)]
+    # The owner's small job is behind one that cannot start, so the borrower is served first.
+    jobs += [job("too-large", 8, count=2, tenant="a", age_seconds=9000), job("small", 1, tenant="a")]
+    jobs.append(job("borrower", 8, tenant="b", age_seconds=9000))
+    assert stopped(solve({"nodes": nodes(2), "tenants": tenants, "jobs": jobs})) == set()
+
+
+def test_a_quota_of_a_type_that_the_cluster_lacks_is_no_claim_on_other_types():
+    tenants = [{"name": name, "quota": {"A100": 0, "H100": 8}} for name in "ab"]
+    jobs = [running("a0", 8, [0], "a", restart_seconds=60), job("b0", 8, tenant="b", restart_seconds=60)]
+    assert stopped(solve({"nodes": nodes(1), "tenants": tenants, "jobs": jobs})) == set()
+
+
+def crowded_teams(rng):
+    """Rigid and elastic jobs that report only their ages, under some kind of quota or share."""
+    cluster = [node(f"n{i}", rng.choice((4, 8)), rng.choice("AAB")) for i in range(rng.randint(1, 5))]
+    terms = rng.choice((
+        dict,
+        lambda: {"share": rng.choice((1, 3))},
+        lambda: {"quota": rng.choice((0, 4, 8, 12))},
+        lambda: {"quota": {name: rng.choice((0, 4, 8)) for name in "AB"}},
+    ))  # fmt: skip
+    jobs, priorities = [], rng.choice(((0,), (0, 0, 1)))
+    for i in range(rng.randint(2, 14)):
+        sizes = rng.choice(([1], [1], [2], [4], [8], [16], [1, 2, 4], [2, 4, 8]))
+        plans = [plan(f"x{gpus}", min(gpus, 4), gpus**0.8, max(gpus // 4, 1)) for gpus in sizes]
+        facts = {"age_seconds": rng.choice((0, 100, 5000, 20000)) + i, "priority": rng.choice(priorities)}
+        facts |= rng.choice(({}, {"restart_seconds": 30}, {"restart_seconds": 120}))
+        jobs.append({"name": f"j{i}", "tenant": rng.choice("abc"), "plans": plans, **facts})
+    return {"nodes": cluster, "tenants": [{"name": name, **terms()} for name in "abc"], "jobs": jobs}
+
+
+@pytest.mark.parametrize("objective", ["jct", "throughput"])
+@pytest.mark.parametrize("seed", range(40))
+def test_jobs_do_not_take_turns_stopping_each_other_while_nothing_changes(objective, seed):
+    instance = crowded_teams(random.Random(seed))
+    early = instance | {"jobs": instance["jobs"][::2]}
+    instance["jobs"] = applied(early, solve(early, objective))["jobs"] + instance["jobs"][1::2]
+    for _ in range(4):
+        instance = applied(instance, solve(instance, objective))
+    assert solve(instance, objective).steps == ()

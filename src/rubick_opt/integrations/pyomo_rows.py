@@ -99,7 +99,7 @@ def _add_placement_rules(model: Any, origin: Origin) -> None:
     domains = defaultdict[Key, dict[str, None]](dict)
     labels = {span: {node: repr(path[:size]) for node, path in paths.items()} for span, size in depth.items()}
     for (name, plan_name, group, node), variable in model.workers.items():
-        job, plan = origin.plans[name, plan_name]
+        _, plan = origin.plans[name, plan_name]
         domain = labels[plan.span][node]
         domains[name, plan_name][domain] = None
         in_domain[name, plan_name, domain, group].append(variable)

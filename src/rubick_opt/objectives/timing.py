@@ -41,14 +41,13 @@ def timing_of(offers: Offers, first_guess: float) -> Timing:
 
 
 def _guess_work(offers: Offers, restart_seconds: Floats, first_guess: float) -> Floats:
-    done, age_seconds, jobs = offers.per_job("done_work"), offers.per_job("age_seconds"), offers.job[offers.stays]
-    if not done[jobs].all():  # a job that does not report its progress has still been running
-        elapsed_seconds = offers.per_running("elapsed_seconds")
-        if not (done.any() or elapsed_seconds.any()):  # ages are then all that this caller reports
-            elapsed_seconds = age_seconds * (offers.per_running("ready_in_seconds") == 0)
-        busy_seconds = np.maximum(elapsed_seconds - restart_seconds, 0)[jobs]
-        done[jobs] = np.where(done[jobs] > 0, done[jobs], busy_seconds * offers.throughput[offers.stays])
-    if not (done.any() or age_seconds.any()):  # with no history at all, no job is known to be new
+    done = offers.per_job("done_work")
+    if not done.all():  # a job that does not report its progress has still been running
+        busy_seconds = np.maximum(offers.per_job("run_seconds"), offers.per_running("elapsed_seconds"))
+        speed = offers.least(offers.throughput)
+        speed[offers.job[offers.stays]] = offers.throughput[offers.stays]
+        done = np.where(done > 0, done, np.maximum(busy_seconds - restart_seconds, 0) * speed)
+    if not done.any():  # with no history at all, no job is known to be newer than another
         first_guess = max(first_guess, 1)
     new_work = first_guess * offers.instance.horizon_seconds * offers.best(offers.throughput)
     typical = offers.per_job("typical_work")

@@ -85,7 +85,7 @@ class Cluster:
     ) -> list[int]:
         """Few domains of `levels[0]`, inside one of `level`, whose `room` holds the workers; or none if they cannot.
 
-        `levels` are the narrowest first. At each, the roomiest are taken whole, and then the tightest that has the rest.
+        `levels` are the narrowest first. At each, the roomiest go whole, and then the tightest that has the rest.
         """
         first_node, path = self.members[levels[0]], self.domain_lists
         inside = {each: count for each, count in room.items() if path[level][first_node[each][0]] == domain}

@@ -89,7 +89,7 @@ class Obstacles:
         return "held", f"{text}."
 
     def _reserved_room(self, first: int, count: int, held: int) -> tuple[Reservation, list[str]] | None:
-        """The first reservation to start on the nodes that a plan needs, and those nodes. A plan's first group decides."""
+        """The first reservation to start on the nodes that a plan's first group needs, and those nodes."""
         problem, instance = self.problem, self.offers.instance
         cluster, its_pass = problem.cluster, problem.sorts.passes[held]
         is_open, is_reserved = self._access(held)
@@ -114,7 +114,7 @@ class Obstacles:
         return None
 
     def _open_and_reserved(self, held: int) -> tuple[Flags, Flags]:
-        """The nodes on which a pass could start if there were no reservations, and those of them that it is barred from."""
+        """The nodes on which a pass could start without reservations, and those of them that it is barred from."""
         sorts = self.problem.sorts
         words, at = sorts.gates.obstacles(sorts.passes[held]._replace(barred=()))
         is_open = (np.array(words) == "")[at][sorts.gates.of_node]

@@ -229,7 +229,7 @@ class Packing:
                     yield domain
 
     def find(self, layout: int) -> Hosts | None:
-        """Nodes for all workers, by best fit and in the fewest domains. For a single group, None proves that there are none."""
+        """Nodes for all workers, by best fit and in the fewest domains. For one group, None proves that none exist."""
         groups, level, distinct = self._layouts[layout]
         if len(groups) == 1 and groups[0].workers == 1:
             node = self.best_node(groups[0].shape, self.closed)

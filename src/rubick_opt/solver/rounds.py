@@ -92,10 +92,10 @@ def _search(
         )
         allotment = admission.holds.allotment(offers, admission.allowed)
         problem = compile_problem(
-            appraisal, allotment, admission.caps, base.guarantee, is_admitted=admission.settles_priority
+            appraisal, allotment, admission.caps, base.guarantee, is_admitted=admission.is_fair_share
         )
         jobs = np.arange(len(instance.jobs))
-        if source is base and not admission.settles_priority:  # what admission merely tried out is left to the search
+        if source is base and not admission.is_fair_share:  # what admission merely tried out is left to the search
             jobs = np.flatnonzero(
                 admission.holds.stays
                 | (admission.holds.least_gpus >= 0)

@@ -56,7 +56,8 @@ class Admitter:
         for job in sorted(
             jobs, key=lambda each: (allocation.jobs[each].protection == "any", -allocation.jobs[each].weight)
         ):
-            if self.is_guarantee_met(job) or not self._may_change(job):
+            has_no_claim = allocation.is_seated[job] and not allocation.jobs[job].weight
+            if has_no_claim or self.is_guarantee_met(job) or not self._may_change(job):
                 continue
             ways = [way for way in allocation.ways(job) if allocation.speed[way.option] >= guarantee[job]]
             seat = allocation.release(job)

@@ -1,5 +1,6 @@
 """A packing that keeps each tenant's and user's count of GPUs, and the facts about jobs that admission reads."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -35,8 +36,11 @@ class Allocation:
         self.priority, self.loss = offers.priority, loss_gpu_seconds(offers)
         self.speed = offers.throughput[problem.offer]  # per option
         self.type_names = [problem.cluster.types[each] for each in self.packing.type]  # per node
-        self.cluster_gpus = self.free_gpus = float(problem.cluster.capacity[:, 0].sum())
-        self.shares = build_shares(offers.instance, _useful_gpus(problem), self.cluster_gpus)
+        supply = defaultdict[str | None, float](float)
+        for name, gpus in zip(self.type_names, problem.cluster.capacity[:, 0].tolist()):
+            supply[name] += gpus
+        self.free_gpus = sum(supply.values())
+        self.shares = build_shares(offers.instance, _useful_gpus(problem), supply)
         self.gpus = np.zeros(len(self.jobs))  # per job: what it holds here
         self.is_seated, self.is_kept = np.zeros(len(self.jobs), dtype=bool), np.zeros(len(self.jobs), dtype=bool)
         self.sole_host = np.full(len(self.jobs), -1)  # per seated job with one worker
@@ -106,12 +110,14 @@ class Allocation:
         """Book a change that was made to the packing directly."""
         gpus, path = sign * self._layout_gpus[layout], self.shares.queue(job).path
         self.gpus[job] = max(gpus, 0.0)
-        self.is_seated[job], self.is_kept[job] = sign > 0, self.packing.option[job] == self.packing.stay[job]
+        is_kept = self.packing.option[job] == self.packing.stay[job] if sign > 0 else self.is_kept[job]
+        self.is_seated[job], self.is_kept[job] = sign > 0, is_kept and sign > 0
         self.sole_host[job] = hosts[0] if len(hosts) == 1 else -1
         self.gpu_type[job] = self.type_names[hosts[0]] if hosts else None
         self.free_gpus -= gpus
         for group in path:
             group.held += gpus
+            group.planned += 0.0 if is_kept else gpus
         for gpu_type, amount in self.gpus_by_type(layout, hosts).items() if self._is_typed else ():
             for group in path:
                 group.held_by_type[gpu_type] += sign * amount

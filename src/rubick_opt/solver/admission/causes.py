@@ -1,8 +1,9 @@
 """Whom a waiting job may disturb. Each function gives the grounds for one cause, or None if it does not apply."""
 
 import math
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +15,20 @@ _FRESH = 1 / 3  # of the horizon: a checkpoint this recent makes a good moment f
 _LAST_QUARTER = 0.75  # of `reclaim_seconds`, from when an owner takes its GPUs at the next such moment
 
 
+class Allowance(NamedTuple):
+    """Names a limit on the GPUs that may be taken from a group."""
+
+    group: Group
+    gpu_type: str | None = None  # any, by default
+    from_running: bool = False  # whether it leaves out the starts that were only planned in this round
+
+
 @dataclass(frozen=True)
 class Grounds:
-    """An *allowance* is the most GPUs that may be taken from a group, of one type or of any."""
+    """The jobs that a start may disturb, and within what limits."""
 
     victims: Flags  # per job
-    allowances: dict[Hashable, float] = field(default_factory=dict)  # by group and type
+    allowances: dict[Allowance, float] = field(default_factory=dict)
     must_resume: Flags | None = None  # victims that may only be moved or shrunk
     gpu_types: Collection[str | None] | None = None  # the only ones that the job may take
     most_value: float = math.inf  # that the victims may lose in all, by the objective
@@ -48,7 +57,9 @@ class Causes:
         """In the order in which to try them: other tenants' jobs before the tenant's own."""
         if self._allocation.packing.stay[job] >= 0:
             # It is a victim of this round. If it took from other tenants in turn, its own could end up paying.
-            yield self._for_priority(job, way)
+            # Nor may it pass its loss on to a job that cannot resume, against which the claimant had no cause.
+            grounds = self._for_priority(job, way)
+            yield grounds and replace(grounds, victims=grounds.victims & self._may_restart())
             return
         reclaim = self._reclaim(job, way, way.gpus)
         yield reclaim
@@ -64,7 +75,7 @@ class Causes:
         allocation, ours = self._allocation, self._shares.queue(job)
         if not (self._shares.applies and any([group.is_short for group in ours.path])):
             return None
-        allowances, usable_gpus = dict[Hashable, float](), gpus
+        allowances, usable_gpus = dict[Allowance, float](), gpus
         is_open = np.zeros(len(self._shares.queues), dtype=bool)
         for i, theirs in enumerate(self._shares.queues):
             if theirs is ours or not theirs.held:
@@ -72,20 +83,22 @@ class Causes:
             own, rival = branches(ours, theirs)
             if own.priority != rival.priority or not own.is_short or rival.held <= rival.due + SLACK:
                 continue
-            # A higher priority decides where the two would only trade places.
-            slack = SLACK if (ours.priority or 0) > (theirs.priority or 0) else -SLACK
+            # Where the two would only trade places, a higher priority may start, but not grow.
+            wins_tie = (ours.priority or 0) > (theirs.priority or 0) and not allocation.is_seated[job]
+            slack = SLACK if wins_tie else -SLACK
             rate = rival.weight / own.weight
-            before, after = (max(own.held + own.reserved + more - own.owned, 0) * rate for more in (0, gpus))
+            before, after = (own.borrowed_with(own.reserved + more) * rate for more in (0, gpus))
             if after <= rival.borrowed() + slack:
                 is_open[i], usable_gpus = True, max(usable_gpus, own.due - own.held)
-                allowances |= {
-                    (group, None): group.borrowed() + SLACK for group in _up_to(theirs, rival) if group.owned
-                }
-                allowances[rival, None] = rival.borrowed() - before + (slack if before or not rival.owned else SLACK)
+                for group in _up_to(theirs, rival):
+                    keys = (None, *group.held_by_type) if group.is_typed else (None,) if group.owned else ()
+                    allowances |= {Allowance(group, key): group.borrowed(key) + SLACK for key in keys}
+                margin = slack if before or not rival.owned else SLACK
+                allowances[Allowance(rival)] = rival.borrowed() - before + margin
         outranked = allocation.priority < allocation.priority[job]
         victims = self._exposed() & is_open[self._queue_of] & (self._may_restart() | outranked)
         has_waited = self.waited_seconds[job] >= self._instance.reclaim_seconds
-        return Grounds(victims, allowances, usable_gpus=None if has_waited else usable_gpus)
+        return Grounds(victims, _sparing_running_jobs(allowances), usable_gpus=None if has_waited else usable_gpus)
 
     def for_objective(self, job: int, way: Way, is_held: Flags, refill: float) -> Grounds | None:
         """Jobs of the same queue that are worth less, their restart included. Only the lowest priority has no right."""
@@ -125,7 +138,7 @@ class Causes:
         if owner is None:
             return None
         gpu_types = {name for name in way.gpu_types if owner.unused([name]) > 0}
-        allowances, is_open = dict[Hashable, float](), np.zeros(len(self._shares.queues), dtype=bool)
+        allowances, is_open = dict[Allowance, float](), np.zeros(len(self._shares.queues), dtype=bool)
         for i, theirs in enumerate(self._shares.queues):
             if theirs.held and theirs.parent is not ours.parent:
                 own, rival = branches(ours, theirs)
@@ -134,8 +147,8 @@ class Causes:
                     is_open[i] = True
                     for group in groups:
                         keys = way.gpu_types if group.is_typed else (None,)
-                        allowances |= {(group, key): group.borrowed(key) + SLACK for key in keys}
-        victims = self._exposed() & is_open[self._queue_of]
+                        allowances |= {Allowance(group, key): group.borrowed(key) + SLACK for key in keys}
+        victims, allowances = self._exposed() & is_open[self._queue_of], _sparing_running_jobs(allowances)
         # GPUs that will come back when a minimum run ends need no other victim.
         for other in np.flatnonzero(self._is_young & self._allocation.is_seated & is_open[self._queue_of]).tolist():
             for key in allowance_keys(self._allocation, other, allowances):
@@ -173,11 +186,24 @@ class Causes:
         return Grounds(grounds.victims | lower | shrinking, grounds.allowances, shrinking, grounds.gpu_types)
 
 
-def allowance_keys(allocation: Allocation, job: int, allowances: Collection[Hashable]) -> list[Hashable]:
+def allowance_keys(allocation: Allocation, job: int, allowances: Collection[Allowance]) -> list[Allowance]:
     """Those that a seated job's GPUs count against."""
-    gpu_type = allocation.gpu_type[job]
-    keys = [(group, key) for group in allocation.shares.queue(job).path for key in {None, gpu_type}]
+    keys = [
+        Allowance(group, gpu_type, from_running)
+        for group in allocation.shares.queue(job).path
+        for gpu_type in {None, allocation.gpu_type[job]}
+        for from_running in {False, bool(allocation.is_kept[job])}
+    ]
     return [key for key in keys if key in allowances]
+
+
+def _sparing_running_jobs(allowances: dict[Allowance, float]) -> dict[Allowance, float]:
+    """A group gives back its planned starts first, or it would pay for them with work that is under way."""
+    return allowances | {
+        key._replace(from_running=True): gpus - key.group.planned
+        for key, gpus in allowances.items()
+        if key.group.planned > SLACK
+    }
 
 
 def _up_to(queue: Group, ancestor: Group) -> list[Group]:

@@ -22,7 +22,7 @@ class Request(NamedTuple):
     """To start a job or, with `option`, to grow it. Requests of one queue sort by their first four fields."""
 
     urgency: Urgency
-    cost: float  # minus the value per GPU that it adds, or for an overdue job, minus its age
+    cost: float  # minus the value per GPU that it adds, or for an overdue or large job, minus its age
     submitted_seconds: float
     job: int
     gpus: float  # that it adds

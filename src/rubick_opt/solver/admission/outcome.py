@@ -27,7 +27,7 @@ class Admission:
     caps: tuple[Account, ...]  # so that the objective moves no GPUs between tenants or users
     reservations: tuple[Reservation, ...]
     start_seconds: dict[str, float]  # of the jobs with a reservation, where time limits tell
-    settles_priority: bool  # whether the search has no classes of priority left to weigh
+    is_fair_share: bool  # if so, every job was served, and the search has no priorities left to weigh
     solution: Solution  # one that honours every hold
     due_gpus: dict[str | None, float]  # per tenant, under fair share
 

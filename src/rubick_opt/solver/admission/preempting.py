@@ -1,14 +1,14 @@
 """Start a job in the place of others, on stated grounds. Victims move or shrink where they can."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 
 from rubick_opt.arrays import Ints
 from rubick_opt.solver.admission.allocation import Allocation, Way
-from rubick_opt.solver.admission.causes import Causes, Grounds, allowance_keys
+from rubick_opt.solver.admission.causes import Allowance, Causes, Grounds, allowance_keys
 from rubick_opt.solver.admission.reserving import Booking, Bookings
 from rubick_opt.solver.admission.shares import SLACK
 from rubick_opt.solver.admission.victims import cheapest_victims
@@ -45,7 +45,7 @@ class Preemptor:
             costs += 2 * (self._rank.max() + 1) * must_resume[candidates]
 
         @cache
-        def draws(victim: int) -> list[tuple[Hashable, float]]:
+        def draws(victim: int) -> list[tuple[Allowance, float]]:
             keys = allowance_keys(allocation, victim, grounds.allowances)
             return [(key, self._least_loss_gpus(victim)) for key in keys]
 
@@ -64,7 +64,7 @@ class Preemptor:
         for victim in sorted(gpus, key=lambda each: not must_resume[each]):
             self._resume(victim, gpus[victim])
         lost = {victim: held - allocation.gpus[victim] for victim, held in gpus.items()}
-        taken = defaultdict[Hashable, float](float)
+        taken = defaultdict[Allowance, float](float)
         for victim, amount in lost.items():
             for key in victim_keys[victim]:
                 taken[key] += amount
@@ -86,7 +86,8 @@ class Preemptor:
             return jobs
         pools = [layouts.shapes.pool[shape] for shape, _ in layouts.all[way.layout].groups]
         host = allocation.sole_host[jobs]
-        return jobs[(host < 0) | layouts.shapes.accepts[pools].any(axis=0)[allocation.problem.cluster.type[host]]]
+        is_usable = layouts.shapes.accepts[pools][:, allocation.problem.cluster.type[host]].any(axis=0)
+        return jobs[(host < 0) | is_usable]
 
     def _least_loss_gpus(self, job: int) -> float:
         """What the job gives up if it takes its next smaller plan, or if it has none, all that it holds."""

@@ -215,7 +215,7 @@ class Bookings:
     def _soonest_nodes(
         self, layout: int, seconds: dict[int, float], short: Group | None
     ) -> tuple[Hosts, dict[int, int], float]:
-        """Its nodes, the room that it will leave on them, and when they will be clear."""
+        """The nodes that will be clear soonest for the layout, the room that it will leave on them, and when."""
         allocation, packing = self._allocation, self._packing
         jobs, ends = list(seconds), np.array(list(seconds.values()))
         known = np.minimum((ends + 1) / _YEAR_SECONDS, 1) ** _STEEPNESS

@@ -16,7 +16,7 @@ _MOST_HALVINGS = 30  # of a weight, for past use
 class Group:
     """Jobs that compete as one with their siblings.
 
-    A *team* is the group of the jobs that name one tenant. Its children are *queues*: its jobs of one priority and user.
+    A *team* is the group of the jobs that name one tenant. Its children are *queues*, one per priority and user.
     """
 
     parent: "Group | None"
@@ -31,6 +31,7 @@ class Group:
     due: float = 0.0  # its quota and its share of the rest, up to its demand
     held: float = 0.0
     held_by_type: defaultdict[str | None, float] = field(default_factory=lambda: defaultdict(float))
+    planned: float = 0.0  # of those held, by jobs that start or change in this round
     reserved: float = 0.0  # for its waiting jobs
 
     def __post_init__(self) -> None:
@@ -54,6 +55,10 @@ class Group:
         return (
             gpus if gpu_type is None else min(gpus, max(self.held_by_type[gpu_type] - self.quota.get(gpu_type, 0), 0))
         )
+
+    def borrowed_with(self, more_gpus: float) -> float:
+        """At most, if it held these too. They may be of a type that it does not own."""
+        return self.borrowed() + more_gpus if self.is_typed else max(self.held + more_gpus - self.owned, 0.0)
 
     def _beyond_types(self) -> float:
         held = self.held_by_type.items()
@@ -82,10 +87,10 @@ def has_fair_share(instance: Instance) -> bool:
     return shares_between_tenants(instance) or any([job.user for job in instance.jobs])
 
 
-def build_shares(instance: Instance, demand: Sequence[float], cluster_gpus: float) -> Shares:
-    """`demand` is per job. Where tenants have no quotas or shares, all jobs form one team."""
+def build_shares(instance: Instance, demand: Sequence[float], supply: Quota) -> Shares:
+    """`demand` is per job, and `supply` by GPU type. Where tenants have no quotas or shares, all jobs form one team."""
     root, by_tenant = Group(None, None), shares_between_tenants(instance)
-    teams = _teams(instance, root) if by_tenant else defaultdict(lambda: root)
+    teams = _teams(instance, root, supply) if by_tenant else defaultdict(lambda: root)
     positions: dict[Hashable, int] = {}
     queues: list[Group] = []
     queue_of = []
@@ -99,7 +104,7 @@ def build_shares(instance: Instance, demand: Sequence[float], cluster_gpus: floa
     _sum_demand(root, _most_gpus(instance))
     if instance.past_use:
         _discount_past_use(instance, root, teams)
-    _divide(root, cluster_gpus)
+    _divide(root, sum(supply.values()))
     return Shares(root, queues, queue_of, has_fair_share(instance))
 
 
@@ -108,12 +113,13 @@ def branches(ours: Group, theirs: Group) -> tuple[Group, Group]:
     return next((one, other) for one, other in zip(ours.path[::-1], theirs.path[::-1]) if one is not other)
 
 
-def _teams(instance: Instance, root: Group) -> Mapping[str | None, Group]:
+def _teams(instance: Instance, root: Group, supply: Quota) -> Mapping[str | None, Group]:
     """The jobs of a tenant that has children, like the jobs without a tenant, count as one more child."""
     quotas, tenants, lineage = quotas_of(instance), {each.name: each for each in instance.tenants}, lineages(instance)
     groups: dict[str | None, Group] = {None: root}
     for name in sorted(tenants, key=lambda name: len(lineage[name])):
-        groups[name] = Group(groups[tenants[name].parent], name, quotas[name], tenants[name].share or 1.0)
+        quota = {key: min(gpus, supply.get(key, 0.0)) if key else gpus for key, gpus in quotas[name].items()}
+        groups[name] = Group(groups[tenants[name].parent], name, quota, tenants[name].share or 1.0)
     teams = {}
     for tenant, group in groups.items():
         rest = {

@@ -1,17 +1,18 @@
 """The jobs to evict for a start that lose least, within what may be taken from each of their groups."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from rubick_opt.arrays import Floats, Ints
+from rubick_opt.solver.admission.causes import Allowance
 from rubick_opt.solver.clearing import Clearing, Evicted
 from rubick_opt.solver.packing import Packing, Seat
 from rubick_opt.solver.repair import squeeze_in
 
-Draws = Callable[[int], Sequence[tuple[Hashable, float]]]  # what evicting a job takes from each allowance
+Draws = Callable[[int], Sequence[tuple[Allowance, float]]]  # what evicting a job takes from each allowance
 Trial = tuple[float, list[Evicted], Seat]  # the cost, the victims, and the seat that they leave
 
 _MOST_FOR_SUBSETS = 12  # jobs on one node
@@ -25,7 +26,7 @@ def cheapest_victims(
     candidates: Ints,
     costs: Floats,
     draws: Draws,
-    allowances: Mapping[Hashable, float],
+    allowances: Mapping[Allowance, float],
 ) -> list[Evicted] | None:
     """Seat a waiting job in the place of some candidates, and return those. On None, nothing changed."""
     order, best = np.argsort(costs, kind="stable"), None
@@ -48,7 +49,7 @@ def _try(
     option: int,
     prices: dict[int, float],
     draws: Draws,
-    allowances: Mapping[Hashable, float],
+    allowances: Mapping[Allowance, float],
 ) -> Trial | None:
     """The packing is left as it was."""
     workers = packing.problem.layouts.workers[packing.problem.layout[option]]
@@ -76,7 +77,7 @@ class _LimitedClearing(Clearing):
     """It overdraws no allowance, and on a node with few jobs it finds the cheapest set of victims exactly."""
 
     def __init__(
-        self, packing: Packing, prices: dict[int, float], draws: Draws, allowances: Mapping[Hashable, float]
+        self, packing: Packing, prices: dict[int, float], draws: Draws, allowances: Mapping[Allowance, float]
     ) -> None:
         super().__init__(packing, prices)
         self._draws, self._allowances = draws, allowances
@@ -116,8 +117,8 @@ class _LimitedClearing(Clearing):
     def _is_allowed(self, victims: Sequence[int]) -> bool:
         if not self._allowances:
             return True
-        taken = Counter[Hashable]()
+        taken = defaultdict[Allowance, float](float)
         for job in (*victims, *[each for each, _ in self.evicted]):
             for allowance, gpus in self._draws(job):
-                taken[allowance] += gpus  # type: ignore[assignment]
+                taken[allowance] += gpus
         return all([gpus <= self._allowances[allowance] for allowance, gpus in taken.items()])
