@@ -36,6 +36,26 @@ def test_an_unsolved_model_is_refused():
         from_pyomo(to_pyomo({"nodes": [node("n")], "jobs": [job("a", 1)]}))
 
 
+def test_the_solution_of_a_relaxation_is_refused():
+    model = to_pyomo({"nodes": [node("n")], "jobs": [job("a", 6, weight=2), job("b", 6)]}, "throughput")
+    pyo.TransformationFactory("core.relax_integer_vars").apply_to(model)
+    with pytest.raises(InvalidDecisionError, match=r"^start\[b,p\] is 0\.333.*not a whole number.*relaxation"):
+        decided(model)
+
+
+@pytest.mark.parametrize("name", ["start", "keep", "workers", "within", "on_device", "mine"])
+def test_each_integer_variable_must_be_whole_within_a_solvers_tolerance(name):
+    model = to_pyomo({"nodes": [node("n", 2)], "jobs": [job("a", 0.5, ["n"]), job("b", 0.5)]}, "throughput")
+    model.mine, model.slack = pyo.Var([0], domain=pyo.Binary, initialize=0), pyo.Var(initialize=0.5)
+    decision, variable = decided(model), next(iter(model.component(name).values()))
+    variable.set_value(variable.value + 1e-6, skip_validation=True)
+    assert from_pyomo(model) == decision
+    for value in (0.4, float("nan")):
+        variable.set_value(value, skip_validation=True)
+        with pytest.raises(InvalidDecisionError, match=rf"^{name}\[.*\] is {value}, not a whole number"):
+            from_pyomo(model)
+
+
 @pytest.mark.parametrize("ending", ["mps", "lp"])
 def test_written_models_have_the_same_optimum_whatever_the_names(tmp_path, ending):
     instance = load(ROOT / "instances/busy-cluster.yaml")

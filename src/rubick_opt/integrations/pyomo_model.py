@@ -19,6 +19,8 @@ from rubick_opt.problem.drafting import assign, conclude, hold
 from rubick_opt.problem.errors import InvalidDecisionError
 from rubick_opt.problem.verification import check_decision
 
+_WHOLE_TOLERANCE = 1e-4  # ten times the loosest default among the usual solvers
+
 
 def to_pyomo(instance: InstanceLike, objective: ObjectiveLike = "jct") -> Any:
     """The instance as a Pyomo ConcreteModel, indexed by your own names. Solve it, then call `from_pyomo`.
@@ -37,6 +39,7 @@ def from_pyomo(model: Any) -> Decision:
     origin: Origin = model.origin
     if any(variable.value is None for variable in model.start.values()):
         raise InvalidDecisionError("the model holds no solution: solve it first, and check that it is feasible")
+    _check_whole(model)
     seats, devices = defaultdict[Key, list[tuple[int, str]]](list), defaultdict[Key, list[int]](list)
     for (job, plan, group, node), variable in model.workers.items():
         seats[job, plan] += [(group, node)] * round(variable.value or 0)
@@ -51,6 +54,22 @@ def from_pyomo(model: Any) -> Decision:
     )
     check_decision(origin.instance, decision)
     return decision
+
+
+def _check_whole(model: Any) -> None:
+    """Rounding would give a decision that the solver never found, and that may break the user's own constraints."""
+    from pyomo.environ import Var
+
+    # Ours go by name, since a relaxation changes their domains.
+    ours = {id(each) for each in (model.start, model.keep, model.workers, model.within, model.of_type, model.on_device)}
+    for variable in model.component_data_objects(Var):
+        value = variable.value or 0
+        is_whole = math.isfinite(value) and abs(value - round(value)) <= _WHOLE_TOLERANCE
+        if not is_whole and (id(variable.parent_component()) in ours or variable.is_integer()):
+            raise InvalidDecisionError(
+                f"{variable.name} is {value:.10g}, not a whole number: the model holds a fractional solution, as from "
+                "a relaxation or a solver that ignores integrality. Solve it as an integer program"
+            )
 
 
 def _assignment(model: Any, key: Key, seats: list[tuple[int, str]], on_node: dict[Key, list[int]]) -> Assignment:
