@@ -1,12 +1,11 @@
 """`solve` and `verify`."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -21,11 +20,9 @@ from rubick_opt.problem.drafting import conclude
 from rubick_opt.problem.errors import InvalidDecisionError
 from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.verification import check_decision
-from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.highs import in_own_thread
 from rubick_opt.solver.local.rounds import LEAST_JOBS, LOCAL_GAP, LocalRound, decide_locally
 from rubick_opt.solver.rounds import decide
-
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -151,13 +148,3 @@ def check_limits(gap: object, time_limit: object) -> None:
         raise ValueError(f"gap: expected a fraction from 0 to 1, such as 0.01 for 1%, got {gap!r}")
     if not (isinstance(time_limit, Real) and float(time_limit) >= 0):
         raise ValueError(f"time limit: expected 0 or more seconds, got {time_limit!r}")
-
-
-def in_own_thread(work: Callable[[Clock], _T], deadline: float) -> _T:
-    """HiGHS ties its settings to the calling thread and holds up Ctrl-C there, so it gets a thread of its own."""
-    clock, executor = Clock(deadline), ThreadPoolExecutor(1, "rubick_opt")
-    try:
-        return executor.submit(work, clock).result()
-    finally:
-        clock.cancelled.set()
-        executor.shutdown(wait=False)

@@ -5,12 +5,13 @@ import time
 import msgspec
 import numpy as np
 
-from rubick_opt.api import check_limits, in_own_thread
+from rubick_opt.api import check_limits
 from rubick_opt.explaining.changes import Change, find_changes
 from rubick_opt.loading import InstanceLike, as_instance
 from rubick_opt.objectives.catalogue import ObjectiveLike, find_objective
 from rubick_opt.problem.errors import did_you_mean
 from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.highs import in_own_thread
 from rubick_opt.solver.obstacles import possible
 from rubick_opt.solver.reasons import going_prices
 from rubick_opt.solver.rounds import Round, decide

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rubick_opt.api import check_limits, in_own_thread
+from rubick_opt.api import check_limits
 from rubick_opt.horizon.board import Board
 from rubick_opt.horizon.columns import Master
 from rubick_opt.horizon.exact import solve_exactly
@@ -16,6 +16,7 @@ from rubick_opt.loading import InstanceLike, as_instance
 from rubick_opt.problem.decision import relative_gap
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.decoding import list_assignments
+from rubick_opt.solver.highs import in_own_thread
 
 _LEAST_GAP = 1e-6  # below this lie HiGHS's tolerances
 _SEARCH_SHARE = 0.9  # of the time; the rest is for sparing jobs needless moves

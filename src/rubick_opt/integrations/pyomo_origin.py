@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rubick_opt.api import in_own_thread
 from rubick_opt.objectives.catalogue import Objective
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.instance import Instance, Job, Plan
@@ -13,6 +12,7 @@ from rubick_opt.problem.quotas import Account
 from rubick_opt.problem.records import with_fields
 from rubick_opt.solver.admission.holds import running_holds
 from rubick_opt.solver.admission.shares import has_fair_share
+from rubick_opt.solver.highs import in_own_thread
 from rubick_opt.solver.packing import Solution
 from rubick_opt.solver.problem import Problem, compile_problem
 from rubick_opt.solver.rounds import decide

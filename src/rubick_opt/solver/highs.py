@@ -1,9 +1,11 @@
 """The only module that talks to HiGHS. Every program maximises over columns of at least 0."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import count
-from threading import TIMEOUT_MAX, Thread
-from typing import Any, NamedTuple
+from threading import TIMEOUT_MAX, Thread, current_thread
+from typing import Any, NamedTuple, TypeVar
 
 import highspy
 import numpy as np
@@ -12,9 +14,21 @@ from numpy.typing import ArrayLike, NDArray
 from rubick_opt.arrays import Floats, Ints
 from rubick_opt.solver.clock import Clock
 
+_T = TypeVar("_T")
 _Status = highspy.HighsModelStatus
 _GRACE_SECONDS = 0.1
 _PROBING, _ENUMERATION = 1 << 15, 1 << 16  # rules of presolve
+_OWN_THREAD = "rubick_opt HiGHS"
+
+
+def in_own_thread(work: Callable[[Clock], _T], deadline: float) -> _T:
+    """HiGHS ties its settings to the calling thread and holds up Ctrl-C there, so it gets a thread of its own."""
+    clock, executor = Clock(deadline), ThreadPoolExecutor(1, _OWN_THREAD)
+    try:
+        return executor.submit(work, clock).result()
+    finally:
+        clock.cancelled.set()
+        executor.shutdown(wait=False)
 
 
 class Entries(NamedTuple):
@@ -90,7 +104,10 @@ class Program:
         self._set(simplex_strategy=4 if primal else 1)
         if clock:  # the limit counts all runs so far
             self._set(time_limit=highs.getRunTime() + clock.seconds_left())
-        highs.run()
+        if current_thread().name.startswith(_OWN_THREAD):  # a search has too many LPs to start a thread for each
+            highs.run()
+        else:
+            in_own_thread(lambda _: highs.run(), np.inf)
         self.pivots += highs.getInfoValue("simplex_iteration_count")[1]
         if highs.getModelStatus() != _Status.kOptimal:
             return None
