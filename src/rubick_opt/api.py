@@ -20,6 +20,7 @@ from rubick_opt.problem.drafting import conclude
 from rubick_opt.problem.errors import InvalidDecisionError
 from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.verification import check_decision
+from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.highs import in_own_thread
 from rubick_opt.solver.local.rounds import LEAST_JOBS, LOCAL_GAP, LocalRound, decide_locally
 from rubick_opt.solver.rounds import decide
@@ -58,9 +59,9 @@ def solve(
         the decision, and there is no bound. Your own is a function or "file.py:function".
     gap
         Work until this relative gap is proven or time is up. Without it, effort is bounded by a count of work,
-        which usually proves 1% or better.
+        which usually proves 1% or better. A policy proves nothing, so it takes none.
     time_limit
-        In seconds. A first decision is always completed, however short the limit.
+        In seconds. A first decision is always completed, however short the limit. It also ends a policy's search.
     """
     began = time.perf_counter()
     method = method_of(objective, policy, gap, time_limit)
@@ -71,7 +72,7 @@ def solve(
 
 def method_of(objective: ObjectiveLike, policy: PolicyLike | None, gap: float | None, time_limit: float) -> Method:
     """Raises ValueError for a setting that is wrong."""
-    check_limits(gap, time_limit)
+    check_limits(gap, time_limit, policy)
     name, function = (None, None) if policy is None else find_policy(policy)
     return Method(find_objective(objective), name, function, gap, time_limit)
 
@@ -80,7 +81,7 @@ def run_round(
     instance: Instance, method: Method, began: float, state: dict[str, Any], now_seconds: float = 0.0, seed: int = 0
 ) -> Played:
     """A verified decision. `began` is on time.perf_counter's scale, and `state` is what the last round left."""
-    objective, wake_in_seconds = method.objective, None
+    objective, deadline, wake_in_seconds = method.objective, began + method.time_limit, None
     if not instance.jobs:
         decision = conclude(
             instance,
@@ -93,9 +94,9 @@ def run_round(
             stopped_by="gap",
         )
     elif method.policy:
-        decision, state, wake_in_seconds = play(instance, method.policy, objective, state, now_seconds, seed)
+        clock = Clock(deadline)
+        decision, state, wake_in_seconds = play(instance, method.policy, objective, clock, state, now_seconds, seed)
     else:
-        deadline = began + method.time_limit
         decision = in_own_thread(lambda clock: decide(instance, objective, method.gap, clock).decision, deadline)
     check_decision(instance, decision)
     return Played(msgspec.structs.replace(decision, seconds=time.perf_counter() - began), state, wake_in_seconds)
@@ -143,7 +144,9 @@ def _filled_in(instance: Instance, decision: Mapping[str, Any]) -> dict[str, Any
     return {**decision, "assignments": list(map(assignment, decision.get("assignments", ()))), "waiting": waiting}
 
 
-def check_limits(gap: object, time_limit: object) -> None:
+def check_limits(gap: object, time_limit: object, policy: object = None) -> None:
+    if gap is not None and policy is not None:
+        raise ValueError("gap: a policy proves no bound, so give either a gap or a policy")
     if gap is not None and not (isinstance(gap, Real) and 0 <= float(gap) <= 1):
         raise ValueError(f"gap: expected a fraction from 0 to 1, such as 0.01 for 1%, got {gap!r}")
     if not (isinstance(time_limit, Real) and float(time_limit) >= 0):

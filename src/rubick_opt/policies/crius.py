@@ -8,6 +8,7 @@ from itertools import count
 from rubick_opt.policies.crius_board import Allocation, Allows, Board, Changes, Step, overlap
 from rubick_opt.policies.inputs import missing, work_left
 from rubick_opt.policies.requests import requested_gpus
+from rubick_opt.policies.timer import Timer
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job, Plan
 
@@ -48,10 +49,11 @@ def _schedule(turn: Turn, depth: int | None, allows: Allows) -> float | None:
             running = len(board.settled) + len(board.opportunistic)
             usual = 3 if running <= _MANY_JOBS else 2
             first, *others = _initial_allocations(turn, board, index)
-            if not _admit(board, index, first, usual if depth is None else depth):
-                any(_admit(board, index, each, 0) for each in others)
+            if not _admit(board, index, first, usual if depth is None else depth, turn.timer):
+                any(_admit(board, index, each, 0, turn.timer) for each in others)
     refused: set[tuple[int, Allocation]] = set()
-    return ROUND_SECONDS if all(_upgrade(board, refused) for _ in range(_MOST_UPGRADES)) else None
+    has_more = all(_upgrade(board, refused, turn.timer) for _ in range(_MOST_UPGRADES))
+    return ROUND_SECONDS if has_more or turn.timer.has_cut else None
 
 
 def _initial_allocations(turn: Turn, board: Board, index: int) -> list[Allocation]:
@@ -63,7 +65,7 @@ def _initial_allocations(turn: Turn, board: Board, index: int) -> list[Allocatio
     return [first, *[each for each in menu if each != first and first.gpus / 2 <= each.gpus <= 2 * first.gpus]]
 
 
-def _admit(board: Board, newcomer: int, wanted: Allocation, depth: int) -> bool:
+def _admit(board: Board, newcomer: int, wanted: Allocation, depth: int, timer: Timer) -> bool:
     """Start the job by way of the scaling that leaves the most throughput, even if that is less than before.
 
     States are judged by counting GPUs, and only the best are tried on nodes. One that fails there, or that has to
@@ -74,7 +76,7 @@ def _admit(board: Board, newcomer: int, wanted: Allocation, depth: int) -> bool:
     seen, ties = set[frozenset[tuple[int, Allocation]]](), count()
 
     def expand(changes: Changes, left: int) -> None:
-        for each in _branches(board, newcomer, changes, is_last=left == 1) if left else ():
+        for each in _branches(board, newcomer, changes, is_last=left == 1) if left and not timer.must_stop() else ():
             after = {**changes, each.job: each.new}
             if (key := frozenset(after.items())) not in seen:
                 seen.add(key)
@@ -121,7 +123,7 @@ def _branches(board: Board, newcomer: int, changes: Changes, is_last: bool) -> I
         yield min(possible)
 
 
-def _upgrade(board: Board, refused: set[tuple[int, Allocation]]) -> bool:
+def _upgrade(board: Board, refused: set[tuple[int, Allocation]], timer: Timer) -> bool:
     """Double one job, change its type or gather it on fewer nodes, whichever gains most. False if nothing gains."""
     offers = []
     for job, plan in board.settled.items():
@@ -133,6 +135,8 @@ def _upgrade(board: Board, refused: set[tuple[int, Allocation]]) -> bool:
                 offers.append((-gain, job, new))
     for _, job, new in sorted(offers):
         if board.jobs[job].protection != "none" and board.may_fit({job: new}):
+            if timer.must_stop():
+                break
             mark = board.placer.mark()
             if (plans := board.place({job: new})) and plans[job].throughput > board.held_speed(job):
                 board.settle(job, plans[job])

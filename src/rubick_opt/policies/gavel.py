@@ -63,14 +63,14 @@ def _play(turn: Turn, round_seconds: float, share: Sharer) -> float | None:
         return None
 
     speeds = np.array([[plans[0].throughput if plans else 0.0 for plans in menus[job.name]] for job in jobs])
-    market = Market(
-        speeds, np.array([next(filter(None, menus[job.name]))[0].gpus for job in jobs]), np.array(pools.gpus)
-    )
+    gpus = np.array([next(filter(None, menus[job.name]))[0].gpus for job in jobs])
+    market = Market(speeds, gpus, np.array(pools.gpus), turn.timer)
     setting = [pools.gpus, {job.name: [job.weight, *row] for job, row in zip(jobs, speeds.tolist())}]
     shares, owed, received = _accounts(turn, jobs, pools)
     if turn.now_seconds >= state.get("round_ends", -math.inf) - 1e-6:
         if state.get("solved_for") != setting:
-            shares, state["solved_for"] = share(jobs, market), setting
+            shares = share(jobs, market)
+            state["solved_for"] = None if turn.timer.has_cut else setting
         longest = _RESTARTS_PER_ROUND * max([job.startup_seconds for job in jobs])
         round_seconds *= max(1, math.ceil(longest / round_seconds))
         state["round_ends"] = turn.now_seconds + round_seconds

@@ -2,12 +2,13 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from rubick_opt.arrays import Floats
+from rubick_opt.policies.timer import Timer
 
 _TIE_BREAK = 1e-3  # the weight of mean speed, which hands out the time that the worst-off job cannot use
 
@@ -17,11 +18,16 @@ class Market:
     speeds: Floats  # per job and type, with 0 where it cannot run; each job can run somewhere
     gpus: Floats  # per job
     supply: Floats  # GPUs per type
+    timer: Timer = field(default_factory=Timer)
+
+    def isolated_shares(self, jobs: int) -> Floats:
+        """Those of a private 1/`jobs` of the GPUs of every type."""
+        shares = self.supply / jobs / self.gpus[:, None]
+        return shares / np.maximum(shares.sum(axis=1, keepdims=True), 1)
 
     def isolated_speeds(self, jobs: int) -> Floats:
         """Each job's speed with a private 1/`jobs` of the GPUs of every type."""
-        shares = self.supply / jobs / self.gpus[:, None]
-        return (self.speeds * shares).sum(axis=1) / np.maximum(shares.sum(axis=1), 1)
+        return (self.speeds * self.isolated_shares(jobs)).sum(axis=1)
 
 
 def max_min_shares(market: Market, weights: Floats) -> Floats:
@@ -54,15 +60,19 @@ def _solve(market: Market, level: Callable[[Any, Any], Any]) -> Floats:
     favourite = np.eye(len(market.supply))[relative.argmax(axis=1)]
     if (market.gpus @ favourite <= market.supply).all():
         return favourite
+    equal = market.isolated_shares(len(relative)) * (relative > 0)  # fair, and needs no program
+    if market.timer.must_stop():
+        return equal
 
     import cvxpy as cp
 
     shares = cp.Variable(relative.shape, nonneg=True)
     paces = cp.sum(cp.multiply(relative, shares), axis=1)
     limits = [cp.sum(shares, axis=1) <= 1, market.gpus @ shares <= market.supply]
+    program = cp.Problem(cp.Maximize(level(cp, paces) + _TIE_BREAK * cp.mean(paces)), limits)
     with warnings.catch_warnings(action="ignore"):  # shares that are a little inaccurate still rank the jobs
-        cp.Problem(cp.Maximize(level(cp, paces) + _TIE_BREAK * cp.mean(paces)), limits).solve(
-            solver=cp.CLARABEL, accept_unknown=True
-        )
+        program.solve(solver=cp.CLARABEL, accept_unknown=True, time_limit=market.timer.seconds_left())
+    if program.status != cp.OPTIMAL and market.timer.must_stop():  # a point on the way need not be feasible
+        return equal
     found = shares.value * (relative > 0)
     return found * (found > 1e-3 * found.max(axis=1, keepdims=True))  # an interior point is never quite 0

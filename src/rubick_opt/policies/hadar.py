@@ -21,7 +21,7 @@ def hadar_jct(turn: Turn) -> float:
 
 
 def _play(turn: Turn, bids: Sequence[Bid]) -> float:
-    plans = Market(turn.instance.nodes, bids).grant(bids)
+    plans = Market(turn.instance.nodes, bids).grant(bids, turn.timer)
     seat(turn, bids, [(bid.job, [plan]) for bid, plan in zip(bids, plans) if plan])
     return ROUND_SECONDS
 
@@ -38,6 +38,7 @@ def list_bids(turn: Turn, policy: str) -> list[Bid]:
 
 def seat(turn: Turn, bids: Sequence[Bid], granted: Sequence[Wish]) -> None:
     """Place what was granted. The GPUs that nobody bought go to the others, by the utility that each gets of one."""
-    place_largest_first(turn, granted)
+    if not turn.timer.has_cut:  # no job is stopped for want of time to price its bid
+        place_largest_first(turn, granted)
     keenest = sorted(bids, key=lambda bid: -bid.utility(bid.plans[0])[0] / max(bid.plans[0].gpus, 1))
     fill(turn, [(bid.job, bid.plans) for bid in keenest])

@@ -9,6 +9,7 @@ import numpy as np
 
 from rubick_opt.arrays import Floats, Ints
 from rubick_opt.generating.copies import ROUND_SECONDS, as_one_worker
+from rubick_opt.policies.timer import Timer
 from rubick_opt.problem.instance import Job, Node, Plan
 
 _MOST_STATES = 64  # on more GPUs than this, states with about as many free ones count as the same
@@ -64,10 +65,15 @@ class Market:
         self._empty = np.array([[count for (_, gpus), count in kinds.items() for _ in range(gpus)]], dtype=np.intp)
         self._offers: dict[tuple[tuple[str, ...], int], tuple[Ints, Floats]] = {}
 
-    def grant(self, bids: Sequence[Bid]) -> list[Plan | None]:
-        """Each bid's plan, or None, for the greatest total payoff. Bids are priced in this order."""
+    def grant(self, bids: Sequence[Bid], timer: Timer | None = None) -> list[Plan | None]:
+        """Each bid's plan, or None, for the greatest total payoff. Bids are priced in this order.
+
+        If time runs out, nothing is granted.
+        """
         states, totals, trail = self._empty, np.zeros(1), []
         for bid in bids:
+            if timer and timer.must_stop():
+                return [None] * len(bids)
             after, payoffs, picks = self._best_allocations(bid, states)
             granted = np.flatnonzero(payoffs > 0)
             parents, picks = np.r_[: len(states), granted], np.r_[np.full(len(states), -1), picks[granted]]

@@ -53,7 +53,7 @@ def hadare(turn: Turn) -> float:
     later = [bid for copy in rounds for bid in firsts[:_MOST_BIDS] if copy < forks[bid.job.name].most]
     queue = (firsts + later)[: max(len(firsts), _MOST_BIDS)]
     won: dict[str, list[Plan]] = {}
-    for bid, plan in zip(queue, Market(turn.instance.nodes, firsts).grant(queue)):
+    for bid, plan in zip(queue, Market(turn.instance.nodes, firsts).grant(queue, turn.timer)):
         if plan:
             won.setdefault(bid.job.name, []).append(plan)
     seat(turn, bids, [(job, _joined(forks[job.name], won[job.name])) for job, *_ in bids if job.name in won])
@@ -61,7 +61,9 @@ def hadare(turn: Turn) -> float:
     growing = [bid.job for bid in bids if forks[bid.job.name].kinds]
     gpu_types = np.array([node.gpu_type or "" for node in turn.instance.nodes])
     while growing:
-        growing = [job for job in growing if _grow(turn.placer, job, forks[job.name], gpu_types)]
+        growing = [
+            job for job in growing if not turn.timer.must_stop() and _grow(turn.placer, job, forks[job.name], gpu_types)
+        ]
     return ROUND_SECONDS
 
 

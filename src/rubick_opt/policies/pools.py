@@ -60,6 +60,15 @@ def place_largest_first(turn: Turn, chosen: Sequence[Wish], pinned: Sequence[Wis
     fill(turn, sorted(chosen, key=lambda each: not each[0].running))
 
 
+def fill_with_smallest(turn: Turn, jobs: Iterable[Job]) -> None:
+    """Start each job that waits on as few GPUs as it can."""
+
+    def smallest_first(job: Job) -> list[Plan]:
+        return sorted(turn.placer.plans(job), key=lambda plan: (not plan.gpus, plan.gpus, -plan.throughput))
+
+    fill(turn, [(job, smallest_first(job)) for job in jobs if not turn.placer.plan_of(job)])
+
+
 def fill(turn: Turn, wishes: Iterable[Wish]) -> None:
     """Start each job that waits with the first of its plans that fits in what is left."""
     placer = turn.placer

@@ -9,6 +9,7 @@ from operator import ge, gt
 import numpy as np
 
 from rubick_opt.arrays import Flags, Floats
+from rubick_opt.policies.pools import fill_with_smallest
 from rubick_opt.policies.rubick_curves import CPU, GPU, WAITING, Curve, Point, losses, slope
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job
@@ -58,7 +59,7 @@ class _Exchange:
             curve = self._curves[index]
             least = curve.least if _speed(self._turn, self._jobs[index]) < curve.promise else []
             if not any(self._take(index, point, (math.inf, math.inf), nobody) for point in least):
-                any(self._repack(index, point) for point in least[:_ATTEMPTS])
+                any(self._repack(index, point) for point in least[:_ATTEMPTS] if not self._turn.timer.must_stop())
 
     def rescue_the_starved(self) -> None:
         """A best-effort job that has queued for `max_wait_seconds` is promised that it runs, after the guarantees."""
@@ -79,6 +80,9 @@ class _Exchange:
         while self._queue:
             *_, index, visit, position = heapq.heappop(self._queue)
             if visit == self._visits[index]:
+                if self._turn.timer.must_stop():
+                    fill_with_smallest(self._turn, self._jobs)
+                    return
                 here = self._points[index]
                 point = self._curves[index].rises(here)[position].point
                 bids = [slope(here, point, r) if point.size[r] > here.size[r] else -math.inf for r in (GPU, CPU)]

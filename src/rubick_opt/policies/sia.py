@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rubick_opt.policies.pools import Pools, fill, place_largest_first
+from rubick_opt.policies.pools import Pools, fill_with_smallest, place_largest_first
 from rubick_opt.policies.requests import ready_in_seconds
+from rubick_opt.policies.timer import Timer
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job, Plan
-from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.highs import Entries, Program, joined
 
 ROUND_SECONDS = 60.0
@@ -42,10 +42,10 @@ def sia(turn: Turn) -> float | None:
                 supply[home] = max(0.0, supply[home] - held.gpus)
         else:
             configurations += _configurations(job, menus[job.name], held, home, largest.get(job.name, 0.0))
-    chosen = [(each.job, each.plans) for each in _choose(configurations, supply)]
+    chosen = [(each.job, each.plans) for each in _choose(configurations, supply, turn.timer)]
     place_largest_first(turn, chosen, pinned)
     # What the program cannot see, such as nodes, CPUs and tenants, may have left out a job while GPUs are idle.
-    fill(turn, [(job, _smallest_first(turn, job)) for job in jobs if not placer.plan_of(job)])
+    fill_with_smallest(turn, jobs)
 
     sizes = {job.name: plan.gpus if (plan := placer.plan_of(job)) else 0.0 for job in jobs}
     turn.state["largest"] = {name: max(gpus, largest.get(name, 0.0)) for name, gpus in sizes.items()}
@@ -89,7 +89,7 @@ def _configurations(job: Job, menu: Menu, held: Plan | None, home: int | None, l
     ]
 
 
-def _choose(configurations: list[_Configuration], supply: list[float]) -> list[_Configuration]:
+def _choose(configurations: list[_Configuration], supply: list[float], timer: Timer) -> list[_Configuration]:
     """At most one per job, of the greatest total worth within each pool's GPUs."""
     best = {each.job.name: each for each in sorted(configurations, key=lambda each: each.worth)}
     demand = np.bincount([c.pool for c in best.values()], [c.plans[0].gpus for c in best.values()], len(supply))
@@ -102,7 +102,9 @@ def _choose(configurations: list[_Configuration], supply: list[float]) -> list[_
     one_each = Entries(columns, job_rows, np.ones(len(table)))
     program.add_columns(table[:, 3].copy(), 1.0, joined(one_each, Entries(columns, pool_rows, table[:, 2])))
     # The relaxation splits at most one job per pool, so what it leaves whole is a good start.
-    vertex = program.solve_lp()
+    vertex = None if timer.must_stop() else program.solve_lp(clock=timer.clock)
+    if not vertex and timer.must_stop():
+        return [each for each in configurations if each.is_held]
     taken = np.floor(vertex.columns + 1e-9) if vertex else np.zeros(len(table))
     # So is the present allocation. A search that was cut short must not restart jobs for a worse one.
     held = np.array([each.is_held for each in configurations], dtype=float)
@@ -110,13 +112,11 @@ def _choose(configurations: list[_Configuration], supply: list[float]) -> list[_
         taken = max(held, taken, key=lambda choice: choice @ table[:, 3])
     gap = _GAP * (vertex.objective if vertex else 1.0)
     if not vertex or vertex.objective - taken @ table[:, 3] > gap:
-        found = program.solve_mip(Clock(math.inf), gap=gap, polls=max(50, EFFORT / len(table)), start=taken).columns
-        taken = taken if found is None else found
+        outcome = program.solve_mip(timer.clock, gap=gap, polls=max(50, EFFORT / len(table)), start=taken)
+        taken = taken if outcome.columns is None else outcome.columns
+        if not outcome.finished:
+            timer.must_stop()  # notes it if time, and not the count, ended the search
     return [configurations[column] for column in np.flatnonzero(taken).tolist()]
-
-
-def _smallest_first(turn: Turn, job: Job) -> list[Plan]:
-    return sorted(turn.placer.plans(job), key=lambda plan: (not plan.gpus, plan.gpus, -plan.throughput))
 
 
 def _next_turn(turn: Turn, menus: dict[str, Menu]) -> float | None:

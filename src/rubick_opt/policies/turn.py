@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rubick_opt.policies.placer import Placer
+from rubick_opt.policies.timer import Timer
 from rubick_opt.problem.instance import Instance
 
 
@@ -15,6 +16,7 @@ class Turn:
     state: dict[str, Any]  # JSON data, empty at first; what the policy leaves here comes back in the next round
     now_seconds: float
     seed: int
+    timer: Timer
 
 
 # It may return the seconds after which it wants another turn, even if nothing happens by then.

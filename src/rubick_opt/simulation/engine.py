@@ -28,6 +28,7 @@ from rubick_opt.simulation.speeds import Speeds, as_believed
 from rubick_opt.simulation.trace import Trace
 
 _FUTILE_ROUNDS = 200  # in a row, with no arrival to come and no progress, before the jobs left count as unfinished
+_ROUND_LIMIT_SECONDS = 10.0  # for the optimiser
 
 Observer = Callable[[float, Instance, Decision], object]
 
@@ -87,6 +88,7 @@ class _Run:
             believed.replace(jobs=(), reservations=standing),
             goal,
             policy=policy,
+            time_limit=_ROUND_LIMIT_SECONDS if policy is None else math.inf,  # a procedure is compared as published
             clock=lambda: self.now,
             seed=settings.seed,
             learning=settings.learning,

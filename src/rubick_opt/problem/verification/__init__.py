@@ -36,7 +36,8 @@ def check_decision(instance: Instance, decision: Decision) -> None:
     totals = ledger.check_accounts(placed)
     check_access(placed, ledger)
     check_report(instance, decision, placed)
-    if decision.stopped_by != "policy":  # a paper's procedure, or a model of your own, has its own rules
+    # A paper's procedure, or a model of your own, has its own rules. Cut short by time, it still has no bound.
+    if not (decision.stopped_by == "policy" or (decision.stopped_by == "time" and decision.bound is None)):
         check_causes(instance, decision, ledger)
     if decision.steps is not None:
         check_steps(decision.steps, placed, ledger, totals)
