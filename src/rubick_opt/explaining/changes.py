@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ import msgspec
 from rubick_opt.objectives.catalogue import Objective
 from rubick_opt.problem import limits
 from rubick_opt.problem.decision import Decision
+from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Instance, Job, Tenant
 from rubick_opt.problem.quotas import lineages
 from rubick_opt.problem.wording import duration
@@ -227,15 +229,18 @@ def _hardware(trial: _Trial) -> Iterator[Change]:
     instance = trial.instance
     smallest = min(instance.plans_of(trial.job), key=lambda plan: plan.gpus).workers[0]
     suited = [node for node in instance.nodes if not smallest.gpu_types or node.gpu_type in smallest.gpu_types]
-    if not suited or len(instance.nodes) + _MAX_NEW_NODES > limits.NODES:
+    if not suited:
         return
     model = max(suited, key=lambda node: node.resources.get("gpu", 0))
     # Longer than every name, so unlike all of them.
     name = max((node.name for node in instance.nodes), key=len) + "-new"
     fresh = model.replace(name=name, taints=(), cordoned=False, used={}, used_devices=())
-    count = trial.least(
-        range(1, _MAX_NEW_NODES + 1), lambda each: instance.replace(nodes=[*instance.nodes, fresh.replace(count=each)])
-    )
+    count = None
+    with suppress(InstanceError):  # more nodes may pass a limit on size
+        count = trial.least(
+            range(1, _MAX_NEW_NODES + 1),
+            lambda each: instance.replace(nodes=[*instance.nodes, fresh.replace(count=each)]),
+        )
     if count:
         yield Change("nodes", count, f"add {count} node{'s' * (count > 1)} like {model.name!r}")
 

@@ -169,6 +169,8 @@ def check_plans(path: str, plans: Sequence[Plan], spans: Collection[str]) -> Non
 
 
 def check_workers(groups: Sequence[WorkerGroup]) -> None:
+    if len(groups) > 1 and (count := sum([group.count for group in groups])) > limits.WORKERS_PER_PLAN:
+        raise InstanceError(f".workers: {count:,} with their counts, above the limit of {limits.WORKERS_PER_PLAN:,}")
     for group in groups:
         gpus = group.resources.get("gpu", 0.0)
         if gpus > 1 and gpus % 1:

@@ -9,8 +9,8 @@ from msgspec import Meta
 
 from rubick_opt.problem import limits
 from rubick_opt.problem.consistency import check_consistency
-from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.records import Record
+from rubick_opt.problem.size import check_cluster_size, check_workload_size, menus_of
 
 _T = TypeVar("_T")
 if TYPE_CHECKING:  # any sequence goes in, and a tuple is stored
@@ -266,10 +266,9 @@ class Instance(Record, frozen=True):
     past_use: Many[PastUse] = ()
 
     def __post_init__(self) -> None:
-        total = sum(1 if node.count is None else node.count for node in self.nodes)
-        if total > limits.NODES:
-            raise InstanceError(f"nodes: {total:,} with their counts, above the limit of {limits.NODES:,}")
+        check_cluster_size(self.nodes)
         check_consistency(self)
+        check_workload_size(self.nodes, menus_of(self, self.jobs))
         if any(node.count is not None for node in self.nodes):
             msgspec.structs.force_setattr(self, "nodes", tuple(each for node in self.nodes for each in _alike(node)))
 

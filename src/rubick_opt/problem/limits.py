@@ -1,10 +1,12 @@
 """The largest instance that the library takes. Anything beyond is refused before solving starts."""
 
 NODES = 200_000
+GPUS = 2_000_000
 JOBS = 1_000_000
+WORKERS = 1_000_000  # that could run at once
 JOB_PLAN_PAIRS = 20_000_000
 GROUPS_PER_PLAN = 64
-WORKERS_PER_GROUP = 100_000
+WORKERS_PER_PLAN = WORKERS_PER_GROUP = 100_000
 GPUS_PER_NODE = 4_096
 RESOURCE_NAMES = 64
 TOPOLOGY_LEVELS = 16

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from rubick_opt.problem.errors import InstanceError, did_you_mean
 from rubick_opt.problem.instance import Instance, Node
 from rubick_opt.problem.records import with_fields
+from rubick_opt.problem.size import check_workload_size, menus_of
 from rubick_opt.scheduling import failed_starts, intake, promises, steps
 from rubick_opt.scheduling.progress import count_up, note_resumable, presume_past
 from rubick_opt.scheduling.rounds import fastest_speed
@@ -39,12 +40,15 @@ def enter(state: State, entry: Entry) -> None:
 
 def update(state: State, entry: Entry, fields: Mapping[str, Any]) -> None:
     old, new = entry.job, intake.changed(entry.job, state.cluster, fields)
+    if has_new_plans := bool(fields.keys() & {"plans", "profile", "workers"}):
+        menus = intake.menus_in(state.cluster, state.every_entry()) | menus_of(state.cluster, [new])
+        check_workload_size(state.cluster.nodes, menus)
     if (new.tenant, new.user) != (old.tenant, old.user):
         count_up(state, entry)
         new = intake.changed(entry.job, state.cluster, fields)
     entry.redefine(new)
     entry.changed_seconds = entry.updated_seconds = state.now_seconds
-    if fields.keys() & {"plans", "profile", "workers"}:
+    if has_new_plans:
         entry.recipe = None  # or the next refit would bring its old plans back
         if entry.seat and not steps.has_plan(state.cluster, entry.job, entry.seat.plan):
             steps.evict(state, entry, steps.PLAN_CHANGED)
@@ -95,6 +99,7 @@ def add_node(state: State, node: Node) -> None:
     added = Instance([node], [], topology=state.cluster.topology).nodes
     nodes = {each.name: each for each in (*state.cluster.nodes, *added)}
     checked = with_fields(state.cluster, reservations=(), profiles={}).replace(nodes=tuple(nodes.values()))
+    check_workload_size(checked.nodes, intake.menus_in(state.cluster, state.every_entry()))
     _set_nodes(state, checked.nodes, [each.name for each in added])
     failed_starts.forget_nodes(state, [each.name for each in added])
 

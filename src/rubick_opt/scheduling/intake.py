@@ -1,7 +1,7 @@
 """Check submitted jobs against the cluster, and give explicit plans to those that state theirs another way."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -14,6 +14,7 @@ from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Instance, Job, Plan, Running, WorkerGroup
 from rubick_opt.problem.limits import LARGEST_NUMBER
 from rubick_opt.problem.records import build, step, with_fields
+from rubick_opt.problem.size import menus_of
 from rubick_opt.scheduling.state import Entry, Seat, State
 
 JobLike = Job | Mapping[str, Any]
@@ -77,6 +78,10 @@ def changed(job: Job, cluster: Instance, fields: Mapping[str, Any]) -> Job:
     result = build(Job, asdict(job) | dict(fields), path)
     check_job(result, cluster, path)
     return result
+
+
+def menus_in(cluster: Instance, entries: Iterable[Entry]) -> dict[str, Sequence[Plan]]:
+    return menus_of(cluster, [entry.job for entry in entries])
 
 
 def identity_of(job: JobLike) -> object:

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +21,7 @@ from rubick_opt.problem.errors import InstanceError, did_you_mean
 from rubick_opt.problem.instance import Amount, Instance, Name, Node, Plan, Positive, Reservation, Tenant
 from rubick_opt.problem.limits import LARGEST_NUMBER
 from rubick_opt.problem.records import build
+from rubick_opt.problem.size import check_workload_size, workers_asked
 from rubick_opt.problem.verification import check_decision
 from rubick_opt.reading import parse_data, placed, read_data
 from rubick_opt.scheduling import (
@@ -121,11 +122,13 @@ class Scheduler:
         state = self._at(seconds)
         cluster, entries = intake.entries_for(state, state.cluster, jobs)
         repeated = [each.job.name for each in entries if repeats.is_repeat(state, each, request_id is not None)]
-        state.cluster, ignored = cluster, set(repeated)
-        for entry in entries:
-            if entry.job.name not in ignored:
-                events.submit(state, entry)
-                self._changed()
+        ignored = set(repeated)
+        new = [entry for entry in entries if entry.job.name not in ignored]
+        self._make_room(cluster, new)
+        state.cluster = cluster
+        for entry in new:
+            events.submit(state, entry)
+            self._changed()
         repeats.note_request(state, request_id, content, seconds)
         return repeated
 
@@ -133,6 +136,7 @@ class Scheduler:
         """Change a job's fields, such as `priority` or `held`. It gets a stop if the plan that it runs is changed."""
         if entry := self._entry(job):
             events.update(self._state, self._state.reruns.get(job, entry), fields)
+            self._spare_workers = 0
             self._changed()
 
     def report(
@@ -174,6 +178,7 @@ class Scheduler:
     def add_node(self, node: Node | Mapping[str, Any]) -> None:
         """Add a node, or several with `count`. One of the same name is replaced, which also ends its drain."""
         events.add_node(self._now(), build(Node, node, "node"))
+        self._spare_workers = 0
         self._changed()
 
     def drain_node(self, node: str, *, evict: bool = False) -> None:
@@ -216,6 +221,7 @@ class Scheduler:
         start from `folder`.
         """
         syncing.sync(self._now(), snapshot, taken_seconds, Path(folder))
+        self._spare_workers = 0
         self._believe()
         self._changed()
 
@@ -355,7 +361,16 @@ class Scheduler:
     def _begin(self, state: State, method: Method, clock: Callable[[], float]) -> None:
         self._state, self._method, self._clock = state, method, clock
         self._last = None
+        self._spare_workers = 0  # that are sure to be within the limit; 0 has them counted again
         self._believe()
+
+    def _make_room(self, cluster: Instance, entries: Sequence[Entry]) -> None:
+        """Raises InstanceError for too many workers. It seldom looks at all jobs, or submitting would be quadratic."""
+        menus = intake.menus_in(cluster, entries)
+        spare = self._spare_workers - workers_asked(menus)
+        if spare < 0:
+            spare = check_workload_size(cluster.nodes, intake.menus_in(cluster, self._state.every_entry()) | menus)
+        self._spare_workers = spare
 
     def _believe(self, profile: str | None = None) -> None:
         """Correct this profile, or all of them, by what was measured."""

@@ -9,8 +9,9 @@ from msgspec.structs import asdict, replace
 
 from rubick_opt.loading import MODEL_FIELDS, InstanceLike, as_instance
 from rubick_opt.problem.errors import InstanceError
-from rubick_opt.problem.instance import Instance
+from rubick_opt.problem.instance import Instance, Node
 from rubick_opt.problem.records import build, with_fields
+from rubick_opt.problem.size import check_cluster_size, check_workload_size
 from rubick_opt.scheduling import events, intake, past_use, promises, reservations, steps, tenants
 from rubick_opt.scheduling.progress import count_up, note_resumable
 from rubick_opt.scheduling.state import Ending, Entry, Seat, State
@@ -58,7 +59,9 @@ def sync(state: State, snapshot: InstanceLike, taken_seconds: float | None, fold
     cluster, seen = intake.read_snapshot(draft, {**data, "tenants": known_tenants})
     if age.is_dated and state.snapshot_seconds is not None and age.since_seconds < state.snapshot_seconds:
         return  # a later one overtook it
-    _check_levels(state, cluster, {each.job.name: each for each in seen}, age)
+    by_name = {each.job.name: each for each in seen}
+    _check_levels(state, cluster, by_name, age)
+    _check_size(state, cluster, by_name, age)
     state.described, state.stated_calibration = draft.described, draft.stated_calibration
     if age.is_dated:
         state.snapshot_seconds = min(age.since_seconds, state.now_seconds)
@@ -101,6 +104,24 @@ def _check_levels(state: State, cluster: Instance, seen: Mapping[str, Entry], ag
             raise InstanceError(f"topology: it lacks {level!r}, which {users[0]} uses; that changed after the snapshot")
 
 
+def _check_size(state: State, cluster: Instance, seen: Mapping[str, Entry], age: _Age) -> None:
+    """Of the snapshot together with what changed after it."""
+    nodes = _merged_nodes(state, cluster, age)
+    kept = [each for each in state.every_entry() if _keeps_its_fields(state, each, seen.get(each.job.name), age)]
+    check_cluster_size(nodes)
+    check_workload_size(nodes, intake.menus_in(cluster, seen.values()) | intake.menus_in(state.cluster, kept))
+
+
+def _later_nodes(state: State, age: _Age) -> dict[str, float]:
+    return {name: seconds for name, seconds in state.node_seconds.items() if seconds >= age.since_seconds}
+
+
+def _merged_nodes(state: State, cluster: Instance, age: _Age) -> list[Node]:
+    later = _later_nodes(state, age)
+    nodes = [node for node in cluster.nodes if node.name not in later]
+    return nodes + [node for node in state.cluster.nodes if node.name in later]
+
+
 def _keeps_its_fields(state: State, entry: Entry, fresh: Entry | None, age: _Age) -> bool:
     was_updated = entry.updated_seconds is not None and entry.updated_seconds >= age.since_seconds
     is_queued_rerun = state.reruns.get(entry.job.name) is entry
@@ -108,15 +129,12 @@ def _keeps_its_fields(state: State, entry: Entry, fresh: Entry | None, age: _Age
 
 
 def _adopt_cluster(state: State, cluster: Instance, states_reservations: bool, age: _Age) -> None:
-    later = {name: seconds for name, seconds in state.node_seconds.items() if seconds >= age.since_seconds}
-    nodes = [node for node in cluster.nodes if node.name not in later]
-    nodes += [node for node in state.cluster.nodes if node.name in later]
-    standing = state.cluster.reservations
+    nodes, standing = _merged_nodes(state, cluster, age), state.cluster.reservations
     if states_reservations:
         seconds = min(age.since_seconds, state.now_seconds) if age.is_dated else state.now_seconds
         standing = reservations.merged(state, cluster.reservations, seconds, age.since_seconds)
         state.reserved_seconds = seconds
-    state.node_seconds = later
+    state.node_seconds = _later_nodes(state, age)
     events.set_cluster(state, with_fields(cluster, nodes=tuple(nodes), reservations=tuple(standing)))
 
 

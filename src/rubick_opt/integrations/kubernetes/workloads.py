@@ -25,8 +25,8 @@ def workload_entries(reader: Reader) -> list[Entry]:
 
 def _entry(reader: Reader, workload: Workload) -> Entry:
     about, spec, queues = workload.metadata, workload.spec, reader.queues
-    if sum(each.count for each in spec.pod_sets) > limits.WORKERS_PER_GROUP:
-        raise UnsupportedError(f"of more than {limits.WORKERS_PER_GROUP:,} pods")
+    if sum(each.count for each in spec.pod_sets) > limits.WORKERS_PER_PLAN:
+        raise UnsupportedError(f"of more than {limits.WORKERS_PER_PLAN:,} pods")
     sets = [Member(each.template, pod_needs(each.template.spec), each.count) for each in spec.pod_sets if each.count]
     if not (members := [each for each in sets if "gpu" in each.needs]):
         raise UnsupportedError("that need no GPU")
