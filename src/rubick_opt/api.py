@@ -59,7 +59,7 @@ def solve(
         the decision, and there is no bound. Your own is a function or "file.py:function".
     gap
         Work until this relative gap is proven or time is up. Without it, effort is bounded by a count of work,
-        which usually proves 1% or better. A policy proves nothing, so it takes none.
+        which usually proves 1% or better. It does not apply to a policy, which proves nothing.
     time_limit
         In seconds. A first decision is always completed, however short the limit. It also ends a policy's search.
     """
@@ -72,7 +72,7 @@ def solve(
 
 def method_of(objective: ObjectiveLike, policy: PolicyLike | None, gap: float | None, time_limit: float) -> Method:
     """Raises ValueError for a setting that is wrong."""
-    check_limits(gap, time_limit, policy)
+    check_limits(gap, time_limit)
     name, function = (None, None) if policy is None else find_policy(policy)
     return Method(find_objective(objective), name, function, gap, time_limit)
 
@@ -144,9 +144,7 @@ def _filled_in(instance: Instance, decision: Mapping[str, Any]) -> dict[str, Any
     return {**decision, "assignments": list(map(assignment, decision.get("assignments", ()))), "waiting": waiting}
 
 
-def check_limits(gap: object, time_limit: object, policy: object = None) -> None:
-    if gap is not None and policy is not None:
-        raise ValueError("gap: a policy proves no bound, so give either a gap or a policy")
+def check_limits(gap: object, time_limit: object) -> None:
     if gap is not None and not (isinstance(gap, Real) and 0 <= float(gap) <= 1):
         raise ValueError(f"gap: expected a fraction from 0 to 1, such as 0.01 for 1%, got {gap!r}")
     if not (isinstance(time_limit, Real) and float(time_limit) >= 0):

@@ -1,15 +1,13 @@
 """A limit of 0 is up at once, and other cases move the deadline by hand, so nothing here depends on speed."""
 
-import json
 import math
 import time
 
 import pytest
 
-from rubick_opt import InvalidDecisionError, Scheduler, load, solve, solve_many, verify
+from rubick_opt import InvalidDecisionError, Scheduler, load, solve, verify
 from rubick_opt.policies.catalogue import POLICIES, find_policy
 from rubick_opt.policies.timer import Timer
-from rubick_opt.serving.server import Server
 from rubick_opt.simulation import Trace, simulate
 from rubick_opt.solver.highs import Program
 
@@ -109,22 +107,3 @@ def test_a_simulation_never_cuts_a_policy_short():
         return find_policy("fifo")[1](turn)
 
     assert simulate(Trace(load({"nodes": [node("n")], "jobs": ELASTIC})), policy=fifo).summary.unfinished == 0
-
-
-@pytest.mark.parametrize("call", [solve, Scheduler, lambda instance, **options: solve_many([instance], **options)])
-def test_a_gap_with_a_policy_is_refused(call):
-    with pytest.raises(ValueError, match="gap: a policy proves no bound"):
-        call(CROWDED, policy="fifo", gap=0.01)
-
-
-def test_a_state_that_has_a_gap_goes_on_under_a_policy():
-    scheduler = Scheduler.from_json(Scheduler(CROWDED, gap=0.01).to_json(), policy="fifo")
-    assert scheduler.decide() and scheduler.state.options.gap is None
-
-
-@pytest.mark.parametrize(
-    ("own", "asked", "has_bound"), [({"gap": 0.1}, {"policy": "fifo"}, False), ({"policy": "fifo"}, {"gap": 0.1}, True)]
-)
-def test_a_request_for_a_gap_or_a_policy_sets_the_servers_own_aside(own, asked, has_bound):
-    request = json.dumps({"op": "solve", "instance": CROWDED, **asked}).encode()
-    assert (json.loads(Server(None, None, **own).reply_to(request))["decision"]["bound"] is not None) == has_bound

@@ -51,7 +51,7 @@ class Solved:
 
 def solver_of(objective: ObjectiveLike, policy: PolicyLike | None, gap: float | None, time_limit: float) -> Solver:
     """Raises ValueError for a setting that is wrong."""
-    check_limits(gap, time_limit, policy)
+    check_limits(gap, time_limit)
     return Solver(portable(objective, find_objective), portable(policy, find_policy), gap, time_limit)
 
 

@@ -349,11 +349,10 @@ class Scheduler:
         ):
             if given is None and name is not None and name not in built_in:
                 raise InstanceError(f"it was saved with the {what} {name!r}, so give that {what} again")
-        gap = None if policy or saved.policy else saved.gap  # it is the optimiser's, and cannot be given again here
-        method = method_of(objective or saved.objective, policy or saved.policy, gap, saved.time_limit)
+        method = method_of(objective or saved.objective, policy or saved.policy, saved.gap, saved.time_limit)
         if isinstance(policy, str) and policy in POLICIES and policy != saved.policy:
             state.policy_state = {}
-        state.options = replace(saved, objective=method.objective.name, policy=method.policy_name, gap=gap)
+        state.options = replace(saved, objective=method.objective.name, policy=method.policy_name)
         scheduler = cls.__new__(cls)
         cls._begin(scheduler, state, method, clock)
         return scheduler

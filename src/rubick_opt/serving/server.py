@@ -162,9 +162,7 @@ class Server:
     def _solve(self, instance: Any, **given: Any) -> dict[str, Any]:
         _check_name("objective", given["objective"], OBJECTIVES)
         _check_name("policy", given["policy"], POLICIES)
-        # A gap and a policy exclude each other, so a request for either sets the server's own aside.
-        defaults = self._options | ({} if given["gap"] is given["policy"] is None else {"gap": None, "policy": None})
-        settings = {name: defaults.get(name) if value is None else value for name, value in given.items()}
+        settings = {name: self._options.get(name) if value is None else value for name, value in given.items()}
         return solve(instance, **{name: value for name, value in settings.items() if value is not None}).to_dict()
 
 
