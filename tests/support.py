@@ -111,7 +111,8 @@ def _jct_worths(instance, horizon):
 
     def done_by(job):
         running, speeds = job.get("running", {}), {p["name"]: p["throughput"] for p in plans_of(instance, job)}
-        speed = speeds.get(running.get("plan"), min(speeds.values()))
+        slowest = min(p["throughput"] for p in list(filter(fits, plans_of(instance, job))) or plans_of(instance, job))
+        speed = speeds.get(running.get("plan"), slowest)
         seconds = max(running.get("elapsed_seconds", 0), job.get("run_seconds", 0))
         return job.get("done_work") or speed * max(seconds - job.get("restart_seconds", 0), 0)
 

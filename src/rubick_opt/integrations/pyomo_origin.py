@@ -11,7 +11,7 @@ from rubick_opt.problem.instance import Instance, Job, Plan
 from rubick_opt.problem.quotas import Account
 from rubick_opt.problem.records import with_fields
 from rubick_opt.solver.admission.holds import running_holds
-from rubick_opt.solver.admission.shares import has_fair_share
+from rubick_opt.solver.admission.outcome import needs_admission
 from rubick_opt.solver.highs import in_own_thread
 from rubick_opt.solver.packing import Solution
 from rubick_opt.solver.problem import Problem, compile_problem
@@ -49,8 +49,9 @@ def trace(instance: Instance, objective: Objective) -> Origin:
         return Origin(instance, objective.name)
     appraisal = objective.appraise(instance)
     offers, values, floors = appraisal.offers, appraisal.values, {}
-    problem = compile_problem(appraisal, running_holds(appraisal).allotment(offers))
-    if problem.ranking.most or has_fair_share(instance):
+    holds = running_holds(appraisal)
+    problem = compile_problem(appraisal, holds.allotment(offers))
+    if problem.ranking.most or needs_admission(appraisal, problem, holds):
         unreserved = with_fields(instance, max_reservations=0)
         solved = in_own_thread(lambda clock: decide(unreserved, objective, None, clock), math.inf)
         problem, floors = solved.problem, _floors(offers, solved.problem, solved.result.solution)

@@ -20,7 +20,7 @@ from rubick_opt.solver.patterns import Patterns, is_tractable
 from rubick_opt.solver.prices import find_prices
 from rubick_opt.solver.problem import Problem
 from rubick_opt.solver.relaxation import Quote, Relaxation
-from rubick_opt.solver.search import FAR_GAP, Search
+from rubick_opt.solver.search import FAR_GAP, WIDE_GAP, Search
 
 _log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Effort:
     exact_columns: int
     exact_polls: float  # for a dozen nodes; fewer for more, where each costs more and proves less
     may_turn_dogged: bool = False  # while the objective is still far from its bound
-    is_single_pass: bool = False  # whether it ends with the first placement
+    is_single_pass: bool = False  # whether it ends with the first placement, unless that is far from the bound
     is_thorough: bool = False  # whether it goes on until nothing can help
 
 
@@ -76,7 +76,7 @@ def run(search: Search, effort: Effort, *, is_first: bool) -> Quote:
     ):
         search.try_choice(draft.choice, search.quote)
     market = search.quote
-    if effort.is_single_pass:
+    if effort.is_single_pass and not search.is_wide(2 * WIDE_GAP):
         return market
 
     def go_on(after: str) -> bool:

@@ -35,7 +35,7 @@ class Admission:
 def admit(appraisal: Appraisal, problem: Problem, holds: Holds, clock: Clock) -> Admission | None:
     """None if the holds of the running jobs are all that the search must know."""
     offers, is_fair = appraisal.offers, has_fair_share(appraisal.offers.instance)
-    if not (is_fair or _has_claims(appraisal, problem, holds)):
+    if not needs_admission(appraisal, problem, holds):
         return None
     admitter = Admitter(appraisal, problem, holds, clock)
     allocation, everyone = admitter.allocation, np.ones(len(offers.menu), dtype=bool)
@@ -74,9 +74,11 @@ def admit(appraisal: Appraisal, problem: Problem, holds: Holds, clock: Clock) ->
     )
 
 
-def _has_claims(appraisal: Appraisal, problem: Problem, holds: Holds) -> bool:
-    """Whether some job may need a reservation, or the room of a job that is held."""
+def needs_admission(appraisal: Appraisal, problem: Problem, holds: Holds) -> bool:
+    """Whether fair share applies, or some job may need a reservation or the room of a job that is held."""
     offers, instance = appraisal.offers, appraisal.offers.instance
+    if has_fair_share(instance):
+        return True
     waits = (problem.home_node < 0) & problem.can_start
     outranks = offers.priority > offers.lowest_priority
     if (holds.stays | (holds.least_gpus >= 0)).any() and (outranks.any() or any(problem.guarantee)):
