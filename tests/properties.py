@@ -12,16 +12,16 @@ from instances.hurtful import HURTFUL, hurtful
 from rubick_opt import load, solve
 from rubick_opt.api import in_own_thread
 from rubick_opt.objectives.catalogue import OBJECTIVES
-from rubick_opt.solver.goals import above
-from rubick_opt.solver.incumbent import Incumbent
-from rubick_opt.solver.levels import optimise
-from rubick_opt.solver.matching import Dealer
-from rubick_opt.solver.patterns import Patterns, is_tractable
-from rubick_opt.solver.pools import pool_supply
-from rubick_opt.solver.prices import price_afresh
-from rubick_opt.solver.problem import compile_problem
-from rubick_opt.solver.ranking import outranks
-from rubick_opt.solver.relaxation import Relaxation
+from rubick_opt.solver.presolve.problem import compile_problem
+from rubick_opt.solver.presolve.ranking import outranks
+from rubick_opt.solver.relaxation.configuration_lp import Patterns, is_tractable
+from rubick_opt.solver.relaxation.cutting_planes import price_afresh
+from rubick_opt.solver.relaxation.lagrangian import Relaxation
+from rubick_opt.solver.relaxation.pooled_rows import pool_supply
+from rubick_opt.solver.search.assignment import Dealer
+from rubick_opt.solver.search.goals import above
+from rubick_opt.solver.search.incumbent import Incumbent
+from rubick_opt.solver.search.lexicographic import optimise
 
 from support import (
     add_times,

@@ -33,8 +33,8 @@ from rubick_opt.objectives.offers import list_offers
 from rubick_opt.objectives.throughput import throughput
 from rubick_opt.problem.pricing import price_tier
 from rubick_opt.solver.admission.holds import running_holds
-from rubick_opt.solver.problem import compile_problem
-from rubick_opt.solver.rounds import decide
+from rubick_opt.solver.presolve.problem import compile_problem
+from rubick_opt.solver.solve import decide
 
 ROOT = Path(__file__).parent.parent
 

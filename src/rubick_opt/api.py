@@ -21,9 +21,9 @@ from rubick_opt.problem.errors import InvalidDecisionError
 from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.verification import check_decision
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.highs import in_own_thread
 from rubick_opt.solver.local.rounds import LEAST_JOBS, LOCAL_GAP, LocalRound, decide_locally
-from rubick_opt.solver.rounds import decide
+from rubick_opt.solver.mip.highs import in_own_thread
+from rubick_opt.solver.solve import decide
 
 
 @dataclass(frozen=True)

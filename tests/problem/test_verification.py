@@ -3,7 +3,7 @@
 import pytest
 
 from rubick_opt import InvalidDecisionError, solve, verify
-from rubick_opt.solver import decoding
+from rubick_opt.solver.report import decoding
 
 from support import job, node, plan
 

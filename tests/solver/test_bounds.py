@@ -17,13 +17,13 @@ from formulations.pooled_model import dual_model, primal_model
 from instances.generate import FAMILIES, PLAIN_FAMILIES, generate
 from rubick_opt import solve
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.cuts import cut_off
-from rubick_opt.solver.facets import cut_by_sets
-from rubick_opt.solver.incumbent import Incumbent
-from rubick_opt.solver.patterns import Patterns, is_tractable
-from rubick_opt.solver.pools import pool_supply
-from rubick_opt.solver.relaxation import Goal, Relaxation
-from rubick_opt.solver.search import Search
+from rubick_opt.solver.relaxation.configuration_lp import Patterns, is_tractable
+from rubick_opt.solver.relaxation.cuts import cut_off
+from rubick_opt.solver.relaxation.facets import cut_by_sets
+from rubick_opt.solver.relaxation.lagrangian import Goal, Relaxation
+from rubick_opt.solver.relaxation.pooled_rows import pool_supply
+from rubick_opt.solver.search.incumbent import Incumbent
+from rubick_opt.solver.search.state import Search
 
 from support import VALUES, brute_force, compiled, instances, job, node
 

@@ -11,10 +11,10 @@ from rubick_opt.loading import InstanceLike, as_instance
 from rubick_opt.objectives.catalogue import ObjectiveLike, find_objective
 from rubick_opt.problem.errors import did_you_mean
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.highs import in_own_thread
-from rubick_opt.solver.obstacles import possible
-from rubick_opt.solver.reasons import going_prices
-from rubick_opt.solver.rounds import Round, decide
+from rubick_opt.solver.mip.highs import in_own_thread
+from rubick_opt.solver.report.obstacles import possible
+from rubick_opt.solver.report.reasons import going_prices
+from rubick_opt.solver.solve import Round, decide
 
 
 class Bid(msgspec.Struct, frozen=True):

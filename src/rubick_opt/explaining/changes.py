@@ -17,7 +17,7 @@ from rubick_opt.problem.instance import Instance, Job, Tenant
 from rubick_opt.problem.quotas import lineages
 from rubick_opt.problem.wording import duration
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.rounds import decide
+from rubick_opt.solver.solve import decide
 
 _T = TypeVar("_T")
 

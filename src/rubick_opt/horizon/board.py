@@ -6,10 +6,10 @@ from rubick_opt.arrays import Flags, Ints
 from rubick_opt.horizon.model import OFF, Model
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.highs import Entries, Program, joined
-from rubick_opt.solver.homes import Hosts
-from rubick_opt.solver.hosting import Hosting, Request
-from rubick_opt.solver.packing import Packing
+from rubick_opt.solver.mip.highs import Entries, Program, joined
+from rubick_opt.solver.mip.node_model import Hosting, Request
+from rubick_opt.solver.placement.packing import Packing
+from rubick_opt.solver.presolve.current_placement import Hosts
 
 _POLLS = 50  # the effort for one slot's placement
 

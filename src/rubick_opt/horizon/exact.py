@@ -8,8 +8,8 @@ from rubick_opt.horizon.columns import Proof
 from rubick_opt.horizon.model import OFF, Model
 from rubick_opt.horizon.terms import ROUNDING
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.highs import Entries, Program, joined
-from rubick_opt.solver.hosting import Hosting, Request
+from rubick_opt.solver.mip.highs import Entries, Program, joined
+from rubick_opt.solver.mip.node_model import Hosting, Request
 
 _MOST_COLUMNS, _MOST_ENTRIES = 50_000, 500_000  # beyond these, HiGHS would spend all its time in presolve
 _WORK_SCALE = 1e3  # so that HiGHS's tolerance is no more than ROUNDING

@@ -9,11 +9,11 @@ from rubick_opt.arrays import Floats, Ints, ranges
 from rubick_opt.horizon.terms import ROUNDING, Terms
 from rubick_opt.objectives.catalogue import Appraisal
 from rubick_opt.objectives.offers import list_offers
-from rubick_opt.solver.demand import Demand
-from rubick_opt.solver.devices import new_packing
-from rubick_opt.solver.packing import Packing
-from rubick_opt.solver.pools import pool_supply
-from rubick_opt.solver.problem import compile_problem
+from rubick_opt.solver.placement.demand import Demand
+from rubick_opt.solver.placement.devices import new_packing
+from rubick_opt.solver.placement.packing import Packing
+from rubick_opt.solver.presolve.problem import compile_problem
+from rubick_opt.solver.relaxation.pooled_rows import pool_supply
 
 OFF = -1
 _SCALE = 1e3  # what all jobs would earn if each had the cluster to itself

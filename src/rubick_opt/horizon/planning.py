@@ -15,8 +15,8 @@ from rubick_opt.horizon.terms import Terms, Utility, effective_throughput, terms
 from rubick_opt.loading import InstanceLike, as_instance
 from rubick_opt.problem.decision import relative_gap
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.decoding import list_assignments
-from rubick_opt.solver.highs import in_own_thread
+from rubick_opt.solver.mip.highs import in_own_thread
+from rubick_opt.solver.report.decoding import list_assignments
 
 _LEAST_GAP = 1e-6  # below this lie HiGHS's tolerances
 _SEARCH_SHARE = 0.9  # of the time; the rest is for sparing jobs needless moves

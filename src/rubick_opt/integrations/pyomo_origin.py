@@ -12,10 +12,10 @@ from rubick_opt.problem.quotas import Account
 from rubick_opt.problem.records import with_fields
 from rubick_opt.solver.admission.holds import running_holds
 from rubick_opt.solver.admission.outcome import needs_admission
-from rubick_opt.solver.highs import in_own_thread
-from rubick_opt.solver.packing import Solution
-from rubick_opt.solver.problem import Problem, compile_problem
-from rubick_opt.solver.rounds import decide
+from rubick_opt.solver.mip.highs import in_own_thread
+from rubick_opt.solver.placement.packing import Solution
+from rubick_opt.solver.presolve.problem import Problem, compile_problem
+from rubick_opt.solver.solve import decide
 
 Key = tuple[Any, ...]
 

@@ -8,7 +8,7 @@ import numpy as np
 from rubick_opt.arrays import Flags, Floats, numbered
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job, Plan
-from rubick_opt.solver.layouts import shares_gpus
+from rubick_opt.solver.presolve.layouts import shares_gpus
 
 _ROUNDING = 1e-9  # of a node's amount
 

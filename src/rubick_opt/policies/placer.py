@@ -9,8 +9,8 @@ import numpy as np
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.policies.seats import Seats
 from rubick_opt.problem.instance import Job, Plan
-from rubick_opt.solver.packing import Solution
-from rubick_opt.solver.problem import Problem
+from rubick_opt.solver.placement.packing import Solution
+from rubick_opt.solver.presolve.problem import Problem
 
 
 class Placer:

@@ -15,10 +15,10 @@ from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.drafting import conclude
 from rubick_opt.problem.instance import Instance
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.decoding import list_assignments, list_waiting
-from rubick_opt.solver.fitting import GRACE_SECONDS
-from rubick_opt.solver.obstacles import Obstacles
-from rubick_opt.solver.problem import compile_problem
+from rubick_opt.solver.mip.feasibility import GRACE_SECONDS
+from rubick_opt.solver.presolve.problem import compile_problem
+from rubick_opt.solver.report.decoding import list_assignments, list_waiting
+from rubick_opt.solver.report.obstacles import Obstacles
 
 _SEARCH_SHARE = 0.8  # of the time left; the rest is for placing what was found, and for reporting
 _LATE_SECONDS = 1.0  # past the limit, before a policy that never stopped for it is worth a warning

@@ -6,14 +6,14 @@ from functools import cached_property, partial
 
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.instance import Plan
-from rubick_opt.solver.clearing import Clearing
-from rubick_opt.solver.devices import new_packing
-from rubick_opt.solver.homes import Hosts
-from rubick_opt.solver.incumbent import keep_running
-from rubick_opt.solver.layouts import IDLE
-from rubick_opt.solver.packing import Packing, Seat
-from rubick_opt.solver.problem import Problem
-from rubick_opt.solver.repair import squeeze_in
+from rubick_opt.solver.placement.devices import new_packing
+from rubick_opt.solver.placement.eviction import Clearing
+from rubick_opt.solver.placement.packing import Packing, Seat
+from rubick_opt.solver.placement.repair import squeeze_in
+from rubick_opt.solver.presolve.current_placement import Hosts
+from rubick_opt.solver.presolve.layouts import IDLE
+from rubick_opt.solver.presolve.problem import Problem
+from rubick_opt.solver.search.incumbent import keep_running
 
 
 class Seats:

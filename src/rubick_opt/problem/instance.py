@@ -88,12 +88,30 @@ class PastUse(Record, frozen=True):
     user: Name | None = None
 
 
+class Limit(Record, frozen=True):
+    """A cap in each domain of one level. Without a `resource`, a job counts once in each domain that it touches."""
+
+    name: Name
+    at_most: Amount
+    resource: Name | None = None
+    per: Name = "cluster"
+    jobs: Many[Name] | None = None  # those that count; by default, all
+
+
+class Segment(Record, frozen=True):
+    """Each run of this many consecutive workers of a group lies within one domain of the level `span`."""
+
+    workers: Annotated[int, _count(1, limits.WORKERS_PER_GROUP)]
+    span: Name
+
+
 class WorkerGroup(Record, frozen=True, omit_defaults=False):
     """`count` workers, each taking `resources` from one node of an acceptable GPU type."""
 
     resources: Resources
     count: Annotated[int, _count(1, limits.WORKERS_PER_GROUP)] = 1
     gpu_type: Name | Annotated[Many[Name], Meta(min_length=1)] | None = None
+    segment: Segment | None = None
 
     @property
     def gpu_types(self) -> tuple[str, ...]:
@@ -264,6 +282,7 @@ class Instance(Record, frozen=True):
     max_wait_seconds: Positive | None = 86_400.0
     reclaim_seconds: Amount = 14_400.0
     past_use: Many[PastUse] = ()
+    limits: Many[Limit] = ()
 
     def __post_init__(self) -> None:
         check_cluster_size(self.nodes)

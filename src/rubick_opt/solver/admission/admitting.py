@@ -16,7 +16,7 @@ from rubick_opt.solver.admission.preempting import Preemptor
 from rubick_opt.solver.admission.reserving import Booking, Bookings
 from rubick_opt.solver.admission.shares import SLACK, Group
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.problem import Problem
+from rubick_opt.solver.presolve.problem import Problem
 
 _WAYS_TRIED = 3  # of a job's smallest, for preemption
 _MOST_FRUITLESS = 100  # searches that stop no running job; the strongest claims come first

@@ -10,11 +10,11 @@ import numpy as np
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.solver.admission.holds import loss_gpu_seconds
 from rubick_opt.solver.admission.shares import build_shares
-from rubick_opt.solver.demand import Demand
-from rubick_opt.solver.devices import new_packing
-from rubick_opt.solver.homes import Hosts
-from rubick_opt.solver.packing import Seat
-from rubick_opt.solver.problem import Problem
+from rubick_opt.solver.placement.demand import Demand
+from rubick_opt.solver.placement.devices import new_packing
+from rubick_opt.solver.placement.packing import Seat
+from rubick_opt.solver.presolve.current_placement import Hosts
+from rubick_opt.solver.presolve.problem import Problem
 
 
 class Way(NamedTuple):

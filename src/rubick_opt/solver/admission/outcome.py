@@ -16,8 +16,8 @@ from rubick_opt.solver.admission.holds import NO_HOLD, Holds, may_not_shrink, ne
 from rubick_opt.solver.admission.line import Urgency
 from rubick_opt.solver.admission.shares import SLACK, has_fair_share
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.packing import Solution
-from rubick_opt.solver.problem import Problem
+from rubick_opt.solver.placement.packing import Solution
+from rubick_opt.solver.presolve.problem import Problem
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from rubick_opt.solver.admission.causes import Allowance, Causes, Grounds, allow
 from rubick_opt.solver.admission.reserving import Booking, Bookings
 from rubick_opt.solver.admission.shares import SLACK
 from rubick_opt.solver.admission.victims import cheapest_victims
-from rubick_opt.solver.packing import Seat
+from rubick_opt.solver.placement.packing import Seat
 
 _RELUCTANCE = 2.0  # how much each earlier restart adds to a victim's price
 

@@ -12,8 +12,8 @@ from rubick_opt.problem.access import is_exposed
 from rubick_opt.problem.instance import Reservation
 from rubick_opt.solver.admission.allocation import Allocation, Way
 from rubick_opt.solver.admission.shares import Group
-from rubick_opt.solver.clearing import Clearing
-from rubick_opt.solver.homes import Hosts
+from rubick_opt.solver.placement.eviction import Clearing
+from rubick_opt.solver.presolve.current_placement import Hosts
 
 # A node is clear when its last job ends. A sum of high powers of their times stands in for that maximum.
 _STEEPNESS = 4

@@ -8,9 +8,9 @@ import numpy as np
 
 from rubick_opt.arrays import Floats, Ints
 from rubick_opt.solver.admission.causes import Allowance
-from rubick_opt.solver.clearing import Clearing, Evicted
-from rubick_opt.solver.packing import Packing, Seat
-from rubick_opt.solver.repair import squeeze_in
+from rubick_opt.solver.placement.eviction import Clearing, Evicted
+from rubick_opt.solver.placement.packing import Packing, Seat
+from rubick_opt.solver.placement.repair import squeeze_in
 
 Draws = Callable[[int], Sequence[tuple[Allowance, float]]]  # what evicting a job takes from each allowance
 Trial = tuple[float, list[Evicted], Seat]  # the cost, the victims, and the seat that they leave

@@ -17,15 +17,15 @@ from rubick_opt.problem.quotas import Account, list_accounts
 from rubick_opt.problem.records import with_fields
 from rubick_opt.solver.admission.shares import has_fair_share
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.cluster import slots
-from rubick_opt.solver.decoding import list_waiting
-from rubick_opt.solver.incumbent import keep_running
 from rubick_opt.solver.local.bidding import Bids, bid
 from rubick_opt.solver.local.census import Census, take_census
 from rubick_opt.solver.local.part import offers_in_doubt, part_of
-from rubick_opt.solver.obstacles import Obstacles
-from rubick_opt.solver.problem import compile_problem
-from rubick_opt.solver.rounds import Round, solve_appraised
+from rubick_opt.solver.presolve.cluster import slots
+from rubick_opt.solver.presolve.problem import compile_problem
+from rubick_opt.solver.report.decoding import list_waiting
+from rubick_opt.solver.report.obstacles import Obstacles
+from rubick_opt.solver.search.incumbent import keep_running
+from rubick_opt.solver.solve import Round, solve_appraised
 
 LEAST_JOBS = 1000  # with fewer, a full round is about as quick
 LOCAL_GAP = 0.005  # half of what a full round aims at, since that one usually does far better than its aim

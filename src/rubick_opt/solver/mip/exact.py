@@ -1,0 +1,76 @@
+"""Re-decide a core's jobs and place them on some nodes, exactly."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rubick_opt.arrays import Ints, items_of
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.mip.core import Core
+from rubick_opt.solver.mip.highs import Entries, Program, joined
+from rubick_opt.solver.mip.node_model import Hosting, Request
+from rubick_opt.solver.placement.packing import Packing
+
+
+class Verdict(NamedTuple):
+    bound: float  # on all that the model can express
+    improved: bool
+    finished: bool
+
+
+class ExactModel:
+    """The core's base must be the packing's own choice, and its jobs must lie within `nodes`."""
+
+    def __init__(self, packing: Packing, core: Core, nodes: Ints) -> None:
+        self._packing, self._core = packing, core
+        problem = packing.problem
+        self._jobs: list[int] = core.jobs.tolist()
+        self._seats = [packing.release(job) for job in self._jobs]
+        owner = problem.owner[core.options]
+        most = np.bincount(problem.cohort[core.jobs], minlength=len(problem.size))[owner]
+        columns = problem.layout[core.options], most, problem.member[owner], problem.kept[core.options]
+        requests = [
+            Request(layout, count, problem.home[job], problem.pins.get(job)) if kept else Request(layout, count)
+            for layout, count, job, kept in zip(*(column.tolist() for column in columns))
+        ]
+        self._hosting = Hosting(packing, requests, nodes)
+        for job, seat in zip(self._jobs, self._seats):
+            if seat[2]:
+                packing.seat(job, *seat)
+        self.width = self._hosting.width
+
+    def solve(self, clock: Clock, *, scale: float, gap: float, polls: float) -> Verdict:
+        """Move the packing to the best solution found.
+
+        `scale` is about the size of the optimum, and `gap` is absolute.
+        """
+        packing, core, hosting = self._packing, self._core, self._hosting
+        problem, value, factor = packing.problem, core.relaxation.goal.value, 1e3 / scale
+        lower, upper, by_option = core.rows()
+        by_node = hosting.finish()
+        request = np.array(hosting.request, dtype=np.intp)
+        order = np.argsort(by_option.column, kind="stable")
+        starts = np.searchsorted(by_option.column[order], np.arange(len(core.options) + 1))
+        at, pick = items_of(starts, request)
+        picks = Entries(pick, by_option.row[order[at]], by_option.coefficient[order[at]])
+        program = Program(np.r_[lower, hosting.row_lower], np.r_[upper, hosting.row_upper])
+        values = np.zeros(len(hosting.upper))
+        values[: len(request)] = value[core.options[request]] * factor
+        program.add_columns(
+            values, np.array(hosting.upper), joined(picks, by_node._replace(row=by_node.row + len(upper)))
+        )
+
+        present = np.searchsorted(core.options, core.base[core.jobs]).tolist()
+        start = hosting.encode([(index, *seat[2:]) for index, seat in zip(present, self._seats)])
+        outcome = program.solve_mip(clock, gap=gap * factor, polls=polls, start=start)
+        if outcome.columns is None:  # the start is a solution, so this proves nothing
+            return Verdict(np.inf, False, False)
+        improved = bool(values @ outcome.columns > values @ start + 1e-7)
+        if improved:
+            for job in self._jobs:
+                packing.release(job)
+            for job, (index, hosts, devices) in zip(self._jobs, hosting.decode(outcome.columns)):
+                option = int(core.options[index])
+                if hosts:
+                    packing.seat(job, option, int(problem.layout[option]), hosts, devices)
+        return Verdict(outcome.bound / factor + core.outside_value(), improved, outcome.finished)

@@ -1,0 +1,138 @@
+"""Turn a choice of options into nodes, losing as little of its value as packing allows."""
+
+import math
+from collections import defaultdict
+from itertools import islice
+
+import numpy as np
+
+from rubick_opt.arrays import Ints, unique_rows
+from rubick_opt.solver.placement.eviction import Clearing
+from rubick_opt.solver.placement.packing import Packing
+from rubick_opt.solver.presolve.current_placement import Hosts
+from rubick_opt.solver.presolve.layouts import IDLE
+from rubick_opt.solver.presolve.problem import Problem
+from rubick_opt.solver.relaxation.lagrangian import Goal, Quote
+
+_MOVE_COST = 1e-12  # so that jobs which restart for free still move as seldom as possible
+
+
+def place(packing: Packing, choice: Ints, goal: Goal, quote: Quote, urgency: Ints) -> list[int]:
+    """Seat the jobs in an empty packing as `choice` has them, and return those that found no room.
+
+    Jobs that stay sit down first, but only on sufferance: a bulkier job may move them. Fixing them for good would
+    leave no whole node for a gang. Layouts of greater `urgency` go first, whatever their bulk.
+    """
+    problem = packing.problem
+    # Where moving is free, a choice may have a job start its own plan anew for no reason.
+    indifferent = (choice == problem.restart) & (goal.value[choice] == goal.value[problem.stay])
+    choice = np.where(indifferent, problem.stay, choice)
+    if (missing := int(problem.ranking.must_keep - problem.kept[choice].sum())) > 0:  # lost to rounding
+        away = np.flatnonzero(
+            (problem.home_node >= 0) & (choice != problem.stay) & np.isfinite(goal.value[problem.stay])
+        )
+        back = away[np.argsort(quote.regret[problem.stay[away]], kind="stable")[:missing]]
+        choice[back] = problem.stay[back]
+    jobs = np.flatnonzero(problem.layout[choice] != IDLE)
+    options, anew = choice[jobs], np.where(choice == problem.stay, problem.restart, choice)[jobs]
+    difficulty = (difficulty_of(problem) + urgency * len(urgency))[problem.layout[options]]
+    surplus = quote.loss_if_idle(problem)[jobs]
+    turn = np.lexsort((-surplus, -problem.layouts.workers[problem.layout[options]], -difficulty))
+    jobs, options, anew = jobs[turn], options[turn], anew[turn]
+
+    movable: dict[int, float] = {}
+    steering, stays = _Steering(packing), np.flatnonzero(options != anew)
+    bonus = goal.value[options[stays]] - goal.value[anew[stays]] + _MOVE_COST
+    if problem.ranking.must_keep:  # each move then uses up one of a few
+        bonus += np.maximum(quote.reduced[options[stays]] - quote.reduced[anew[stays]], 0)
+    prices = dict(zip(jobs[stays].tolist(), bonus.tolist()))
+    for job in packing.seat_at_home(jobs[stays]):
+        if prices[job] < math.inf:
+            movable[job] = prices[job]
+        if packing.layout[job] in steering.flexible:
+            steering.charge(packing.layout[job], packing.hosts[job])
+    budgets = np.maximum(np.maximum(problem.worth[anew], surplus[turn]), 1e-6)
+    queue = list(zip(jobs.tolist(), anew.tolist(), problem.layout[anew].tolist(), budgets.tolist()))
+    # Nobody is moved for a worker of their own size, so those stop being movable when their size comes up.
+    levels = difficulty[turn].tolist()
+    clearing = Clearing(packing, movable)
+
+    def find(layout: int, budget: float) -> Hosts | None:
+        # Clearing remembers which domains are hopeless, so it finds even a free one sooner.
+        confined = problem.layouts.all[layout].level
+        if not confined and (hosts := packing.find(layout)):
+            return hosts
+        room = clearing.make_room(layout, budget)
+        if room is None:
+            return packing.find(layout) if confined else None
+        for _, (_, left, nodes, _) in room[1]:
+            if left in steering.flexible:
+                steering.charge(left, nodes, -1)
+        return room[0]
+
+    failed, fixed = [], 0
+    for position, (job, option, layout, budget) in enumerate(queue):
+        while fixed < len(queue) and levels[fixed] >= levels[position]:
+            movable.pop(queue[fixed][0], None)
+            fixed += 1
+        if packing.layout[job] != IDLE:
+            continue
+        hosts = None
+        if layout != IDLE and packing.over_limit(job, layout) is None:
+            if layout in steering.flexible:
+                steering.narrow(layout)
+                hosts = find(layout, budget)
+                steering.widen()
+            hosts = hosts or find(layout, budget)
+        if not hosts or not packing.seat(job, option, layout, hosts):
+            failed.append(job)
+        elif layout in steering.flexible:
+            steering.charge(layout, hosts)
+    return failed
+
+
+class _Steering:
+    """Holds workers that accept several GPU types to their pool's quota on each."""
+
+    def __init__(self, packing: Packing) -> None:
+        self._packing, self._layouts = packing, packing.problem.layouts
+        self._quota = defaultdict[int, dict[int, float]](dict)  # by pool and type, where there is any
+        for pool, gpu_type, gpus in packing.demand.quota:
+            if gpus > 0:
+                self._quota[pool][gpu_type] = gpus
+        layouts = self._layouts
+        self._size: list[float] = layouts.shapes.size.tolist()
+        types = layouts.shapes.accepts.sum(axis=1)[layouts.shapes.pool][layouts.group_shape]
+        self.flexible = set(layouts.group_layout[types > 1].tolist())
+
+    def narrow(self, layout: int) -> None:
+        shapes = self._layouts.shapes
+        for shape, workers in self._layouts.all[layout].groups:
+            pool, least = shapes.pool[shape], self._size[shape] * workers - 1e-6
+            quota = self._quota[pool].items()
+            enough = tuple([each for each, gpus in quota if gpus >= least]) if least > 0 else shapes.pool_types[pool]
+            self._packing.open_types[pool] = enough or tuple([each for each, gpus in quota if gpus > 0])
+
+    def widen(self) -> None:
+        self._packing.open_types[:] = self._layouts.shapes.pool_types
+
+    def charge(self, layout: int, hosts: Hosts, sign: int = 1) -> None:
+        shapes, nodes = self._layouts.shapes, iter(hosts)
+        for shape, workers in self._layouts.all[layout].groups:
+            for node in islice(nodes, workers):
+                quota, gpu_type = self._quota[shapes.pool[shape]], self._packing.type[node]
+                quota[gpu_type] = quota.get(gpu_type, 0.0) - sign * self._size[shape]
+
+
+def difficulty_of(problem: Problem) -> Ints:
+    """Rank layouts by their bulkiest worker, then gangs bound to a domain by size, then by how few nodes suit."""
+    layouts = problem.layouts
+    shapes, count = layouts.shapes, len(layouts.all)
+    bulk, suited = np.zeros(count), np.full(count, np.inf)
+    np.maximum.at(bulk, layouts.group_layout, shapes.bulk[layouts.group_shape])
+    hosts = ((shapes.slots > 0) * shapes.nodes[shapes.pool]).sum(axis=1)
+    np.minimum.at(suited, layouts.group_layout, hosts[layouts.group_shape])
+    workers = layouts.workers
+    bulk = np.minimum(np.where(layouts.level, bulk * workers, bulk), 1)
+    keys = workers * layouts.distinct, -suited, workers * (layouts.level > 0), bulk.round(3)
+    return unique_rows(np.column_stack(keys))[1]

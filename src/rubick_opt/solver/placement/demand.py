@@ -1,0 +1,68 @@
+"""What a choice asks of each GPU type, which guides best fit."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rubick_opt.arrays import Floats, Ints
+from rubick_opt.solver.mip.highs import Entries, Program, joined
+from rubick_opt.solver.presolve.problem import Problem
+
+
+class Stranding(dict[int, float]):
+    """For each room on one GPU type, how lopsided it is beside the workers' average mix. Filled on demand."""
+
+    def __init__(self, shifts: Sequence[int], demand: Floats, supply: Floats) -> None:
+        # Leftovers matter only in resources that are nearly used up.
+        tightness = demand / np.maximum(supply, 1)
+        weight = np.clip(5 * tightness / max(tightness.max(), 1e-9) - 4, 0, 1)
+        self._terms = [
+            (low, (1 << (high - low - 1)) - 1, max(demand[0], 1) / wanted, each)
+            for low, high, wanted, each in zip(shifts, shifts[1:], demand.tolist(), weight.tolist())
+            if wanted
+        ]
+
+    def __missing__(self, room: int) -> float:
+        least, total, weights = 1e18, 0.0, 0.0
+        for low, mask, scale, weight in self._terms:
+            share = (room >> low & mask) * scale
+            total += share * weight
+            weights += weight
+            if share < least:
+                least = share
+        # A surplus that is small beside the room can still be evened out by later workers.
+        surplus = total - least * weights
+        self[room] = stranded = surplus * surplus / (total + 1e-9)
+        return stranded
+
+
+class Demand:
+    def __init__(self, problem: Problem, choice: Ints) -> None:
+        cluster, shapes = problem.cluster, problem.layouts.shapes
+        supply = np.zeros((len(cluster.types), len(cluster.resources)))
+        np.add.at(supply, cluster.type, cluster.capacity)
+        by_pool = np.zeros((len(shapes.accepts), len(cluster.resources)))
+        workers = problem.workers_under(choice)
+        np.add.at(by_pool, shapes.pool, shapes.need * workers[:, None])
+        pool, gpu_type = np.nonzero(shapes.accepts & by_pool.any(axis=1, keepdims=True))
+        share = _share_out(pool, gpu_type, by_pool / cluster.full, supply / cluster.full)
+        wanted = np.zeros(supply.shape)
+        np.add.at(wanted, gpu_type, share[:, None] * by_pool[pool])
+        self.stranding = [Stranding(cluster.shifts, *each) for each in zip(wanted, supply)]
+        gpus = share * np.bincount(shapes.pool, shapes.size * workers, len(by_pool))[pool]
+        self.quota = list(zip(pool.tolist(), gpu_type.tolist(), gpus.tolist()))  # a pool's GPUs on a type
+
+
+def _share_out(pool: Ints, gpu_type: Ints, demand: Floats, supply: Floats) -> Floats:
+    """Per pair, the share of the pool's workers on the type, such that the flexible leave room for the choosy."""
+    if np.diff(pool).all():
+        return np.ones(len(pool))
+    pools, resources = demand.shape
+    column, resource = np.nonzero(demand[pool])
+    usage = Entries(column, pools + gpu_type[column] * resources + resource, demand[pool[column], resource])
+    program = Program(-np.inf, np.r_[np.ones(pools), supply.ravel()])
+    program.add_columns(
+        demand[pool].sum(axis=1), 1.0, joined(Entries(np.arange(len(pool)), pool, np.ones(len(pool))), usage)
+    )
+    vertex = program.solve_lp()
+    return vertex.columns if vertex else np.zeros(len(pool))

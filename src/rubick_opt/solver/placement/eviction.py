@@ -1,0 +1,156 @@
+"""Make room for a job by evicting the residents that cost least to lose."""
+
+import heapq
+import math
+from collections.abc import Callable, Collection, Hashable, Iterable
+from functools import partial
+
+import numpy as np
+
+from rubick_opt.solver.placement.packing import Packing, Seat
+from rubick_opt.solver.presolve.current_placement import Hosts
+
+Evicted = tuple[int, Seat]
+
+
+class Clearing:
+    """Evicts among the jobs in `prices`, which says what losing each would cost.
+
+    Costs rise as the packing fills, so nodes and domains wait in heaps under their last known cost, and are costed
+    again only when they reach the top.
+    """
+
+    def __init__(self, packing: Packing, prices: dict[int, float]) -> None:
+        self.packing, self.prices = packing, prices
+        problem = packing.problem
+        self._cluster, self._layouts, self._shapes = problem.cluster, problem.layouts, problem.layouts.shapes
+        self._heaps: dict[Hashable, list[tuple[float, int]]] = {}
+        self._hopeless: set[Hashable] = set()
+        self.evicted: list[Evicted] = []
+        self._picked: list[int] = []
+
+    def make_room(self, layout: int, budget: float, within: int = 0) -> tuple[Hosts, list[Evicted]] | None:
+        """Nodes for the layout, and the jobs evicted from them for less than `budget`. On None, nothing changed.
+
+        They lie in one domain of the level `within`, if that is narrower than the layout's own.
+        """
+        packing = self.packing
+        groups, level, distinct = self._layouts.all[layout]
+        level = max(level, within)
+        evicted: list[Evicted] = []
+        self.evicted, self._picked, least_spare = evicted, [], min(packing.spare, 0)
+        if level:
+            shape, workers = groups[self._layouts.order(layout)[0]]
+            cost = partial(self._domain_cost, level, shape, workers, distinct)
+            domain = self._cheapest(shape, (level, workers, distinct), cost, partial(self._domains_of, level))
+            nodes = () if domain is None else self._cluster.members[level][domain]
+            hosts = packing.gather(layout, partial(self._pick_in, nodes))
+        else:
+            hosts = packing.gather(layout, self._pick)
+        if hosts is None or packing.spare < least_spare or sum([self.prices[job] for job, _ in evicted]) >= budget:
+            for job, seat in evicted:
+                packing.seat(job, *seat)
+            if len(groups) > 1 or groups[0].workers > 1:
+                self._forget(layout)
+            return None
+        for job, _ in evicted:
+            del self.prices[job]
+        return hosts, evicted
+
+    def victims(self, node: int, shape: int, workers: int) -> tuple[float, list[int]]:
+        """What room for these workers on the node costs, and who must go."""
+        return self.packing.victims(node, shape, workers, self.prices)
+
+    def _forget(self, layout: int) -> None:
+        """What was learnt while a gang held room that it then gave back no longer holds."""
+        for shape, _ in self._layouts.all[layout].groups:
+            types = self.packing.open_types[self._shapes.pool[shape]]
+            self._hopeless.discard((types, shape, None))
+            if (heap := self._heaps.get((types, self._shapes.gpus[shape], None))) is not None:
+                for node in self._picked:
+                    heapq.heappush(heap, (0.0, node))  # its true cost is found when it comes up
+
+    def _pick(self, shape: int, avoid: Collection[int]) -> int | None:
+        node = self.packing.best_node(shape, avoid)
+        if node is None:
+            cost = partial(self._node_cost, shape)
+            node = self._cheapest(shape, None, cost, self._nodes_of, avoid)
+            self._evict_from(node, shape)
+        if node is not None:
+            self._picked.append(node)
+        return node
+
+    def _pick_in(self, nodes: Collection[int], shape: int, avoid: Collection[int]) -> int | None:
+        node = self.packing.fullest_of(nodes, shape, avoid)
+        if node is None:
+            cost, node = min(
+                [(self._node_cost(shape, each), each) for each in nodes if each not in avoid] or [(math.inf, 0)]
+            )
+            node = None if cost == math.inf else node
+            self._evict_from(node, shape)
+        return node
+
+    def _evict_from(self, node: int | None, shape: int) -> None:
+        if node is not None:
+            _, victims = self.victims(node, shape, 1)
+            self.evicted += [(job, self.packing.release(job)) for job in victims]
+
+    def _cheapest(
+        self,
+        shape: int,
+        gang: Hashable,
+        cost_of: Callable[[int], float],
+        places_of: Callable[[tuple[int, ...]], Iterable[int]],
+        avoid: Collection[int] = (),
+    ) -> int | None:
+        types = self.packing.open_types[self._shapes.pool[shape]]
+        if (types, shape, gang) in self._hopeless:
+            return None
+        # Shapes with the same GPUs rank the places nearly alike, so they share a heap until it runs dry.
+        heap = self._heaps.setdefault((types, self._shapes.gpus[shape], gang), [])
+        for is_fresh in (False, True):
+            if is_fresh:
+                heap += [(cost, place) for place in places_of(types) if (cost := cost_of(place)) < math.inf]
+                heapq.heapify(heap)
+            while heap:
+                known, place = heap[0]
+                cost = math.inf if place in avoid else cost_of(place)
+                if cost <= known:
+                    return place
+                heapq.heappop(heap)
+                if cost < math.inf:
+                    heapq.heappush(heap, (cost, place))
+        if not avoid:
+            self._hopeless.add((types, shape, gang))
+        return None
+
+    def _nodes_of(self, types: tuple[int, ...]) -> Iterable[int]:
+        hosts, node_type, of_type = self.packing.hosts, self.packing.type, self._cluster.of_type
+        if sum([len(of_type[each]) for each in types]) < len(self.prices):
+            residents, priced = self.packing.residents, self.prices.keys()
+            return [node for each in types for node in of_type[each] if not priced.isdisjoint(residents[node])]
+        return {node for job in self.prices for node in hosts[job] if node_type[node] in types}
+
+    def _domains_of(self, level: int, types: tuple[int, ...]) -> Iterable[int]:
+        return np.unique(self._cluster.domain[level, np.isin(self._cluster.type, types)]).tolist()
+
+    def _domain_cost(self, level: int, shape: int, workers: int, distinct: bool, domain: int) -> float:
+        costs = []
+        types, node_type = self.packing.open_types[self._shapes.pool[shape]], self.packing.type
+        per_node = 1 if distinct else min(workers, max(1, int(1 / max(self._shapes.bulk[shape], 1e-3))))
+        for node in self._cluster.members[level][domain]:
+            paid = 0.0
+            for count in range(1, per_node + 1) if node_type[node] in types and node not in self.packing.closed else ():
+                cost = self.victims(node, shape, count)[0]
+                if cost == math.inf:
+                    break
+                costs.append(cost - paid)
+                paid = cost
+        # Among domains that cost the same, the tightest leaves the roomy ones to larger gangs.
+        return sum(sorted(costs)[:workers]) + 1e-15 * len(costs) if len(costs) >= workers else math.inf
+
+    def _node_cost(self, shape: int, node: int) -> float:
+        shapes = self._shapes
+        if self.packing.type[node] not in self.packing.open_types[shapes.pool[shape]]:
+            return math.inf
+        return self.victims(node, shape, 1)[0]

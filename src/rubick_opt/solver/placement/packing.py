@@ -1,0 +1,321 @@
+"""Who sits where, and best fit into what is left.
+
+This is the sequential heart of the solver, so it works on plain lists and packed integers, not on arrays.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from rubick_opt.arrays import Ints
+from rubick_opt.problem.drafting import WorkerDevices
+from rubick_opt.solver.placement.demand import Demand
+from rubick_opt.solver.presolve.current_placement import Hosts
+from rubick_opt.solver.presolve.layouts import IDLE
+from rubick_opt.solver.presolve.problem import Problem
+from rubick_opt.solver.presolve.side_constraints import Bill
+
+Picker = Callable[[int, Collection[int]], int | None]  # a node for a shape, other than some
+Seat = tuple[int, int, Hosts, WorkerDevices | None]  # an option, its layout, and where
+
+_GLANCE = 24  # fitting rooms to compare before settling for the best of them
+
+
+@dataclass(frozen=True)
+class Solution:
+    choice: Ints
+    hosts: Sequence[Hosts]
+    devices: Mapping[int, WorkerDevices]  # by job, where decisions name devices
+    free: Sequence[int]  # per node: its packed room
+    held: Sequence[float]  # GPUs per account
+
+
+class Packing:
+    """A valid placement that jobs can join and leave. It counts GPUs; `DevicePacking` also tells them apart."""
+
+    def __init__(self, problem: Problem, demand: Demand) -> None:
+        cluster = problem.cluster
+        self.problem, self.demand = problem, demand
+        self.open_types = list(problem.layouts.shapes.pool_types)  # per pool; narrowing it steers flexible workers
+        self.closed: Collection[int] = ()  # nodes that no search for room may take
+        self.idle: list[int] = problem.idle.tolist()
+        self.stay: list[int] = np.where(problem.home_node >= 0, problem.stay, -1).tolist()
+        self.option = self.idle.copy()
+        self.layout = [IDLE] * len(self.idle)
+        self.hosts: list[Hosts] = [()] * len(self.idle)
+        self.devices: dict[int, WorkerDevices] = {}
+        self.free = list(cluster.room)
+        self.residents: list[dict[int, int]] = [{} for _ in self.free]  # per node: job to its packed load there
+        self.held = [0.0] * len(problem.payers.limit)
+        self.spare = -problem.ranking.must_keep or math.inf  # how many more jobs may be disturbed
+        self.type: list[int] = cluster.type.tolist()
+        self._bills, self._limit = problem.bills, problem.payers.limit
+        self._payer: list[int] = (problem.payers.of_job * problem.bills.width).tolist()
+        self._signature: list[int] = problem.bills.signature.tolist()
+        self._guards, self._gpu_mask = cluster.guards, cluster.gpu_mask
+        self._layouts, self._shapes = problem.layouts.all, problem.layouts.shapes
+        self._first_need = problem.layouts.first_need
+        # Nodes by GPU type, free GPUs and exact room. Brought up to date only before a search.
+        self._most_gpus = int(cluster.capacity[:, 0].max(initial=0))
+        self._rooms: list[list[dict[int, dict[int, None]]]] = [
+            [{} for _ in range(self._most_gpus + 1)] for _ in cluster.types
+        ]
+        self._filed = [0] * len(self.free)
+        self._stale = dict.fromkeys(range(len(self.free)))
+        self._is_filed = False
+
+    @contextmanager
+    def closing(self, nodes: Collection[int]) -> Iterator[None]:
+        before, self.closed = self.closed, nodes
+        try:
+            yield
+        finally:
+            self.closed = before
+
+    def snapshot(self) -> Solution:
+        choice = np.array(self.option, dtype=np.intp)
+        return Solution(choice, self.hosts.copy(), self.devices.copy(), self.free.copy(), self.held.copy())
+
+    def bill(self, job: int, layout: int) -> Bill:
+        return self._bills[self._payer[job] + self._signature[layout]]
+
+    def over_limit(self, job: int, layout: int) -> int | None:
+        """An account that could not afford this layout in place of the job's present one."""
+        for account, gpus in self._bills[self._payer[job] + self._signature[layout]]:
+            if self.held[account] + gpus > self._limit[account]:
+                refund = dict(self.bill(job, self.layout[job])).get(account, 0)
+                if self.held[account] + gpus - refund > self._limit[account]:
+                    return account
+        return None
+
+    def seat(self, job: int, option: int, layout: int, hosts: Hosts, devices: WorkerDevices | None = None) -> bool:
+        """Put a waiting job on these nodes, if there is room on them and in its tenant's limits."""
+        free, held, guards = self.free, self.held, self._guards
+        bill = self._bills[self._payer[job] + self._signature[layout]]
+        for account, gpus in bill:
+            if held[account] + gpus > self._limit[account]:
+                return False
+        loads = ((hosts[0], self._first_need[layout]),) if len(hosts) == 1 else self.loads(layout, hosts)
+        for node, load in loads:
+            if (free[node] - load) & guards != guards:
+                return False
+        for node, load in loads:
+            free[node] -= load
+            self.residents[node][job] = load
+            self._stale[node] = None
+        for account, gpus in bill:
+            held[account] += gpus
+        self.option[job] = option
+        self.layout[job] = layout
+        self.hosts[job] = hosts
+        if option == self.stay[job]:
+            self.spare += 1
+        return True
+
+    def seat_at_home(self, jobs: Ints) -> list[int]:
+        """Keep as many of these as fit, in this order, and return those."""
+        problem = self.problem
+        seats = zip(jobs.tolist(), problem.stay[jobs].tolist(), problem.layout[problem.stay[jobs]].tolist())
+        return [job for job, option, layout in seats if self.seat(job, option, layout, problem.home[job] or ())]
+
+    def release(self, job: int) -> Seat:
+        """Make the job wait. Returns the arguments that seat it again."""
+        option, layout, hosts = self.option[job], self.layout[job], self.hosts[job]
+        for node in hosts:
+            self.free[node] += self.residents[node].pop(job, 0)
+            self._stale[node] = None
+        for account, gpus in self.bill(job, layout):
+            self.held[account] -= gpus
+        self.option[job], self.layout[job], self.hosts[job] = self.idle[job], IDLE, ()
+        if option == self.stay[job]:
+            self.spare -= 1
+        return option, layout, hosts, None
+
+    def takes(self, node: int, shape: int) -> bool:
+        """Whether there is room for one more such worker, whatever the node's type."""
+        return (self.free[node] - self._shapes.packed[shape]) & self._guards == self._guards
+
+    def victims(self, node: int, shape: int, workers: int, prices: Mapping[int, float]) -> tuple[float, list[int]]:
+        """Whom among `prices` to evict for these workers: everyone, less whoever still fits, the dearest first."""
+        return self._victims(node, self._shapes.packed[shape] * workers, prices)
+
+    def _victims(self, node: int, need: int, prices: Mapping[int, float]) -> tuple[float, list[int]]:
+        guards = self._guards
+        room = self.free[node] - need
+        if room & guards == guards:
+            return 0.0, []
+        suspects = []
+        for job, load in self.residents[node].items():
+            if job in prices:
+                room += load
+                suspects.append((prices[job], job, load))
+        if room & guards != guards:
+            return math.inf, []
+        suspects.sort(reverse=True)
+        cost, victims = 0.0, []
+        for price, job, load in suspects:
+            if (room - load) & guards == guards:
+                room -= load
+            else:
+                cost += price
+                victims.append(job)
+        return cost, victims
+
+    def loads(self, layout: int, hosts: Hosts) -> Collection[tuple[int, int]]:
+        """What the workers take from each of their nodes, which must be able to hold that when empty."""
+        groups, packed = self._layouts[layout].groups, self._shapes.packed
+        loads: dict[int, int] = {}
+        first = 0
+        for shape, workers in groups:
+            for node in hosts[first : first + workers]:
+                loads[node] = loads.get(node, 0) + packed[shape]
+            first += workers
+        return loads.items()
+
+    def best_node(self, shape: int, avoid: Collection[int] = ()) -> int | None:
+        """The fullest node on which one worker strands nothing, or else the one on which it strands least."""
+        return self._best_room(self._shapes.packed[shape], self.open_types[self._shapes.pool[shape]], avoid)
+
+    def _best_room(self, need: int, types: Sequence[int], avoid: Collection[int]) -> int | None:
+        if self._stale:
+            self._refile()
+        guards, best, least, looks = self._guards, None, 1e18, _GLANCE
+        for gpus in range(need & self._gpu_mask, self._most_gpus + 1):
+            for gpu_type in types:
+                for room, nodes in self._rooms[gpu_type][gpus].items():
+                    if (room - need) & guards != guards:
+                        continue
+                    stranding = self.demand.stranding[gpu_type]
+                    loss = stranding[room - need] - stranding[room]
+                    if loss < least:
+                        for node in nodes:
+                            if node not in avoid:
+                                best, least = node, loss
+                                break
+                    looks -= best is not None
+                    if not looks:
+                        return best
+            if least <= 1e-5:
+                break
+        return best
+
+    def _fitting(self, shape: int, most: int) -> Iterator[tuple[int, Collection[int]]]:
+        """How many such workers, up to `most`, fit on each of some nodes: the fullest nodes first."""
+        self._refile()
+        shapes, guards = self._shapes, self._guards
+        need, types = shapes.packed[shape], self.open_types[shapes.pool[shape]]
+        for gpus in range(shapes.gpus[shape], self._most_gpus + 1):
+            for gpu_type in types:
+                for room, nodes in self._rooms[gpu_type][gpus].items():
+                    fit = 0
+                    while fit < most and (room := room - need) & guards == guards:
+                        fit += 1
+                    if fit:
+                        yield fit, nodes.keys() - self.closed if self.closed else nodes
+
+    def _best_domains(self, level: int, shape: int, workers: int, distinct: bool) -> Iterable[int]:
+        """Domains with room for this many workers, those with the fullest nodes first."""
+        domains = self.problem.cluster.domain_lists[level]
+        missing: defaultdict[int, int] = defaultdict(lambda: workers)
+        for fit, nodes in self._fitting(shape, 1 if distinct else workers):
+            for domain in map(domains.__getitem__, nodes):
+                missing[domain] -= fit
+                if -fit < missing[domain] <= 0:
+                    yield domain
+
+    def find(self, layout: int) -> Hosts | None:
+        """Nodes for all workers, by best fit and in the fewest domains. For one group, None proves that none exist."""
+        groups, level, distinct = self._layouts[layout]
+        if len(groups) == 1 and groups[0].workers == 1:
+            node = self.best_node(groups[0].shape, self.closed)
+            return None if node is None else (node,)
+        cluster, layouts = self.problem.cluster, self.problem.layouts
+        largest = groups[layouts.order(layout)[0]]
+        for narrowest in cluster.levels_within(level):
+            is_large_enough = layouts.gpus[layout] <= cluster.domain_gpus[narrowest]
+            for domain in self._best_domains(narrowest, *largest, distinct) if is_large_enough else ():
+                if hosts := self._gather_in(layout, narrowest, domain):
+                    return hosts
+        if level:
+            return None
+        return (len(groups) == 1 and self._gather_in(layout, 0, 0)) or self.gather(layout, self.best_node)
+
+    def _gather_in(self, layout: int, level: int, domain: int) -> Hosts | None:
+        groups, _, distinct = self._layouts[layout]
+        cluster = self.problem.cluster
+        below = [each for each in cluster.levels_within(level) if each > level]
+        if len(groups) > 1 or not below:
+            return self.gather(layout, partial(self.fullest_of, cluster.members[level][domain])) if level else None
+        shape, workers = groups[0]
+        fits = list(self._fitting(shape, 1 if distinct else workers))
+        room = Counter[int]()
+        for fit, nodes in fits:
+            counts = Counter(map(cluster.domain_lists[below[0]].__getitem__, nodes))
+            room.update(counts if fit == 1 else {each: fit * count for each, count in counts.items()})
+        chosen = cluster.fewest_domains(room, workers, below, level, domain)
+        nodes = [node for each in chosen for node in cluster.members[below[0]][each]]
+        return self.gather(layout, partial(self.fullest_of, nodes)) if nodes else None
+
+    def gather(self, layout: int, pick: Picker) -> Hosts | None:
+        """Pick a node for each worker, the bulkiest first, holding its room until all are picked."""
+        groups, _, distinct = self._layouts[layout]
+        picked: list[list[int]] = [[] for _ in groups]
+        holds: list[tuple[int, int, tuple[int, ...]]] = []
+        avoid = set(self.closed)
+        try:
+            for index in self.problem.layouts.order(layout):
+                shape, workers = groups[index]
+                for _ in range(workers):
+                    node = pick(shape, avoid)
+                    if node is None or (devices := self._hold(node, shape)) is None:
+                        return None
+                    holds.append((node, shape, devices))
+                    picked[index].append(node)
+                    if distinct:
+                        avoid.add(node)
+            return tuple([node for nodes in picked for node in nodes])
+        finally:
+            for hold in holds:
+                self._drop(*hold)
+
+    def fullest_of(self, nodes: Iterable[int], shape: int, avoid: Collection[int]) -> int | None:
+        shapes, guards, free = self._shapes, self._guards, self.free
+        need, types = shapes.packed[shape], self.open_types[shapes.pool[shape]]
+        fitting = [n for n in nodes if (free[n] - need) & guards == guards and self.type[n] in types and n not in avoid]
+        if shapes.share[shape]:
+            fitting = [node for node in fitting if self.takes(node, shape)]
+        return min(fitting, key=lambda node: free[node] & self._gpu_mask, default=None)
+
+    def _hold(self, node: int, shape: int) -> tuple[int, ...] | None:
+        """Take one worker's room, and return its devices."""
+        self._shift(node, -self._shapes.packed[shape])
+        return ()
+
+    def _drop(self, node: int, shape: int, devices: tuple[int, ...]) -> None:
+        self._shift(node, self._shapes.packed[shape])
+
+    def _shift(self, node: int, amount: int) -> None:
+        self.free[node] += amount
+        self._stale[node] = None
+
+    def _refile(self) -> None:
+        if not self._is_filed:  # among equal rooms, those in the fullest domains come first from now on
+            free_gpus = [room & self._gpu_mask for room in self.free]
+            self._stale, self._is_filed = dict.fromkeys(self.problem.cluster.fullest_domains_first(free_gpus)), True
+        for node in self._stale:
+            rooms, before, room = self._rooms[self.type[node]], self._filed[node], self.free[node]
+            if before == room:
+                continue
+            if before:
+                by_room = rooms[before & self._gpu_mask]
+                del by_room[before][node]
+                if not by_room[before]:
+                    del by_room[before]
+            rooms[room & self._gpu_mask].setdefault(room, {})[node] = None
+            self._filed[node] = room
+        self._stale.clear()

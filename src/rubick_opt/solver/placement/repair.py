@@ -1,0 +1,161 @@
+"""Find room after all for the jobs that placement left out."""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.placement.eviction import Clearing, Evicted
+from rubick_opt.solver.placement.packing import Packing, Solution
+from rubick_opt.solver.relaxation.lagrangian import Goal, Quote
+
+_ALTERNATIVES = 4
+
+
+def repair(packing: Packing, failed: Sequence[int], goal: Goal, quote: Quote, clock: Clock) -> None:
+    """Give jobs that found no room their next best options, evicting jobs that are worth less."""
+    if not failed:
+        return
+    problem, choice = packing.problem, np.array(packing.option)
+    optional = np.flatnonzero((choice != problem.idle) & np.isfinite(goal.value[problem.idle]))
+    losses = goal.value[choice[optional]] - goal.value[problem.idle[optional]]
+    clearing, surplus = Clearing(packing, dict(zip(optional.tolist(), losses.tolist()))), quote.loss_if_idle(problem)
+    queue = [(-surplus[job], job) for job in failed]
+    heapq.heapify(queue)
+    while queue and (queue[0][0] == -math.inf or not clock.is_up()):
+        _, job = heapq.heappop(queue)
+        first, end = problem.start[problem.cohort[job] : problem.cohort[job] + 2].tolist()
+        ranked = first + 1 + np.argsort(-quote.reduced[first + 1 : end], kind="stable")
+        options = ranked[(quote.reduced[ranked] > quote.reduced[first]) & ~problem.kept[ranked]][:_ALTERNATIVES]
+        budgets = (goal.value[options] - goal.value[first]).tolist()
+        for victim, _ in squeeze_in(clearing, job, list(zip(options.tolist(), budgets))) or ():
+            heapq.heappush(queue, (-surplus[victim], victim))
+
+
+def outrank(packing: Packing) -> None:
+    """Let each job that lacks its due evict jobs of lower standing, whatever they are worth."""
+    problem = packing.problem
+    standing, choice = problem.ranking.standing, np.array(packing.option)
+    due = np.maximum.reduceat(standing * ~problem.kept, problem.start[:-1])[problem.cohort]
+    has = standing[choice]
+    queue = [(-int(due[job]), job) for job in np.flatnonzero(due > has).tolist()]
+    running = np.flatnonzero((choice != problem.idle) & (has < -min(queue, default=(0,))[0]))
+    running = running[np.argsort(has[running], kind="stable")]
+    # Any loss of value is cheaper than one of standing.
+    prices = dict(zip(running.tolist(), (problem.worth[choice[running]] + 1e3 * has[running] + 1e-9).tolist()))
+    clearing, by_standing = Clearing(packing, prices), list(zip(has[running].tolist(), running.tolist()))
+    heapq.heapify(queue)
+    hopeless: set[tuple[int, ...]] = set()
+    gpus = problem.layouts.gpus
+    while queue and prices:
+        negated, job = heapq.heappop(queue)
+        while by_standing and by_standing[-1][0] >= -negated:
+            prices.pop(by_standing.pop()[1], None)
+        first, end = problem.start[problem.cohort[job] : problem.cohort[job] + 2].tolist()
+        options = first + np.flatnonzero((standing[first:end] == -negated) & ~problem.kept[first:end])
+        options = options[np.lexsort((-problem.worth[options], gpus[problem.layout[options]]))][:_ALTERNATIVES]
+        kind = (problem.payers.of_job[job], *problem.layout[options].tolist())
+        if kind in hopeless or (packing.option[job] == packing.stay[job] and packing.spare < 1):
+            continue
+        price, was = prices.pop(job, None), packing.release(job)
+        evicted = squeeze_in(clearing, job, [(option, math.inf) for option in options.tolist()])
+        if evicted is None:
+            hopeless.add(kind)
+            if was[2] and packing.seat(job, *was) and price is not None:
+                prices[job] = price
+        for victim, _ in evicted or ():
+            if due[victim]:
+                heapq.heappush(queue, (-int(due[victim]), victim))
+
+
+def squeeze_in(clearing: Clearing, job: int, tries: Sequence[tuple[int, float]]) -> list[Evicted] | None:
+    """Seat a waiting job under the first of these options that fits, or else for which evictions cost under its budget.
+
+    Returns the evicted, or None if nothing changed.
+    """
+    packing, prices = clearing.packing, clearing.prices
+    layouts = packing.problem.layout[[option for option, _ in tries]].tolist()
+    for (option, _), layout in zip(tries, layouts):
+        if (
+            packing.over_limit(job, layout) is None
+            and (hosts := packing.find(layout))
+            and packing.seat(job, option, layout, hosts)
+        ):
+            return []
+    for (option, budget), layout in zip(tries, layouts):
+        least_spare, evicted, known = min(packing.spare, 0), list[Evicted](), dict[int, float]()
+        # Only a job with a claim of its own is worth a search through its tenant's jobs.
+        while budget == math.inf and (account := packing.over_limit(job, layout)) is not None:
+            victim = next(_charged_to(packing, account, sorted(prices, key=prices.__getitem__)), None)
+            if victim is None:
+                break
+            known[victim] = prices.pop(victim)
+            evicted.append((victim, packing.release(victim)))
+        if packing.over_limit(job, layout) is None and packing.spare >= least_spare:
+            hosts = packing.find(layout)
+            room = (hosts, []) if hosts else clearing.make_room(layout, budget)
+            if room and packing.seat(job, option, layout, room[0]):
+                return evicted + room[1]
+            evicted += room[1] if room else []
+        for victim, seat in evicted:
+            packing.seat(victim, *seat)
+        prices |= known
+    return None
+
+
+def _charged_to(packing: Packing, account: int, jobs: Iterable[int]) -> Iterator[int]:
+    return (job for job in jobs for each, _ in packing.bill(job, packing.layout[job]) if each == account)
+
+
+def anchor(packing: Packing, goal: Goal, fallback: Solution) -> None:
+    """Seat the jobs left with a banned option: in free room, or else as in `fallback`, which cannot fail."""
+    problem = packing.problem
+    required = ~np.isfinite(goal.value[problem.idle])
+    homeless = np.flatnonzero(~np.isfinite(goal.value[packing.option])).tolist()
+    for job in homeless:
+        packing.release(job)
+    anchored: set[int] = set()
+    guards = problem.cluster.guards
+    while homeless:
+        job = homeless.pop()
+        if _seat_anywhere(packing, job, goal):
+            continue
+        option, hosts = int(fallback.choice[job]), fallback.hosts[job]
+        layout = int(problem.layout[option])
+        while not packing.seat(job, option, layout, hosts, fallback.devices.get(job)):
+            short = [
+                node for node, load in packing.loads(layout, hosts) if (packing.free[node] - load) & guards != guards
+            ]
+            if not short and (account := packing.over_limit(job, layout)) is not None:
+                in_the_way = list(_charged_to(packing, account, problem.payers.jobs_under(account)))
+            else:
+                in_the_way = [each for node in short[:1] or hosts for each in packing.residents[node]]
+            victim = min(
+                set(in_the_way) - anchored,
+                key=lambda each: (
+                    required[each],
+                    problem.kept[packing.option[each]],
+                    goal.value[packing.option[each]],
+                    each,
+                ),
+            )
+            packing.release(victim)
+            if required[victim]:
+                homeless.append(victim)
+        anchored.add(job)
+
+
+def _seat_anywhere(packing: Packing, job: int, goal: Goal) -> bool:
+    """Under its best option that fits. Most often that is a smaller one, in what its evictor left over."""
+    problem = packing.problem
+    first, end = problem.start[problem.cohort[job] : problem.cohort[job] + 2].tolist()
+    options = first + np.argsort(-goal.value[first:end], kind="stable")
+    options = options[np.isfinite(goal.value[options]) & (options != first)]
+    for option, layout in zip(options.tolist(), problem.layout[options].tolist()):
+        if packing.over_limit(job, layout) is None:
+            hosts = problem.home[job] if option == packing.stay[job] else packing.find(layout)
+            if hosts and packing.seat(job, option, layout, hosts):
+                return True
+    return False

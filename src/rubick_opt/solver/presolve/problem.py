@@ -1,0 +1,228 @@
+"""An instance compiled for search: every job picks one *option*, which is a layout and its worth."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from rubick_opt.arrays import Flags, Floats, Ints, items_of, ranges, unique_rows
+from rubick_opt.objectives.catalogue import Appraisal
+from rubick_opt.objectives.offers import Offers
+from rubick_opt.problem.access import must_leave
+from rubick_opt.problem.drafting import WorkerDevices
+from rubick_opt.problem.quotas import Account
+from rubick_opt.solver.presolve.cluster import Cluster, compile_cluster
+from rubick_opt.solver.presolve.current_placement import Hosts, find_homes
+from rubick_opt.solver.presolve.guarantees import guarantees_in_force
+from rubick_opt.solver.presolve.layouts import IDLE, Layouts, compile_layouts, shares_gpus
+from rubick_opt.solver.presolve.node_classes import Sorts, sort_nodes
+from rubick_opt.solver.presolve.ranking import Allotment, Ranking, list_claims, normalise, rank_options
+from rubick_opt.solver.presolve.side_constraints import Bills, BillTable, Payers, find_payers
+from rubick_opt.solver.presolve.variants import Variants, list_variants
+
+_MOST_TO_SORT = 20_000  # options; with more, the exact models that gain from it are seldom reached
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Jobs that nothing tells apart form a *cohort* and share their options. A running job is a cohort of its own.
+
+    A cohort's options are contiguous. The first is to wait, and the last, if its job can be kept, is to stay.
+    """
+
+    cluster: Cluster
+    layouts: Layouts
+    sorts: Sorts
+    variants: Variants
+    variant_layout: Ints
+    payers: Payers
+    bills: Bills
+    bill_table: BillTable
+    ranking: Ranking
+    # Per job
+    cohort: Ints
+    declines: Flags  # whether it turns down some plans, to wait for a closer placement
+    guarantee: Sequence[float]  # if it is in force, or 0
+    home: Sequence[Hosts | None]  # where it can be kept
+    home_node: Ints  # the first of those nodes, or -1
+    pins: Mapping[int, WorkerDevices]  # its devices there, if it names them
+    stay: Ints  # its option to stay, or else to wait
+    restart: Ints  # its option to start that same plan anew, or else to wait
+    # Per cohort
+    size: Ints
+    start: Ints  # and one past the end
+    member: Ints  # its first job
+    # Per option
+    owner: Ints  # its cohort
+    layout: Ints
+    offer: Ints  # -1 for waiting
+    kept: Flags
+    worth: Floats  # the objective's values, scaled to at most 1
+    scale: float
+    is_admitted: bool  # whether admission has said who runs, under fair share
+
+    @property
+    def idle(self) -> Ints:
+        """The choice in which every job waits. A *choice* is an option per job."""
+        return self.start[self.cohort]
+
+    @cached_property
+    def can_start(self) -> Flags:
+        """Per job: whether it has an option beside waiting and staying."""
+        return np.diff(self.start)[self.cohort] > 1 + (self.home_node >= 0)
+
+    @cached_property
+    def dominated(self) -> Ints:
+        """Options to start that no decision needs: another has the same layout and is as good on every level."""
+        options = np.flatnonzero(~self.kept) if len(self.owner) <= _MOST_TO_SORT else self.start[:1]
+        place = self.owner[options] * len(self.layouts.all) + self.layout[options]
+        order = np.lexsort((-self.worth[options], place))
+        options, best = options[order], options[order[place[order].searchsorted(place[order])]]
+        beaten = options != best
+        for level in self.ranking.fixed:
+            beaten &= level.value[best] >= level.value[options]
+        return options[beaten]
+
+    def workers_under(self, choice: Ints) -> Floats:
+        return self.layouts.workers_by_shape(np.bincount(self.layout[choice], minlength=len(self.layouts.all)))
+
+    def options_of(self, cohorts: Ints) -> tuple[Ints, Ints]:
+        """All options of these cohorts, and for each its cohort's position in the argument."""
+        return items_of(self.start, cohorts)
+
+
+def compile_problem(
+    appraisal: Appraisal,
+    allotment: Allotment | None = None,
+    caps: Sequence[Account] = (),
+    guarantees: Sequence[float] | None = None,
+    *,
+    is_admitted: bool = False,
+) -> Problem:
+    """The arguments after the first are what admission has settled, if anything."""
+    offers, values, instance = appraisal.offers, appraisal.values, appraisal.offers.instance
+    sorts = sort_nodes(instance, sorted(set(offers.ceilings)))
+    cluster = compile_cluster(instance, sorts, any(map(shares_gpus, offers.needs.forms)))
+    payers = find_payers(instance, cluster, caps)
+    variants = list_variants(offers, sorts, payers.typed[payers.of_job])
+    layouts, variant_layout = compile_layouts(variants, cluster)
+    bills = Bills(payers, layouts, cluster)
+
+    running = np.flatnonzero((variants.stay >= 0) & layouts.may_fit[variant_layout[variants.stay]])
+    stays = list(zip(running.tolist(), variant_layout[variants.stay[running]].tolist()))
+    home, pins = find_homes(instance, variants.nodes, stays, layouts, cluster)
+    if instance.reservations and (leaving := must_leave(instance)):
+        home = [None if job.name in leaving else hosts for job, hosts in zip(instance.jobs, home)]
+        pins = {job: devices for job, devices in pins.items() if home[job]}
+    has_home = np.array([hosts is not None for hosts in home])
+    if guarantees is None:
+        guarantees = guarantees_in_force(instance, cluster, layouts, variants, variant_layout, has_home.tolist())
+    claims = list_claims(offers, guarantees, allotment, by_priority=not is_admitted)
+    declines = _declines(appraisal, claims.guarantee)
+    held = offers.per_job("held") > 0
+    cohort, member = _find_cohorts(offers, values, has_home, (payers.of_job, variants.first, held, declines, *claims))
+
+    # Arrays per option can be millions long, so they are made sparingly and changed in place.
+    lengths = 1 + variants.count[member] * ~held[member] + has_home[member]
+    firsts, lasts = lengths.cumsum() - lengths, (lengths.cumsum() - 1)[has_home[member]]
+    variant = ranges(variants.first[member] - 1, lengths)
+    variant[firsts] = variant[lasts] = 0
+    offer = variants.position[variant]
+    offer += offers.start[member].repeat(lengths)
+    offer[firsts], offer[lasts] = -1, offers.start[member[has_home[member]] + 1] - 1
+    variant[lasts] = variants.stay[member[has_home[member]]]
+    layout = variant_layout[variant]
+    layout[firsts] = IDLE
+    keys = bills.signature[layout]
+    keys += (payers.of_job[member] * bills.width).repeat(lengths)
+    bill_table = bills.tabulate(keys)
+    usable = layouts.may_fit[layout] & bill_table.affordable(payers.stated_limit)[bill_table.of_option]
+    if appraisal.declined is not None:
+        usable &= ~(appraisal.declined & offers.spread(declines))[offer] | (offer < 0)
+    if not usable.all():
+        lengths = np.add.reduceat(usable, firsts, dtype=np.intp)
+        offer, layout, bill_table = (
+            offer[usable],
+            layout[usable],
+            replace(bill_table, of_option=bill_table.of_option[usable]),
+        )
+
+    start, owner = np.r_[0, lengths.cumsum()], np.arange(len(member)).repeat(lengths)
+    kept, worth = offers.kept[offer], values[offer]
+    kept[start[:-1]], worth[start[:-1]] = False, 0
+    keepable = kept[start[cohort + 1] - 1]
+    for job in np.flatnonzero(has_home & ~keepable).tolist():  # over its tenant's limit on its own
+        home[job] = None
+    stay = np.where(keepable, start[cohort + 1] - 1, start[cohort])
+    size = np.bincount(cohort)
+    return Problem(
+        cluster=cluster,
+        layouts=layouts,
+        sorts=sorts,
+        variants=variants,
+        variant_layout=variant_layout,
+        payers=payers,
+        bills=bills,
+        bill_table=bill_table,
+        ranking=rank_options(offers, claims, allotment, member, size, start, owner, offer),
+        cohort=cohort,
+        declines=declines,
+        guarantee=guarantees,
+        home=home,
+        home_node=np.array([hosts[0] if hosts else -1 for hosts in home], dtype=np.intp),
+        pins=pins,
+        stay=stay,
+        restart=_find_restarts(offers, stay, start[cohort], offer, layout),
+        size=size,
+        start=start,
+        member=member,
+        owner=owner,
+        layout=layout,
+        offer=offer,
+        kept=kept,
+        scale=normalise(worth),
+        worth=worth,
+        is_admitted=is_admitted,
+    )
+
+
+def _declines(appraisal: Appraisal, guarantee: Floats) -> Flags:
+    """A job with a guarantee, a priority or a long wait must take what it can get."""
+    offers = appraisal.offers
+    if appraisal.declined is None:
+        return np.zeros(len(guarantee), dtype=bool)
+    has_claim = (guarantee > 0) | (offers.priority > offers.lowest_priority)
+    if appraisal.overdue is not None:
+        has_claim |= appraisal.overdue
+    return np.logical_or.reduceat(appraisal.declined, offers.start[:-1]) & ~has_claim
+
+
+def _find_restarts(offers: Offers, stay: Ints, wait: Ints, offer: Ints, layout: Ints) -> Ints:
+    """Per job, the option that starts the plan that it runs now: with the same layout if there is one."""
+    jobs = np.flatnonzero(stay != wait)
+    options = ranges(wait[jobs] + 1, stay[jobs] - wait[jobs] - 1)
+    job = jobs.repeat(stay[jobs] - wait[jobs] - 1)
+    same_plan = offers.plan[offer[options]] == offers.plan[offer[stay]][job]
+    options, job = options[same_plan], job[same_plan]
+    same_layout = layout[options] == layout[stay[job]]
+    restart = wait.copy()
+    restart[job], restart[job[same_layout]] = options, options[same_layout]
+    return restart
+
+
+def _find_cohorts(
+    offers: Offers, values: Floats, keepable: Flags, traits: Sequence[Floats | Ints | Flags]
+) -> tuple[Ints, Ints]:
+    """Each job's cohort, and each cohort's first job."""
+    jobs = np.arange(len(offers.menu))
+    starts, lengths = offers.start[:-1], np.diff(offers.start)
+    first, alike = unique_rows(np.column_stack((offers.menu, lengths, values[starts], keepable * (jobs + 1), *traits)))
+    leader = first[alike]
+    # Only the first value was compared so far.
+    followers = np.flatnonzero(leader != jobs)
+    own, led = (ranges(starts[who], lengths[followers]) for who in (followers, leader[followers]))
+    odd = offers.job[own[values[own] != values[led]]]
+    leader[odd] = odd
+    member = np.flatnonzero(leader == jobs)
+    return np.searchsorted(member, leader), member

@@ -1,0 +1,124 @@
+"""Plans as particular jobs may run them: on the nodes open to them, and if limited by GPU type, on one a group."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby, islice, product, repeat
+
+import numpy as np
+from msgspec.structs import replace
+
+from rubick_opt.arrays import Flags, Ints, unique_rows
+from rubick_opt.objectives.offers import Offers
+from rubick_opt.problem import limits
+from rubick_opt.problem.errors import InstanceError
+from rubick_opt.problem.instance import Plan
+from rubick_opt.solver.presolve.node_classes import Sorts
+
+Variant = tuple[Plan, frozenset[int]]  # with the types on which it may run
+
+
+@dataclass(frozen=True)
+class Variants:
+    all: Sequence[Variant]
+    form: Sequence[int]  # per variant: equal only for plans that ask for the same; one made here has minus its id
+    position: Ints  # per variant to start: its plan's place in the job's menu
+    first: Ints  # per job: where its variants to start begin
+    count: Ints
+    stay: Ints  # per job: the variant that it runs now, or -1
+    nodes: Sequence[Sequence[int]]  # per job: where it runs now, per worker of the plan
+
+
+def list_variants(offers: Offers, sorts: Sorts, typed: Flags) -> Variants:
+    """`typed` says which jobs are under a limit per GPU type."""
+    instance, gpu_types = offers.instance, list(dict.fromkeys(sorts.gpu_types))
+    leaders, alike = unique_rows(np.column_stack((offers.menu, sorts.job_pass, typed)))
+    variants: list[Variant] = []
+    position: list[int] = []
+    forms: list[int] = []
+    plan_form = offers.needs.form.tolist()
+    starts, expansions = [0], dict[int, list[tuple[int, Plan]]]()
+    for job in leaders.tolist():
+        admitted, menu = sorts.admitted[sorts.job_pass[job]], int(offers.menu[job])
+        plans = offers.plans[offers.menu_start[menu] : offers.menu_start[menu + 1]]
+        positions: Sequence[int] = range(len(plans))
+        own = plan_form[offers.menu_start[menu] : offers.menu_start[menu + 1]]
+        if typed[job]:
+            if menu not in expansions:
+                name = instance.jobs[job].name
+                expansions[menu] = [
+                    (i, each) for i, plan in enumerate(plans) for each in _single_typed(plan, gpu_types, name)
+                ]
+            own = [own[i] if each is plans[i] else -id(each) for i, each in expansions[menu]]
+            positions, plans = zip(*expansions[menu])
+        if offers.ceilings:
+            ceilings = [offers.ceilings[offers.menu_start[menu] + each] for each in positions]
+            within = {c: frozenset([each for each in admitted if sorts.tiers[each] <= c]) for c in set(ceilings)}
+            variants += [(plan, within[ceiling]) for plan, ceiling in zip(plans, ceilings)]
+        else:
+            variants += zip(plans, repeat(admitted))
+        position += positions
+        forms += own
+        starts.append(len(variants))
+    first, count = np.array(starts)[alike], np.diff(starts)[alike]
+
+    stays = np.flatnonzero(offers.kept)
+    jobs = offers.job[stays]
+    stay = np.full(len(alike), -1)
+    stay[jobs] = first[jobs] + offers.plan[stays] - offers.menu_start[offers.menu[jobs]]
+    expanded = count != np.diff(offers.menu_start)[offers.menu]
+    nodes: list[Sequence[int]] = [()] * len(alike)
+    number, node_type = {node.name: i for i, node in enumerate(instance.nodes)}, sorts.node_type.tolist()
+    all_open = all(len(each) == len(sorts.gpu_types) for each in sorts.admitted) and not expanded.any()
+    special: dict[tuple[int, tuple[int, ...]], int] = {}
+    for job, index in zip(jobs.tolist(), offers.plan[stays].tolist()):
+        running, plan = instance.jobs[job].running, offers.plans[index]
+        hosts = [number.get(name, -1) for name in running.nodes] if running else []
+        if -1 in hosts or len(hosts) != plan.worker_count:
+            stay[job] = -1
+            continue
+        nodes[job] = hosts
+        if all_open:
+            continue
+        # It may stay on nodes on which it could not start, and is charged for the GPU types that it really holds.
+        types = tuple([node_type[node] for node in hosts])
+        if expanded[job] or not sorts.admitted[sorts.job_pass[job]].issuperset(types):
+            if (index, types) not in special:
+                special[index, types] = len(variants)
+                variants.append((_as_placed(plan, [sorts.gpu_types[each] for each in types]), frozenset(types)))
+                forms.append(-id(variants[-1][0]))
+            stay[job] = special[index, types]
+    return Variants(variants, forms, np.array(position, dtype=np.intp), first, count, stay, nodes)
+
+
+def _single_typed(plan: Plan, gpu_types: Sequence[str | None], job: str) -> list[Plan]:
+    if all([isinstance(group.gpu_type, str) for group in plan.workers]):
+        return [plan]
+    choices = [
+        [name for name in gpu_types if not group.gpu_types or name in group.gpu_types]
+        if group.resources.get("gpu") and not isinstance(group.gpu_type, str)
+        else []
+        for group in plan.workers
+    ]
+    if math.prod(len(each) or 1 for each in choices) > limits.TYPE_CHOICES_PER_PLAN:
+        raise InstanceError(
+            f"job {job!r}, plan {plan.name!r}: under a limit per GPU type, its groups may combine types in at most "
+            f"{limits.TYPE_CHOICES_PER_PLAN} ways"
+        )
+    groups = [
+        [replace(group, gpu_type=(name,)) for name in each] or [group] for group, each in zip(plan.workers, choices)
+    ]
+    return [replace(plan, workers=workers) for workers in product(*groups)]
+
+
+def _as_placed(plan: Plan, gpu_types: Sequence[str | None]) -> Plan:
+    """Split each group into runs of workers on one GPU type. A run on a type that it does not accept fits nowhere."""
+    placed = iter(gpu_types)
+    groups = [
+        replace(
+            group, count=len(list(run)), gpu_type=(name,) if not group.gpu_types or name in group.gpu_types else ("",)
+        )
+        for group in plan.workers
+        for name, run in groupby(islice(placed, group.count))
+    ]
+    return replace(plan, workers=tuple(groups))

@@ -1,0 +1,1 @@
+"""Dual prices, and the bounds that they prove."""

@@ -1,0 +1,246 @@
+"""The pattern relaxation: each node holds a mix of real sets of workers, beside the jobs that stay on it.
+
+It is far tighter than the pooled one where few workers fill a node, and far dearer. Three kinds of column are
+generated: *options*, which ask for workers of some classes; *stays*, which keep some of a node's jobs and leave it in
+some state; and *fills*, which turn a node in some state into workers.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rubick_opt.arrays import Flags, Floats, Ints
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.mip.branching import Branchable, rounded
+from rubick_opt.solver.mip.highs import Entries, Program, joined, summed
+from rubick_opt.solver.placement.packing import Solution
+from rubick_opt.solver.presolve.problem import Problem
+from rubick_opt.solver.relaxation.lagrangian import Quote, Relaxation
+from rubick_opt.solver.relaxation.pricing import Knapsacks, is_coarse
+from rubick_opt.solver.relaxation.rack_bundles import Racks
+
+_PINS = 4  # running jobs per node whose staying is tied to it; any others count as mere workers
+_SUBSETS = np.arange(1 << _PINS)[:, None] >> np.arange(_PINS) & 1
+
+
+def is_tractable(problem: Problem) -> bool:
+    """The program has a row per cohort and node."""
+    return len(problem.size) + len(problem.cluster.room) <= 20_000 and is_coarse(problem)
+
+
+class Patterns:
+    """The rows are the pooled relaxation's with the classes and bundles, then cohorts, nodes, racks and states."""
+
+    def __init__(
+        self, pooled: Relaxation, quote: Quote, incumbent: Solution, scale: float, *, fine: bool = False
+    ) -> None:
+        """`scale` is about the size of the optimum. A `fine` grid rounds needs less, and takes longer."""
+        problem = self._problem = pooled.problem
+        layouts, nodes = problem.layouts, len(problem.cluster.room)
+        likely = problem.workers_under(np.r_[incumbent.choice, quote.best_options()[problem.cohort]])
+        sacks = self._sacks = Knapsacks(problem, likely, fine=fine)
+        groups = np.flatnonzero(sacks.class_of[layouts.group_shape] >= 0)
+        asks = layouts.group_layout[groups], sacks.class_of[layouts.group_shape[groups]], layouts.group_workers[groups]
+        self._pooled = pooled
+        racks = self._racks = Racks(problem, np.flatnonzero(layouts.level * layouts.may_fit))
+        self._relaxation = pooled.with_rows(summed(Entries(*asks)), np.zeros(sacks.classes))
+        self._bundles = slice(self._relaxation.first_tenant, self._relaxation.first_tenant + racks.bundles)
+        if racks.bundles:
+            self._relaxation = self._relaxation.with_rows(racks.asks, np.zeros(racks.bundles))
+        self._classes = slice(pooled.first_tenant, pooled.first_tenant + sacks.classes)
+        self._factor = 1e3 / scale
+        self.quote = replace(quote, bound=np.inf)  # the best of its own, once there is one
+
+        self._pin = _pins(problem, quote)  # node by seat: an option to stay, or -1
+        seated = self._pin >= 0
+        self._pinned = self._pin[seated]
+        self._pinned_shape = layouts.group_shape[layouts.group_start[problem.layout[self._pinned]]]
+        load = np.zeros((nodes, _PINS, len(problem.cluster.resources)))
+        load[seated] = layouts.shapes.need[self._pinned_shape]
+        room = problem.cluster.capacity[:, None] - _SUBSETS @ load
+        self._possible = (room >= 0).all(axis=2) & (~seated @ _SUBSETS.T == 0)  # node by subset, like `_state`
+        self._is_open = room[:, :, 0] >= racks.open_gpus[:, None]
+        self._state = sacks.states(np.maximum(room, 0))
+        self._states = np.unique(self._state[self._possible])
+        empty, counts = np.unique(self._state[:, 0], return_counts=True)
+        self._common = empty[np.argsort(-counts, kind="stable")]
+
+        self._first_cohort = len(self._relaxation.capacity)
+        self._first_node = self._first_cohort + len(problem.size)
+        self._first_opening = self._first_node + nodes
+        self._first_state = self._first_opening + racks.rows
+        unpinned = np.bincount(self._states.searchsorted(self._state[~seated[:, 0], 0]), minlength=len(self._states))
+        openings = np.ones(racks.rows)
+        openings[:nodes] = (self._is_open[:, 0] & ~seated[:, 0])[: racks.rows]
+        upper = np.r_[self._relaxation.capacity, problem.size, np.ones(nodes), openings, unpinned]
+        lower = np.full(len(upper), -np.inf)
+        required = np.flatnonzero(~np.isfinite(pooled.goal.value[problem.start[:-1]]))
+        lower[self._first_cohort + required] = problem.size[required]
+        self._program = Program(lower, upper)
+        self._reached = unpinned > 0  # per state
+        self._option_column = np.full(len(problem.owner), -1)
+        self._stay_column = np.full(self._state.shape, -1)
+        self._fills: set[tuple[int, float]] = set()
+        self._marks = np.random.default_rng(0).integers(1 << 40, size=sacks.classes).astype(float)
+        self._seed(incumbent, np.flatnonzero(quote.regret <= 1e-9))
+
+    def improve(self, tolerance: float, pivots: float, clock: Clock) -> None:
+        """Generate columns until the program is within `tolerance` of the bound, or the pivots are spent."""
+        width = -1
+        while width < self._program.width and self._program.pivots < pivots and not clock.is_up():
+            width = self._program.width
+            vertex = self._program.solve_lp(clock=clock)
+            if vertex is None:
+                return
+            self._generate(vertex.duals / self._factor)
+            if vertex.objective / self._factor >= self.quote.bound - tolerance:
+                return
+
+    def branchable(self, extra: int) -> Branchable:
+        """The program as it stands, with `extra` more options of low regret. Its bounds prove nothing."""
+        regret = np.where(self._option_column < 0, self.quote.regret, np.inf)
+        self._add_options(np.argsort(regret, kind="stable")[: min(extra, np.isfinite(regret).sum())])
+        options = np.flatnonzero(self._option_column >= 0)
+        return Branchable(self._program, self._factor, 0.0, self._option_column[options], options, self._choice_at)
+
+    def _choice_at(self, columns: Floats) -> Ints:
+        problem, columns = self._problem, np.append(columns, 0)
+        amounts = columns[self._option_column]
+        amounts[self._pinned] = (columns[self._stay_column] @ _SUBSETS)[self._pin >= 0]
+        amounts[problem.start[:-1]] = problem.size - np.add.reduceat(amounts, problem.start[:-1])
+        choice = np.empty(len(problem.cohort), dtype=np.intp)
+        choice[np.argsort(problem.cohort, kind="stable")] = np.arange(len(amounts)).repeat(rounded(amounts))
+        return choice
+
+    def _seed(self, incumbent: Solution, favourites: Ints) -> None:
+        """The incumbent makes the program feasible from the start."""
+        problem, nodes = self._problem, np.arange(len(self._pin))
+        self._add_options(np.r_[incumbent.choice, favourites, problem.restart[np.isin(problem.stay, favourites)]])
+        kept = np.isin(self._pin, incumbent.choice) @ (1 << np.arange(_PINS))
+        self._add_stays(kept)
+        self._add_stays(np.zeros_like(kept))
+        self._add_openings(self._is_open[nodes, kept])
+        jobs = np.flatnonzero(~np.isin(incumbent.choice, self._pinned))
+        groups, _ = problem.layouts.groups_of(problem.layout[incumbent.choice[jobs]])
+        classes = self._sacks.class_of[problem.layouts.group_shape[groups]].repeat(
+            problem.layouts.group_workers[groups]
+        )
+        hosts = np.array([node for job in jobs.tolist() for node in incumbent.hosts[job]], dtype=np.intp)
+        self._add_fills(self._state[nodes, kept], hosts[classes >= 0], classes[classes >= 0])
+
+    def _generate(self, duals: Floats) -> None:
+        """Evaluate the bound that these duals prove, and add the columns that they favour."""
+        problem, sacks = self._problem, self._sacks
+        prices = np.maximum(duals[: self._first_cohort], 0)
+        sacks.solve(class_price := prices[self._classes].copy())
+        # The program prices a class that it does not use at anything. Others' bids for its room are a free raise.
+        prices[self._classes] = np.maximum(class_price, sacks.bids())
+        quote = self._relaxation.quote(prices)
+        # A pinned job needs no worker from the market. Its node decides whether it stays.
+        loose = quote.reduced.copy()
+        loose[self._pinned] = -np.inf
+        staying = quote.reduced[self._pinned] + np.r_[prices[self._classes], 0][sacks.class_of[self._pinned_shape]]
+        waits = problem.start[problem.owner[self._pinned]]
+        loose[waits] = np.maximum(loose[waits], staying - 1e3 / self._factor)  # a job that must stay pays dearly to go
+        surplus = np.maximum.reduceat(loose, problem.start[:-1])
+        advantage = np.zeros(self._pin.shape)
+        advantage[self._pin >= 0] = staying - surplus[problem.owner[self._pinned]]
+        worth = np.where(self._possible, advantage @ _SUBSETS.T + sacks.value[self._state], -np.inf)
+        bound = float(surplus @ problem.size + quote.prices @ self._relaxation.capacity + worth.max(axis=1).sum())
+        favourites = worth.argmax(axis=1)
+        if self._racks.bundles:
+            bound += self._open_racks(worth, quote.prices[self._bundles])
+        self._add_options(replace(quote, reduced=loose, surplus=surplus).best_options())
+        if bound < self.quote.bound:
+            with_seat = np.where(_SUBSETS > 0, worth[:, :, None], -np.inf).max(axis=1)
+            regret = (worth.max(axis=1, keepdims=True) - with_seat)[self._pin >= 0]
+            loose[self._pinned] = surplus[problem.owner[self._pinned]] - regret
+            loose[waits] = quote.reduced[waits]
+            self.quote = replace(quote, bound=bound, reduced=loose, surplus=surplus)
+        self._add_stays(favourites)
+        rent = np.where(self._reached, duals[self._first_state :], np.inf)
+        self._add_fills(*sacks.sets_that_pay(self._states, rent, self._common, class_price))
+
+    def _open_racks(self, worth: Floats, prices: Floats) -> float:
+        """What the racks earn. In `worth`, each node is paid just what it loses by opening, so its best stays."""
+        if_open = np.where(self._is_open, worth, -np.inf)
+        losses = worth.max(axis=1) - if_open.max(axis=1)
+        earned, opened = self._racks.best_openings(prices, losses)
+        self._add_stays(np.where(opened, if_open.argmax(axis=1), worth.argmax(axis=1)))
+        self._add_openings(opened)
+        worth += np.where(np.isfinite(if_open), losses[:, None], 0)
+        return earned
+
+    def _add_options(self, options: Ints) -> None:
+        options = np.setdiff1d(options, self._pinned)
+        options = options[(self._option_column[options] < 0) & (self._problem.offer[options] >= 0)]
+        self._option_column[options] = self._add(
+            self._pooled.goal.value[options],
+            self._entries(options),
+            self._problem.size[self._problem.owner[options]].astype(float),
+        )
+
+    def _add_stays(self, subsets: Ints) -> None:
+        """`subsets` says, per node, which of its pinned jobs stay."""
+        nodes = np.flatnonzero((self._stay_column[np.arange(len(subsets)), subsets] < 0) & (self._pin[:, 0] >= 0))
+        subsets, each, ones = subsets[nodes], np.arange(len(nodes)), np.ones(len(nodes))
+        column, seat = np.nonzero(_SUBSETS[subsets])
+        options = self._pin[nodes[column], seat]
+        job, row, coefficient = self._entries(options)
+        own = (row < self._classes.start) | (row >= self._classes.stop)
+        states = self._states.searchsorted(self._state[nodes, subsets])
+        self._reached[states] = True
+        opens = self._is_open[nodes, subsets] & bool(self._racks.bundles)
+        entries = joined(
+            summed(Entries(column[job[own]], row[own], coefficient[own])),
+            Entries(each, self._first_node + nodes, ones),
+            Entries(each, self._first_state + states, -ones),
+            Entries(each[opens], self._first_opening + nodes[opens], -ones[opens]),
+        )
+        values = np.bincount(column, self._pooled.goal.value[options], len(nodes)).astype(float)
+        self._stay_column[nodes, subsets] = self._add(values, entries, 1.0)
+
+    def _add_openings(self, opened: Flags) -> None:
+        if self._racks.bundles:
+            count, entries = self._racks.columns(opened, self._bundles.start, self._first_opening)
+            self._add(np.zeros(count), entries, 1.0)
+
+    def _add_fills(self, states: Ints, owner: Ints, classes: Ints) -> None:
+        """A column per state, of the workers whose `owner` is its position."""
+        keys = zip(states.tolist(), np.bincount(owner, self._marks[classes], len(states)).tolist())
+        positions = {key: i for i, key in enumerate(keys) if key[1] and key not in self._fills}
+        self._fills.update(positions)
+        column = np.full(len(states), -1)
+        column[list(positions.values())] = each = np.arange(len(positions))
+        new = column[owner] >= 0
+        entries = joined(
+            summed(Entries(column[owner[new]], self._classes.start + classes[new], -np.ones(new.sum()))),
+            Entries(
+                each, self._first_state + self._states.searchsorted([key[0] for key in positions]), np.ones(len(each))
+            ),
+        )
+        self._add(np.zeros(len(each)), entries)
+
+    def _entries(self, options: Ints) -> Entries:
+        own = Entries(np.arange(len(options)), self._first_cohort + self._problem.owner[options], np.ones(len(options)))
+        return joined(self._relaxation.entries(options), own)
+
+    def _add(self, values: Floats, entries: Entries, upper: Floats | float = np.inf) -> Ints:
+        # The rows imply `upper`, but with it the dual simplex method takes half the time.
+        first = self._program.width
+        self._program.add_columns(values * self._factor, upper, entries)
+        return np.arange(first, self._program.width)
+
+
+def _pins(problem: Problem, quote: Quote) -> Ints:
+    """On each node, the jobs with a single worker that gain most from staying."""
+    single = np.array([len(home or ()) == 1 for home in problem.home])
+    jobs = np.flatnonzero(single & np.isfinite(quote.reduced[problem.stay]))
+    node, stay = problem.home_node[jobs], problem.stay[jobs]
+    gain = quote.reduced[stay] - quote.reduced[problem.restart[jobs]] - quote.regret[stay]
+    order = np.lexsort((-gain, node))
+    node, stay = node[order], stay[order]
+    seat = np.arange(len(node)) - node.searchsorted(node)
+    pin = np.full((len(problem.cluster.room), _PINS), -1)
+    pin[node[seat < _PINS], seat[seat < _PINS]] = stay[seat < _PINS]
+    return pin

@@ -1,0 +1,165 @@
+"""A relaxation: rows that every valid decision obeys, and the bound that any prices on them prove."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from rubick_opt.arrays import Floats, Ints, items_of
+from rubick_opt.solver.mip.highs import Entries, joined
+from rubick_opt.solver.presolve.problem import Problem
+
+
+class Row(NamedTuple):
+    """A resource summed over the nodes of some GPU types, or their GPUs counted in whole bundles."""
+
+    types: Sequence[int]
+    resource: int
+    bundle: float | None = None
+    within: str | None = None
+
+
+@dataclass(frozen=True)
+class Supply:
+    """Rows that depend only on an option's layout, stored by layout."""
+
+    capacity: Floats
+    start: Ints
+    layout: Ints
+    row: Ints
+    coefficient: Floats
+    names: Sequence[Row]  # of the first rows
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Maximise `value`, which is -inf for banned options, while each earlier level stays at or above its floor."""
+
+    value: Floats
+    floors: Sequence[tuple[Floats, float]] = ()
+    is_fragile: bool = False  # whether it has a floor that placement cannot be trusted to uphold
+    size: float = 0.0  # what tolerances are relative to, where penalties may cancel the values out
+
+
+@dataclass(frozen=True)
+class Quote:
+    """The relaxation at some prices. A choice is worth at most `bound` less the regrets of its options."""
+
+    prices: Floats
+    bound: float
+    reduced: Floats  # per option: its value less the price of what it uses
+    surplus: Floats  # per cohort: its best reduced value
+    owner: Ints
+    lengths: Ints  # per cohort: how many options it has
+
+    @cached_property
+    def regret(self) -> Floats:
+        return self.surplus.repeat(self.lengths) - self.reduced
+
+    def loss_if_idle(self, problem: Problem) -> Floats:
+        """Per job: the regret of waiting, which is infinite if it must run."""
+        return self.surplus[problem.cohort] - self.reduced[problem.idle]
+
+    def best_options(self) -> Ints:
+        """Per cohort."""
+        ties = np.flatnonzero(self.reduced == self.surplus.repeat(self.lengths))
+        best = np.empty(len(self.surplus), dtype=np.intp)
+        best[self.owner[ties]] = ties
+        return best
+
+
+class _Table(NamedTuple):
+    """The rows and amounts of each layout, or of each bill, stored end to end."""
+
+    start: Ints
+    of_option: Ints
+    row: Ints  # counted from `first_row`
+    amount: Floats
+    first_row: int
+
+
+class Relaxation:
+    """The rows are the supply's, then one per limit of a tenant, then one per floor."""
+
+    def __init__(self, problem: Problem, supply: Supply, goal: Goal) -> None:
+        self.problem, self.supply, self.goal = problem, supply, goal
+        self.capacity = np.concatenate((supply.capacity, problem.payers.limit, [-floor for _, floor in goal.floors]))
+        self.first_tenant = len(supply.capacity)
+        self.first_floor = self.first_tenant + len(problem.payers.limit)
+        self._scratch = np.empty(len(problem.owner))
+
+    def with_rows(self, by_layout: Entries, capacity: Floats) -> Self:
+        """With more supply rows, which `by_layout` numbers from 0."""
+        old = self.supply
+        entries = joined(
+            Entries(old.layout, old.row, old.coefficient), by_layout._replace(row=by_layout.row + len(old.capacity))
+        )
+        return type(self)(
+            self.problem, supply_of(self.problem, entries, np.r_[old.capacity, capacity], old.names), self.goal
+        )
+
+    def _tables(self, options: Ints) -> tuple[_Table, _Table]:
+        supply, bills = self.supply, self.problem.bill_table
+        return (
+            _Table(supply.start, self.problem.layout[options], supply.row, supply.coefficient, 0),
+            _Table(bills.start, bills.of_option[options], bills.account, bills.gpus, self.first_tenant),
+        )
+
+    def entries(self, options: Ints) -> Entries:
+        """A column for each of these options."""
+        parts = []
+        for start, index, row, amount, first_row in self._tables(options):
+            at, column = items_of(start, index)
+            parts.append(Entries(column, first_row + row[at], amount[at]))
+        for floor_row, (level, _) in enumerate(self.goal.floors, self.first_floor):
+            adds = np.flatnonzero(level[options])
+            parts.append(Entries(adds, np.full(len(adds), floor_row), -level[options[adds]]))
+        return joined(*parts)
+
+    def usage(self, options: Ints) -> Floats:
+        entries = self.entries(options)
+        return np.bincount(entries.row, entries.coefficient, len(self.capacity)).astype(float)
+
+    def usage_by(self, options: Ints, group: Ints, groups: int) -> Floats:
+        """Group by row: what the options in each group use together."""
+        rows = len(self.capacity)
+        usage = np.zeros(groups * rows)
+        for start, index, row, amount, first_row in self._tables(options):
+            # Many jobs have the same layout or bill, so count them first.
+            times = np.bincount(index * groups + group)
+            present = np.flatnonzero(times > 0)
+            kind, of_group = np.divmod(present, groups)
+            at, item = items_of(start, kind)
+            cell = (of_group * rows + first_row)[item] + row[at]
+            usage += np.bincount(cell, amount[at] * times[present][item], len(usage))
+        for floor_row, (level, _) in enumerate(self.goal.floors, self.first_floor):
+            usage[floor_row::rows] -= np.bincount(group, level[options], groups)
+        return usage
+
+    def quote(self, prices: Floats) -> Quote:
+        """Evaluate the Lagrangian dual. Prices below 0 count as 0."""
+        problem, supply = self.problem, self.supply
+        prices = np.maximum(prices, 0)
+        layout_price = np.bincount(supply.layout, supply.coefficient * prices[supply.row], len(problem.layouts.all))
+        # In place where possible: with a million options, fresh arrays cost more than the arithmetic.
+        reduced = layout_price.astype(float).take(problem.layout)
+        np.subtract(self.goal.value, reduced, out=reduced)
+        tenant_price = prices[self.first_tenant : self.first_floor]
+        if tenant_price.any():
+            bills = problem.bill_table
+            bill_price = np.bincount(bills.bill, bills.gpus * tenant_price[bills.account], len(bills.start) - 1)
+            reduced -= bill_price.astype(float).take(bills.of_option, out=self._scratch, mode="clip")
+        for price, (level, _) in zip(prices[self.first_floor :], self.goal.floors):
+            reduced += price * level
+        surplus = np.maximum.reduceat(reduced, problem.start[:-1])
+        bound = float((surplus * problem.size).sum() + (prices * self.capacity).sum())
+        return Quote(prices, bound, reduced, surplus, problem.owner, np.diff(problem.start))
+
+
+def supply_of(problem: Problem, entries: Entries, capacity: Floats, names: Sequence[Row]) -> Supply:
+    order = np.argsort(entries.column, kind="stable")
+    layout = entries.column[order]
+    start = np.searchsorted(layout, np.arange(len(problem.layouts.all) + 1))
+    return Supply(capacity, start, layout, entries.row[order], entries.coefficient[order], names)

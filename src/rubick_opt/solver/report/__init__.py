@@ -1,0 +1,1 @@
+"""From arrays to a Decision, with prices and reasons."""

@@ -1,0 +1,146 @@
+"""From the search's result to a Decision."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import islice
+
+import numpy as np
+from msgspec.structs import replace
+
+from rubick_opt.objectives.catalogue import Appraisal
+from rubick_opt.objectives.offers import Offers, list_offers
+from rubick_opt.problem.decision import Assignment, Decision, Waiting
+from rubick_opt.problem.drafting import WorkerDevices, assign, conclude, hold
+from rubick_opt.problem.instance import Instance, Plan
+from rubick_opt.problem.records import with_fields
+from rubick_opt.problem.wording import counted, duration
+from rubick_opt.solver.admission.outcome import Admission
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.placement.packing import Solution
+from rubick_opt.solver.presolve.problem import Problem, compile_problem
+from rubick_opt.solver.report.obstacles import NEVER, PATIENT, Obstacles, possible
+from rubick_opt.solver.report.prices import list_prices
+from rubick_opt.solver.report.reasons import Reasons
+from rubick_opt.solver.search.lexicographic import Result
+
+_ROUNDING = 2.0**-36  # the most by which the search's values, relative to themselves, fall short of the true ones
+_NOISE = 1e-5  # well above HiGHS's tolerances
+
+
+def decode(
+    appraisal: Appraisal,
+    problem: Problem,
+    result: Result,
+    objective_name: str,
+    clock: Clock,
+    admission: Admission | None = None,
+    start_seconds: Mapping[int, float] | None = None,
+) -> Decision:
+    """`start_seconds` says when some of the waiting jobs should start."""
+    offers, values, offer = appraisal.offers, appraisal.values, problem.offer[result.solution.choice]
+    objective, bound = math.fsum(values[offer[offer >= 0]].tolist()), float(result.bound) * problem.scale
+    assignments = list_assignments(offers, problem, result.solution)
+    waiting = list_waiting(Reasons(offers, problem, result), clock)
+    if start_seconds or (admission and admission.due_gpus):
+        due_gpus = admission.due_gpus if admission else {}
+        waiting = _with_outlook(offers, problem, result.solution, waiting, due_gpus, start_seconds or {})
+    return conclude(
+        offers.instance,
+        assignments,
+        waiting,
+        reservations=admission.reservations if admission else (),
+        objective_name=objective_name,
+        objective=objective,
+        bound=_reported(bound, objective, problem.scale),
+        levels_proven=result.levels_proven,
+        stopped_by=result.stopped_by,
+        prices=list_prices(offers.instance, problem, result),
+    )
+
+
+def _with_outlook(
+    offers: Offers,
+    problem: Problem,
+    solution: Solution,
+    waiting: Sequence[Waiting],
+    due_gpus: Mapping[str | None, float],
+    start_seconds: Mapping[int, float],
+) -> list[Waiting]:
+    """Add how each job's tenant stands, and when the job should start."""
+    jobs, held = offers.instance.jobs, defaultdict[str | None, float](float)
+    for record, gpus in zip(jobs, problem.layouts.gpus[problem.layout[solution.choice]].tolist()):
+        held[record.tenant] += gpus
+    standing: dict[str | None, str] = {
+        name: f" Tenant {name!r} holds {counted(held[name], 'GPU')}, and its fair share is {round(due, 1):g}."
+        for name, due in due_gpus.items()
+        if name is not None
+    }
+    entries = []
+    for job, entry in zip(np.flatnonzero(problem.offer[solution.choice] < 0).tolist(), waiting):
+        reason, seconds = entry.reason, start_seconds.get(job)
+        if entry.cause in ("outbid", "no_room"):
+            reason += standing.get(jobs[job].tenant, "")
+        if seconds is not None:
+            reason += f" Going by time limits, it should start within {duration(seconds)}."
+        entries.append(replace(entry, reason=reason, expected_start_seconds=seconds))
+    return entries
+
+
+def _reported(bound: float, objective: float, scale: float) -> float | None:
+    if bound < objective - _NOISE * max(objective, scale):  # the decision itself refutes it
+        return None
+    return objective if bound <= objective * (1 + 4 * _ROUNDING) else bound * (1 + _ROUNDING)
+
+
+def list_assignments(offers: Offers, problem: Problem, solution: Solution) -> list[Assignment]:
+    instance, offer = offers.instance, problem.offer[solution.choice]
+    runs = np.flatnonzero(offer >= 0)
+    names, rank = [node.name for node in instance.nodes], problem.cluster.rank.tolist()
+    assignments = []
+    for job, index, kept in zip(runs.tolist(), offers.plan[offer[runs]].tolist(), offers.kept[offer[runs]].tolist()):
+        plan, hosts, devices = offers.plans[index], solution.hosts[job], solution.devices.get(job)
+        if len(hosts) > 1 and not kept:
+            order = _ranks_in_order(plan, [rank[node] for node in hosts])
+            hosts, devices = tuple([hosts[i] for i in order]), devices and tuple([devices[i] for i in order])
+        elif len(hosts) < plan.worker_count:  # they were packed as one
+            hosts, devices = hosts * plan.worker_count, devices and _dealt_out(plan, devices[0])
+        assignments.append(assign(instance.jobs[job], plan, tuple([names[node] for node in hosts]), kept, devices))
+    return assignments
+
+
+def _ranks_in_order(plan: Plan, ranks: Sequence[int]) -> list[int]:
+    """Order each group's workers by their place in the topology, so that neighbouring ranks are close."""
+    workers = iter(range(len(ranks)))
+    return [each for group in plan.workers for each in sorted(islice(workers, group.count), key=ranks.__getitem__)]
+
+
+def _dealt_out(plan: Plan, devices: Sequence[int]) -> WorkerDevices:
+    deck = iter(devices)
+    return tuple(tuple(islice(deck, int(group.resources.get("gpu", 0)))) for group in plan.each_worker)
+
+
+def list_waiting(why: Obstacles, clock: Clock) -> list[Waiting]:
+    instance, sorts = why.offers.instance, why.problem.sorts
+    jobs = np.flatnonzero(why.problem.offer[why.solution.choice] < 0)
+    reasons = dict(zip(jobs.tolist(), why.of(jobs, clock))) if len(jobs) else {}
+    reasons |= dict.fromkeys(jobs[why.problem.declines[jobs]].tolist(), PATIENT)
+    never = [job for job, (cause, _) in reasons.items() if cause == "never_fits"]
+    for job in _only_kept_out_for_now(instance, never, clock):
+        is_barred = sorts.passes[sorts.job_pass[job]].barred
+        text = "Waiting: " + reasons[job][1].removeprefix(NEVER)
+        reasons[job] = why.kept_out_by_reservation(job) or ("held" if is_barred else "no_room", text)
+    return [hold(instance.jobs[job], *reason) for job, reason in reasons.items()]
+
+
+def _only_kept_out_for_now(instance: Instance, jobs: Sequence[int], clock: Clock) -> list[int]:
+    """Those of these jobs that would fit but for cordons, reservations and unmanaged work, which all pass."""
+    if not jobs or not (instance.reservations or any(n.cordoned or n.used or n.used_devices for n in instance.nodes)):
+        return []
+    nodes = [replace(node, cordoned=False, used={}, used_devices=()) for node in instance.nodes]
+    offers = list_offers(with_fields(instance, nodes=nodes, reservations=(), jobs=[instance.jobs[job] for job in jobs]))
+    problem = compile_problem(Appraisal(offers, offers.throughput))
+    fits = np.logical_or.reduceat(possible(problem, np.arange(len(problem.owner)), clock), problem.start[:-1])[
+        problem.cohort
+    ]
+    return [job for job, can in zip(jobs, fits) if can]

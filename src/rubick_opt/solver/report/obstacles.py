@@ -1,0 +1,163 @@
+"""What keeps a job from running whoever decides: being held, or having no plan that can fit."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache, cached_property
+
+import numpy as np
+
+from rubick_opt.arrays import Flags, Floats, Ints
+from rubick_opt.objectives.offers import Offers
+from rubick_opt.problem.decision import Cause
+from rubick_opt.problem.instance import Plan, Reservation
+from rubick_opt.problem.wording import counted, duration, some_nodes
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.mip.feasibility import GRACE_SECONDS, find_surely
+from rubick_opt.solver.placement.demand import Demand
+from rubick_opt.solver.placement.devices import new_packing
+from rubick_opt.solver.placement.packing import Solution
+from rubick_opt.solver.presolve.cluster import slots
+from rubick_opt.solver.presolve.problem import Problem
+from rubick_opt.solver.report.shortfall import shortfall, unknown_name
+
+Reason = tuple[Cause, str]
+
+NEVER = "Can never fit: "
+PATIENT: Reason = "held", "Waiting: a closer placement should come free soon, and would finish it sooner."
+_LEFT_OUT: Reason = "unassigned", "The policy did not choose it."
+_PLANS_NAMED = 3
+
+
+def possible(problem: Problem, options: Ints, clock: Clock) -> Flags:
+    """Which of these options may fit the empty cluster. The others are proven not to."""
+    cluster, starts, layouts = problem.cluster, problem.layouts.group_start, problem.layout[options]
+    # Compilation has settled this for one group of workers, unless it had to blur the nodes.
+    blurred = (cluster.kind_capacity[cluster.kind] != cluster.capacity).any()
+    doubtful = starts[layouts + 1] - starts[layouts] > (0 if blurred else 1)
+    fits = ~doubtful & (problem.offer[options] >= 0)
+    if doubtful.any():
+        empty = new_packing(problem, Demand(problem, problem.idle))
+        distinct, position = np.unique(layouts[doubtful], return_inverse=True)
+        clock = clock.at_least(GRACE_SECONDS)
+        found = [find_surely(empty, layout, clock) for layout in distinct.tolist()]
+        fits[doubtful] = np.array([bool(each.hosts) or not each.is_certain for each in found])[position]
+    return fits
+
+
+class Obstacles:
+    def __init__(self, offers: Offers, problem: Problem, solution: Solution, otherwise: Reason = _LEFT_OUT) -> None:
+        self.offers, self.problem, self.solution, self._otherwise = offers, problem, solution, otherwise
+        self._known: dict[tuple[int, ...], Reason] = {}
+        self._access = cache(self._open_and_reserved)
+        self._reserved: dict[tuple[int, int, int], tuple[Reservation, list[str]] | None] = {}
+
+    def of(self, jobs: Ints, clock: Clock) -> list[Reason]:
+        """Why each of these jobs waits, where no prices say more."""
+        options, owner = self.problem.options_of(self.problem.cohort[jobs])
+        fits = np.bincount(owner, possible(self.problem, options, clock)).tolist()
+        return [self._obstacle(job, bool(can)) or self._otherwise for job, can in zip(jobs.tolist(), fits)]
+
+    def _obstacle(self, job: int, fits: bool) -> Reason | None:
+        if self.offers.instance.jobs[job].held:
+            return "held", "Held: it may not start until `held` is lifted."
+        if fits:
+            return None
+        problem, variants = self.problem, self.problem.variants
+        kind = variants.first[job], variants.count[job], problem.payers.of_job[job], problem.sorts.job_pass[job]
+        if kind not in self._known:
+            self._known[kind] = self._never(*kind)
+        return self._known[kind]
+
+    def kept_out_by_reservation(self, job: int) -> Reason | None:
+        """If one of the job's plans would fit in the free room but for a reservation."""
+        variants, held = self.problem.variants, int(self.problem.sorts.job_pass[job])
+        if not self.problem.sorts.passes[held].barred:
+            return None
+        if (kind := (int(variants.first[job]), int(variants.count[job]), held)) not in self._reserved:
+            self._reserved[kind] = self._reserved_room(*kind)
+        if not (found := self._reserved[kind]):
+            return None
+        reservation, nodes = found
+        text = (
+            f"Waiting: {some_nodes(nodes)} {'has room, but is' if len(nodes) == 1 else 'have room, but are'} reserved"
+        )
+        text += f" for {reservation.job or reservation.name!r}"
+        if seconds := reservation.starts_in_seconds:
+            text += f" in {duration(seconds)}"
+        if (seconds := seconds - self.offers.instance.jobs[job].startup_seconds) > 0:
+            text += f". With a time limit under {duration(seconds)}, this job would start now"
+        return "held", f"{text}."
+
+    def _reserved_room(self, first: int, count: int, held: int) -> tuple[Reservation, list[str]] | None:
+        """The first reservation to start on the nodes that a plan's first group needs, and those nodes."""
+        problem, instance = self.problem, self.offers.instance
+        cluster, its_pass = problem.cluster, problem.sorts.passes[held]
+        is_open, is_reserved = self._access(held)
+        if not self._free[is_reserved].any():
+            return None
+        largest_gpus = self._free[is_reserved, 0].max()
+        for variant in range(first, first + count):
+            groups, level, distinct = problem.layouts.all[problem.variant_layout[variant]]
+            (shape, workers), types = groups[0], problem.variants.all[variant][0].workers[0].gpu_types
+            if problem.layouts.shapes.gpus[shape] > largest_gpus:
+                continue
+            suits = np.array([not types or name in types for name in cluster.types])[cluster.type]
+            fit = np.minimum(slots(problem.layouts.shapes.need[[shape]], self._free)[0], 1 if distinct else workers)
+            fit *= suits & is_open
+            is_enough = np.bincount(cluster.domain[level], fit)[cluster.domain[level]] >= workers
+            if names := {
+                instance.nodes[node].name for node in np.flatnonzero(is_reserved & is_enough & (fit > 0)).tolist()
+            }:
+                barring = [instance.reservations[i] for i in its_pass.barred]
+                there = [(each, [name for name in each.nodes if name in names]) for each in barring]
+                return max([each for each in there if each[1]], key=lambda each: each[0].starts_in_seconds)
+        return None
+
+    def _open_and_reserved(self, held: int) -> tuple[Flags, Flags]:
+        """The nodes on which a pass could start without reservations, and those of them that it is barred from."""
+        sorts = self.problem.sorts
+        words, at = sorts.gates.obstacles(sorts.passes[held]._replace(barred=()))
+        is_open = (np.array(words) == "")[at][sorts.gates.of_node]
+        return is_open, is_open & ~np.isin(sorts.node_type, list(sorts.admitted[held]))
+
+    def _closed(self, held: int, gpu_types: Sequence[str]) -> str:
+        """A note on the nodes of these types that a pass does not open."""
+        sorts = self.problem.sorts
+        if len(sorts.admitted[held]) == len(sorts.gpu_types):
+            return ""
+        words, at = sorts.gates.obstacles(sorts.passes[held])
+        suits = np.array([name in gpu_types or not gpu_types for name in sorts.gpu_types])
+        why, counts = at[sorts.gates.of_node[suits[sorts.node_type]]], Counter[str]()
+        for index, count in Counter(why.tolist()).items():
+            if words[index]:
+                counts[words[index]] += count
+        note = ", ".join(f"{counted(count, 'node')} {each}" for each, count in counts.most_common(3))
+        return f"; it may not use {note}" if note else ""
+
+    def _never(self, first: int, count: int, payer: int, held: int) -> Reason:
+        problem = self.problem
+        cluster, payers = problem.cluster, problem.payers
+        plans: dict[str, tuple[Plan, int]] = {}
+        for variant in range(first, first + count):
+            plan = problem.variants.all[variant][0]
+            plans.setdefault(plan.name, (plan, int(problem.variant_layout[variant])))
+        unknown = {name: unknown_name(plan, cluster) for name, (plan, _) in plans.items()}
+        parts = []
+        for name in sorted(plans, key=lambda each: (not unknown[each], plans[each][0].gpus))[:_PLANS_NAMED]:
+            plan, layout = plans[name]
+            why = unknown[name]
+            for index, gpus in problem.bills[payer * problem.bills.width + problem.bills.signature[layout]]:
+                if not why and gpus > payers.stated_limit[index]:
+                    account = payers.accounts[index]
+                    why = f"needs {gpus:g} {account.unit}, but tenant {account.tenant!r} may hold {account.limit:g}"
+            if not why:
+                note = self._closed(held, plan.workers[0].gpu_types)
+                why = shortfall(plan, layout, problem.layouts, cluster, cluster.capacity, "to give", bool(note)) + note
+            parts.append(f"plan {name!r} {why}")
+        if len(plans) > _PLANS_NAMED:
+            parts.append(f"nor do its {len(plans) - _PLANS_NAMED} other plans fit")
+        return "never_fits", f"{NEVER}{'; '.join(parts)}."
+
+    @cached_property
+    def _free(self) -> Floats:
+        return self.problem.cluster.unpack(self.solution.free)

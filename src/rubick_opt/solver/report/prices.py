@@ -1,0 +1,30 @@
+"""The relaxation's prices in the user's own terms."""
+
+import numpy as np
+
+from rubick_opt.problem.decision import Price
+from rubick_opt.problem.instance import Instance
+from rubick_opt.solver.presolve.problem import Problem
+from rubick_opt.solver.search.lexicographic import Result
+
+
+def list_prices(instance: Instance, problem: Problem, result: Result) -> tuple[Price, ...]:
+    cluster, relaxation = problem.cluster, result.relaxation
+    prices = (result.quote.prices * problem.scale).tolist()
+    per_unit = (cluster.full * cluster.unit).tolist()
+    listed = []
+    for row, price in zip(relaxation.supply.names, prices):
+        names = tuple(dict.fromkeys(cluster.types[each] for each in row.types))
+        nodes = None
+        if len(row.types) < sum(name in names for name in cluster.types):
+            nodes = tuple(
+                instance.nodes[node].name for node in np.flatnonzero(np.isin(cluster.type, row.types)).tolist()
+            )
+        if price or not (row.bundle or row.resource or nodes):
+            each = price if row.bundle else price / per_unit[row.resource]
+            listed.append(Price(cluster.resources[row.resource], each, names, None, row.bundle, row.within, nodes))
+    for account, price in zip(problem.payers.accounts, prices[relaxation.first_tenant :]):
+        if price:
+            resource = "job" if account.rule == "max_jobs" else "gpu"
+            listed.append(Price(resource, price, (account.gpu_type,) if account.gpu_type else None, account.tenant))
+    return tuple(listed)

@@ -1,0 +1,108 @@
+"""Why each waiting job waits."""
+
+from functools import cache
+
+import numpy as np
+
+from rubick_opt.arrays import Flags, Floats, Ints
+from rubick_opt.objectives.offers import Offers
+from rubick_opt.problem.wording import counted
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.presolve.problem import Problem
+from rubick_opt.solver.report.obstacles import Obstacles, Reason, possible
+from rubick_opt.solver.report.shortfall import shortfall
+from rubick_opt.solver.search.lexicographic import Result
+
+
+def going_prices(result: Result, options: Ints) -> Floats:
+    """What the resources of these options cost, in the problem's scale."""
+    column, row, amount = result.relaxation.entries(options)
+    charged = amount * result.quote.prices[row] * (row < result.relaxation.first_floor)
+    return np.bincount(column, charged, len(options)).astype(float)
+
+
+class Reasons(Obstacles):
+    def __init__(self, offers: Offers, problem: Problem, result: Result) -> None:
+        super().__init__(offers, problem, result.solution)
+        self._result, self._at_limit = result, cache(self._describe_limit)
+
+    def of(self, jobs: Ints, clock: Clock) -> list[Reason]:
+        """A job's reason speaks of its option that came closest to being bought."""
+        problem, offers, quote = self.problem, self.offers, self._result.quote
+        cohorts, position = np.unique(problem.cohort[jobs], return_inverse=True)
+        options, owner = problem.options_of(cohorts)
+        bid = np.where(possible(problem, options, clock), np.maximum(quote.reduced[options], -1e300), -np.inf)
+        best = np.maximum.reduceat(bid, np.searchsorted(owner, np.arange(len(cohorts))))
+        ties = np.flatnonzero(bid == best[owner])
+        closest = np.zeros(len(cohorts), dtype=np.intp)
+        closest[owner[ties]] = options[ties]
+
+        lacks, outranked = self._shortage(closest)
+        outbid = lacks & ~outranked & (problem.ranking.standing[closest] == 0)
+        member = problem.member[cohorts]
+        columns = (
+            member,
+            np.isfinite(best),
+            outbid,
+            outranked,
+            offers.plan[problem.offer[closest]],
+            problem.layout[closest],
+            problem.bill_table.of_option[closest],
+            problem.sorts.job_pass[member],
+        )
+        word, reasons = cache(self._word), list[Reason]()
+        for job, fits, is_outbid, is_outranked, plan, layout, bill, held in zip(*(each.tolist() for each in columns)):
+            reason = self._obstacle(job, fits)
+            if not (reason or self._at_limit(bill)):
+                reason = self.kept_out_by_reservation(job)
+            reasons.append(reason or word(is_outbid, is_outranked, plan, layout, bill, held))
+        return [reasons[i] for i in position.tolist()]
+
+    def _word(self, is_outbid: bool, is_outranked: bool, plan: int, layout: int, bill: int, held: int) -> Reason:
+        record, problem = self.offers.plans[plan], self.problem
+        subject = "it" if record.name == "default" else f"plan {record.name!r}"
+        needs = f"{subject} needs {counted(float(problem.layouts.gpus[layout]), 'GPU')}"
+        if at_limit := self._at_limit(bill):
+            return "outbid" if is_outbid else "no_room", f"Waiting: {needs}, but {at_limit}."
+        if is_outbid:
+            return "outbid", f"Waiting: {needs}, and other jobs gain more from that room, or would lose more by a stop."
+        note = self._closed(held, record.workers[0].gpu_types)
+        lack = shortfall(record, layout, problem.layouts, problem.cluster, self._free, "free", bool(note))
+        return "no_room", f"Waiting: {subject} {lack}{note}.{self._who_holds_the_rest(is_outranked)}"
+
+    def _shortage(self, options: Ints) -> tuple[Flags, Flags]:
+        """Whether the free room is too small even in one piece, and whether all that is for sale is too."""
+        problem, relaxation, choice = self.problem, self._result.relaxation, self.solution.choice
+        standing, rows = problem.ranking.standing, len(relaxation.capacity)
+        ranks, rank = np.unique(np.maximum(standing[options], 1), return_inverse=True)
+        job, row, amount = relaxation.entries(choice)
+        held_by = np.bincount(
+            ranks.searchsorted(standing[choice[job]], "right") * rows + row, amount, (len(ranks) + 1) * rows
+        )
+        room = relaxation.capacity - held_by.reshape(len(ranks) + 1, rows)[::-1].cumsum(axis=0)[::-1]
+        room[0, [i for i, each in enumerate(relaxation.supply.names) if each.bundle]] = np.inf
+        room[:, relaxation.first_floor :] = np.inf
+        column, row, amount = relaxation.entries(options)
+        lacks, outranked = (amount > room[at, row] + 1e-9 for at in (0, rank[column] + 1))
+        return np.bincount(column, lacks, len(options)) > 0, np.bincount(column, outranked, len(options)) > 0
+
+    def _who_holds_the_rest(self, is_outranked: bool) -> str:
+        if is_outranked:
+            return " The jobs that hold the rest may not be stopped for it."
+        limit = self.offers.instance.max_disturbed_jobs
+        return (
+            f" At most {limit} running jobs may be disturbed (max_disturbed_jobs)."
+            if self.problem.ranking.must_keep
+            else ""
+        )
+
+    def _describe_limit(self, bill: int) -> str:
+        table, payers, held = self.problem.bill_table, self.problem.payers, self.solution.held
+        for item in range(*table.start[bill : bill + 2]):
+            account, total = payers.accounts[index := table.account[item]], held[index]
+            if account.rule != "share" and total + table.gpus[item] > payers.limit[index]:
+                allowed = f"{account.limit:g} {account.unit}"
+                return f"{account.holders} {total:g} of " + (
+                    f"its {allowed}" if account.jobs is None else f"the {allowed} allowed"
+                )
+        return ""

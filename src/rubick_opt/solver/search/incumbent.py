@@ -1,0 +1,77 @@
+"""The best solution so far."""
+
+import numpy as np
+
+from rubick_opt.arrays import Ints
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.placement.demand import Demand
+from rubick_opt.solver.placement.devices import new_packing, unpacked
+from rubick_opt.solver.placement.packing import Packing
+from rubick_opt.solver.placement.polishing import Settler
+from rubick_opt.solver.placement.repair import outrank
+from rubick_opt.solver.presolve.problem import Problem
+from rubick_opt.solver.presolve.ranking import outranks
+
+_MAX_ENFORCEMENTS = 4
+
+
+def rank_of(problem: Problem, choice: Ints) -> list[float]:
+    """The levels in order, the objective, and last the jobs kept, so that nothing is disturbed for no gain."""
+    return [*problem.ranking.sums(choice), float(problem.worth[choice].sum()), float(problem.kept[choice].sum())]
+
+
+class Incumbent:
+    """`best` starts as the running jobs left in place, which are settled only if nothing better turns up."""
+
+    def __init__(self, problem: Problem, clock: Clock, start: Packing | None = None) -> None:
+        self._problem, self._settler = problem, Settler(problem, clock)
+        self._start = keep_running(problem, start)
+        self.best = self.first = self._start.snapshot()
+        self.rank = rank_of(problem, self.best.choice)
+        self.is_settled = False
+
+    def offer(self, packing: Packing, least_value: float | None = None) -> bool:
+        """Settle the packing, and adopt it if it is the best so far, or with `least_value`, no lower on any level."""
+        self._settler.settle(packing)
+        solution = packing.snapshot()
+        rank = rank_of(self._problem, solution.choice)
+        if least_value is None:
+            better = outranks(rank, self.rank)
+        else:
+            better = not outranks([*self.rank[:-2], least_value], rank[:-1])
+        if better or packing is self._start:
+            self.best, self.rank, self.is_settled = solution, rank, True
+        else:
+            self.settle_start()
+        return better
+
+    def unpacked(self) -> Packing:
+        """The best solution, in a form that can be changed."""
+        return unpacked(self._problem, self.best)
+
+    def enforce_ranks(self) -> None:
+        """Later steps move jobs about, which can open a way for one that lacks its due."""
+        for _ in range(_MAX_ENFORCEMENTS):
+            if not self._problem.ranking.open_levels(self.rank):
+                return
+            packing = self.unpacked()
+            outrank(packing)
+            if not self.offer(packing):
+                return
+
+    def settle_start(self) -> None:
+        if not self.is_settled:
+            self.offer(self._start)
+
+
+def keep_running(problem: Problem, packing: Packing | None = None) -> Packing:
+    """The running jobs in place, beside those that `packing` has.
+
+    Where not all fit, those of higher standing go first, and then the most valuable.
+    """
+    stay = problem.stay
+    packing = packing or new_packing(problem, Demand(problem, stay))
+    jobs = np.flatnonzero((problem.home_node >= 0) & (np.array(packing.option) == problem.idle))
+    jobs = jobs[np.lexsort((-problem.worth[stay[jobs]], -problem.ranking.standing[stay[jobs]]))]
+    packing.seat_at_home(jobs)
+    return packing
