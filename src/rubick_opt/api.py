@@ -1,7 +1,7 @@
 """`solve` and `verify`."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Real
@@ -15,13 +15,12 @@ from rubick_opt.objectives.catalogue import Objective, ObjectiveLike, find_objec
 from rubick_opt.policies.catalogue import PolicyLike, find_policy
 from rubick_opt.policies.rounds import Played, play
 from rubick_opt.policies.turn import Policy
-from rubick_opt.problem.decision import Decision, Price
+from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.drafting import conclude
 from rubick_opt.problem.errors import InvalidDecisionError
 from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.verification import check_decision
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.local.rounds import LEAST_JOBS, LOCAL_GAP, LocalRound, decide_locally
 from rubick_opt.solver.mip.highs import in_own_thread
 from rubick_opt.solver.solve import decide
 
@@ -100,20 +99,6 @@ def run_round(
         decision = in_own_thread(lambda clock: decide(instance, objective, method.gap, clock).decision, deadline)
     check_decision(instance, decision)
     return Played(msgspec.structs.replace(decision, seconds=time.perf_counter() - began), state, wake_in_seconds)
-
-
-def run_local_round(instance: Instance, method: Method, began: float, prices: Sequence[Price]) -> LocalRound | None:
-    """A round that starts from these prices, if that can prove the gap. What it changes is verified."""
-    if method.policy or len(instance.jobs) < LEAST_JOBS:
-        return None
-    objective, gap = method.objective, LOCAL_GAP if method.gap is None else method.gap
-    local = in_own_thread(
-        lambda clock: decide_locally(objective.appraise(instance), objective.name, prices, gap, clock.share(0.3)),
-        began + method.time_limit,
-    )
-    if local:
-        check_decision(local.part, local.decision)
-    return local
 
 
 def verify(instance: InstanceLike, decision: Decision | Mapping[str, Any]) -> None:

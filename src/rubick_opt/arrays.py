@@ -43,6 +43,17 @@ def one_of_each(items: Sequence[_T], labels: Iterable[Hashable]) -> tuple[list[_
     return [items[each] for each in example.tolist()], position
 
 
+def distinct(keys: Ints) -> tuple[Ints, Ints]:
+    """As np.unique with its inverse, but without sorting where the keys are dense. None is below 0."""
+    if keys.max(initial=0) > 8 * len(keys):
+        return np.unique(keys, return_inverse=True)
+    position = np.zeros(keys.max(initial=0) + 1, dtype=np.intp)
+    position[keys] = 1
+    used = np.flatnonzero(position)
+    position[used] = np.arange(len(used))
+    return used, position[keys]
+
+
 def unique_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:
     """The first index of each distinct row, and each row's number among those. Far faster than np.unique(axis=0)."""
     order = np.lexsort(table.T)

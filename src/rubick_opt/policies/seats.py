@@ -1,8 +1,8 @@
 """A placement whose changes can be taken back, in the solver's terms: jobs and nodes are numbers."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property, partial
+from collections.abc import Container, Iterable, Sequence
+from functools import cached_property
 
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.instance import Plan
@@ -109,13 +109,14 @@ class Seats:
         domains: dict[int, list[int]] = {}
         for node in nodes:
             domains.setdefault(domain[node], []).append(node)
-        found = (self.packing.gather(layout, partial(self._first_of, members)) for members in domains.values())
+        found = (self.packing.gather(layout, members, self._first_of) for members in domains.values())
         return next(filter(None, found), None)
 
-    def _first_of(self, nodes: Sequence[int], shape: int, avoid: Collection[int]) -> int | None:
+    def _first_of(self, nodes: Sequence[int] | None, shape: int, avoid: Container[int]) -> int | None:
         packing = self.packing
         types = packing.open_types[self._problem.layouts.shapes.pool[shape]]
-        return next((n for n in nodes if packing.type[n] in types and n not in avoid and packing.takes(n, shape)), None)
+        suited = (node for node in nodes or () if packing.type[node] in types and node not in avoid)
+        return next((node for node in suited if packing.takes(node, shape)), None)
 
     def _options(self, job: int, plans: Sequence[Plan]) -> list[int]:
         menu = self._menu(job)
@@ -140,7 +141,8 @@ class Seats:
     def _could_start(self, layout: int) -> bool:
         """The options were checked one group at a time. A job must not wait for groups that never fit together."""
         if layout not in self._fits_empty:
-            is_plain = len(self._problem.layouts.all[layout].groups) == 1
+            layouts = self._problem.layouts
+            is_plain = len(layouts.all[layout].groups) == 1 and not layouts.is_restricted[layout]
             self._fits_empty[layout] = is_plain or self._empty.find(layout) is not None
         return self._fits_empty[layout]
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from rubick_opt.api import Method, method_of, run_local_round, run_round
+from rubick_opt.api import Method, method_of, run_round
 from rubick_opt.collector import collector_paused
 from rubick_opt.explaining import Explanation, explain
 from rubick_opt.files import remove_scratch_files, replacing
@@ -22,7 +22,6 @@ from rubick_opt.problem.instance import Amount, Instance, Name, Node, Plan, Posi
 from rubick_opt.problem.limits import LARGEST_NUMBER
 from rubick_opt.problem.records import build
 from rubick_opt.problem.size import check_workload_size, workers_asked
-from rubick_opt.problem.verification import check_decision
 from rubick_opt.reading import parse_data, placed, read_data
 from rubick_opt.scheduling import (
     events,
@@ -43,7 +42,6 @@ from rubick_opt.scheduling.speeds import corrected, learn_speed
 from rubick_opt.scheduling.state import Entry, Options, SchedulerStep, State
 from rubick_opt.scheduling.storing import decode, encode
 from rubick_opt.scheduling.upkeep import forget_what_is_past, regenerate_plans
-from rubick_opt.solver.local.rounds import LocalRound
 
 _REGENERATING_SHARE = 0.5  # of a round's time limit
 
@@ -71,7 +69,7 @@ class Scheduler:
         With it, fair share also counts past use, which counts for half as much after this long.
     """
 
-    _last: Decision | tuple[LocalRound, float] | None  # a local round is written out only when it is asked for
+    _last: Decision | None
 
     def __init__(
         self,
@@ -269,10 +267,6 @@ class Scheduler:
     @property
     def last_decision(self) -> Decision | None:
         """That of the latest round, with its gap, reasons and prices. It is not saved."""
-        if isinstance(self._last, tuple):
-            local, seconds = self._last
-            self._last = replace(local.whole(), seconds=seconds)
-            check_decision(local.appraisal.offers.instance, self._last)
         return self._last
 
     def instance(self) -> Instance:
@@ -437,13 +431,10 @@ class Scheduler:
         in_flight = [state.entries[step.job] for step in state.steps.values()]
         avoided = rounds.nodes_to_avoid(state)
         failed_starts.end_needless_pauses(state, avoided)
-        instance, wake_in_seconds = rounds.instance_of(state, self._believed, avoided), None
-        if local := state.prices and run_local_round(instance, self._method, began, state.prices):
-            decision, self._last = local.decision, (local, time.perf_counter() - began)
-        else:
-            played = run_round(instance, self._method, began, state.policy_state, now, state.options.seed)
-            decision, state.policy_state, wake_in_seconds = played
-            state.prices, self._last = decision.prices, decision
+        instance = rounds.instance_of(state, self._believed, avoided)
+        played = run_round(instance, self._method, began, state.policy_state, now, state.options.seed)
+        decision, state.policy_state, wake_in_seconds = played
+        state.prices, self._last = decision.prices, decision
         for entry in in_flight:
             entry.missed_round = True
         steps.plan_steps(state, instance, decision)

@@ -20,7 +20,7 @@ from rubick_opt.solver.presolve.problem import Problem, compile_problem
 from rubick_opt.solver.report.decoding import decode
 from rubick_opt.solver.report.forecast import expected_starts
 from rubick_opt.solver.search.compaction import oldest_first
-from rubick_opt.solver.search.lexicographic import DEFAULT_GAP, Result, optimise
+from rubick_opt.solver.search.lexicographic import Result, optimise
 
 
 @dataclass(frozen=True)
@@ -59,15 +59,6 @@ def decide(instance: Instance, objective: Objective, gap: float | None, clock: C
             starts = expected_starts(offers, base, seats, admission.start_seconds if admission else {})
         decision = decode(appraisal, problem, result, objective.name, clock, admission, starts)
     return Round(decision, appraisal.offers, problem, result, admission)
-
-
-def solve_appraised(appraisal: Appraisal, name: str, clock: Clock, aim: float = DEFAULT_GAP) -> Round:
-    """The search alone, which aims at this gap with bounded effort."""
-    began = time.perf_counter()
-    problem = compile_problem(appraisal)
-    result = optimise(problem, None, clock.sooner(_seconds_to_report(began)), aim)
-    result = replace(result, solution=oldest_first(problem, result.solution, appraisal.offers.per_job("age_seconds")))
-    return Round(decode(appraisal, problem, result, name, clock), appraisal.offers, problem, result)
 
 
 def _seconds_to_report(began: float) -> float:
@@ -129,7 +120,7 @@ def _revised(admission: Admission, offers: Offers, problem: Problem, solution: S
 def _fits_but_for_caps(problem: Problem, packing: Packing) -> bool:
     waiting = np.flatnonzero(np.array(packing.option) == problem.idle)
     options, position = problem.options_of(problem.cohort[waiting])
-    layout, accounts = problem.layout[options], problem.payers.accounts
+    layout, is_share = problem.layout[options], problem.payers.is_share
     free_gpus = problem.cluster.capacity[:, 0].sum() - problem.layouts.gpus[packing.layout].sum()
     at = np.flatnonzero((problem.offer[options] >= 0) & (problem.layouts.gpus[layout] <= free_gpus + 1e-9))
     has_room: dict[int, bool] = {}
@@ -137,7 +128,7 @@ def _fits_but_for_caps(problem: Problem, packing: Packing) -> bool:
         if each not in has_room:
             has_room[each] = packing.find(each) is not None
         if has_room[each] and all([
-            accounts[i].rule == "share" or packing.held[i] + amount <= problem.payers.limit[i]
+            is_share[i] or packing.held[i] + amount <= problem.payers.limit[i]
             for i, amount in packing.bill(job, each)
         ]):  # fmt: skip
             return True

@@ -137,18 +137,18 @@ class Allocation:
         groups = () if gpu_types is None else self.problem.layouts.all[layout].groups
         pools = {shapes.pool[shape] for shape, _ in groups if shapes.size[shape]}
         for pool in pools:
-            open_types[pool] = tuple([each for each in shapes.pool_types[pool] if names[each] in (gpu_types or ())])
+            open_types[pool] = tuple([each for each in shapes.pools.classes[pool] if names[each] in (gpu_types or ())])
         try:
             yield
         finally:
             for pool in pools:
-                open_types[pool] = shapes.pool_types[pool]
+                open_types[pool] = shapes.pools.classes[pool]
 
     def _types_of(self, layout: int) -> frozenset[str | None]:
         if layout not in self._types:
             shapes, names = self.problem.layouts.shapes, self.problem.cluster.types
             pools = [shapes.pool[shape] for shape, _ in self.problem.layouts.all[layout].groups if shapes.size[shape]]
-            self._types[layout] = frozenset([names[each] for pool in pools for each in shapes.pool_types[pool]])
+            self._types[layout] = frozenset([names[each] for pool in pools for each in shapes.pools.classes[pool]])
         return self._types[layout]
 
 

@@ -82,11 +82,10 @@ class Preemptor:
     def _in_the_way(self, job: int, way: Way, jobs: Ints) -> Ints:
         """Without those that lie on one node which the way cannot use, unless they may free a limit."""
         allocation, layouts = self._allocation, self._allocation.problem.layouts
-        if not len(jobs) or allocation.packing.over_limit(job, way.layout) is not None:
+        if layouts.is_restricted[way.layout] or allocation.packing.over_limit(job, way.layout) is not None:
             return jobs
-        pools = [layouts.shapes.pool[shape] for shape, _ in layouts.all[way.layout].groups]
-        host = allocation.sole_host[jobs]
-        is_usable = layouts.shapes.accepts[pools][:, allocation.problem.cluster.type[host]].any(axis=0)
+        shapes, host = [shape for shape, _ in layouts.all[way.layout].groups], allocation.sole_host[jobs]
+        is_usable = layouts.shapes.accepts(shapes)[:, allocation.problem.cluster.type[host]].any(axis=0)
         return jobs[(host < 0) | is_usable]
 
     def _least_loss_gpus(self, job: int) -> float:

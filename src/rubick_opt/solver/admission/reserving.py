@@ -10,6 +10,7 @@ import numpy as np
 
 from rubick_opt.problem.access import is_exposed
 from rubick_opt.problem.instance import Reservation
+from rubick_opt.problem.quotas import Account
 from rubick_opt.solver.admission.allocation import Allocation, Way
 from rubick_opt.solver.admission.shares import Group
 from rubick_opt.solver.placement.eviction import Clearing
@@ -119,7 +120,8 @@ class Bookings:
         booking.spare = spare if limit_seconds < math.inf else {}
         booked = {account for each in self.all for account in each.spare_in_limits}
         for account, amount in packing.bill(job, way.layout) if is_next else ():
-            if packing.problem.payers.accounts[account].jobs is None and account not in booked:
+            source = packing.problem.payers.rows[account]
+            if isinstance(source, Account) and source.jobs is None and account not in booked:
                 limit, staying = packing.problem.payers.limit[account], packing.held[account]
                 for end, other, held in self._charged_to(account, seconds):
                     if end <= booking.seconds < math.inf or staying + amount > limit:

@@ -92,7 +92,8 @@ class _LimitedClearing(Clearing):
         suspects = [
             (self.prices[job], job, load) for job, load in packing.residents[node].items() if job in self.prices
         ]
-        if packing.problem.cluster.share_resource or len(suspects) > _MOST_FOR_SUBSETS:
+        is_plain = not (packing.problem.cluster.share_resource or packing.problem.layouts.shapes.domain_charges[shape])
+        if not is_plain or len(suspects) > _MOST_FOR_SUBSETS:
             return cost, victims
         suspects.sort(reverse=True)
         guards, best = packing.problem.cluster.guards, (cost, victims)

@@ -36,7 +36,7 @@ def find_surely(packing: Packing, layout: int, clock: Clock) -> Fit:
     shape, workers = np.array(groups).T
     free = cluster.unpack(packing.free)
     need = shapes.need[shape]
-    fit = slots(need, free) * shapes.accepts[np.array(shapes.pool)[shape]][:, cluster.type]
+    fit = slots(need, free) * shapes.accepts(shape)[:, cluster.type]
     domain = cluster.domain[level]
     roomy = np.ones(domain.max() + 1, dtype=bool)
     for own in fit > 0:
@@ -51,7 +51,7 @@ def find_surely(packing: Packing, layout: int, clock: Clock) -> Fit:
     nodes = np.flatnonzero(fit.any(axis=0) & roomy[domain])
     if not len(nodes):
         return Fit()
-    if not cluster.devices:
+    if not (cluster.devices or problem.layouts.is_restricted[layout]):
         nodes = nodes[_first_few(unique_rows(np.column_stack((domain, cluster.type, free))[nodes])[1], workers.sum())]
     if clock.is_up():
         return Fit(is_certain=False)

@@ -4,10 +4,12 @@ Workers of one shape are interchangeable, whichever job they serve, so one integ
 or for shares of a GPU, a device of a node.
 """
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +20,8 @@ from rubick_opt.solver.placement.devices import DevicePacking
 from rubick_opt.solver.placement.packing import Packing
 from rubick_opt.solver.presolve.cluster import slots
 from rubick_opt.solver.presolve.current_placement import Hosts
+from rubick_opt.solver.presolve.shapes import Charges
+from rubick_opt.solver.presolve.side_constraints import DomainLimit
 
 _ROW_SCALE = 1024  # a full node in a capacity row; large, so that HiGHS's absolute tolerance is negligible
 
@@ -43,9 +47,20 @@ class _Demand:
     share: float
     spots: list[tuple[int, int]]  # a position in `nodes`, and a device or -1
     per_spot: Floats
-    alone: dict[int, int] = field(default_factory=dict)  # position to the row that keeps one job's workers apart
+    charges: Charges  # to limits per domain, where each worker counts
+    # By position: further rows that count its workers there, such as one that keeps a job's workers apart.
+    counted_in: defaultdict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
     most: int = 0
     first_column: int = 0
+
+
+class _Tally(NamedTuple):
+    """A column that counts one job's workers in a domain in whole units: segments, or 1 for a limit on jobs."""
+
+    row: int
+    workers: int  # in a unit
+    most: int
+    limit_row: int | None = None
 
 
 @dataclass(frozen=True)
@@ -56,7 +71,7 @@ class _Pick:
 
 
 class Hosting:
-    """Columns are the *picks*, each for one request, then workers per demand and spot, then devices shared."""
+    """Columns are the *picks*, each for one request, then workers per demand and spot, devices shared, and tallies."""
 
     def __init__(self, packing: Packing, requests: Sequence[Request], nodes: Ints) -> None:
         """The room is what the packing has free now."""
@@ -66,7 +81,7 @@ class Hosting:
         groups, _ = layouts.groups_of(np.array([each.layout for each in requests], dtype=np.intp))
         shapes = np.unique(layouts.group_shape[groups])
         need = layouts.shapes.need[shapes]
-        accepts = layouts.shapes.accepts[np.array(layouts.shapes.pool, dtype=np.intp)[shapes]][:, cluster.type[nodes]]
+        accepts = layouts.shapes.accepts(shapes)[:, cluster.type[nodes]]
         fit = slots(need, room) * accepts
         binds = _binding(need, fit > 0, room)
         binds[:, 0] |= bool(cluster.devices)
@@ -83,6 +98,10 @@ class Hosting:
         self._device_rows: dict[tuple[int, int], int] = {}  # for the shares on a device, and for who has it whole
         self._sharing: dict[tuple[int, int], int] = {}  # an untouched device's column, which says that it is shared
 
+        self._domain_used = packing.domain_usage.used.copy()
+        self._limit_rows: dict[int, int] = {}  # by the row's number among the limits per domain
+        self._tallies: list[_Tally] = []
+
         self.request: list[int] = []  # per pick
         self.upper: list[float] = []  # per column
         self._picks: list[_Pick] = []
@@ -97,7 +116,7 @@ class Hosting:
 
     def finish(self) -> Entries:
         """Add the remaining columns, and return all coefficients."""
-        parts = []
+        parts, payers, cluster = [], self._problem.payers, self._problem.cluster
         for demand in self._demands.values():
             demand.first_column = len(self.upper)
             self.upper += np.minimum(demand.per_spot, demand.most).tolist()
@@ -106,9 +125,11 @@ class Hosting:
             at, resource = np.nonzero((rows >= 0) & (demand.need > 0))
             parts.append(Entries(own, np.full(len(own), demand.row), np.ones(len(own))))
             parts.append(Entries(own[at], rows[at, resource], (demand.need * self._scale)[resource]))
-            for column, spot in zip(own.tolist(), demand.spots) if demand.alone or demand.share else ():
-                if demand.alone:
-                    self._triples.append((column, demand.alone[spot[0]], 1))
+            is_plain = not (demand.counted_in or demand.share or demand.charges)
+            for column, spot in () if is_plain else zip(own.tolist(), demand.spots):
+                self._triples += [(column, row, 1) for row in demand.counted_in[spot[0]]]
+                for limit, row, amount in payers.domain_charges(cluster, demand.charges, self._nodes[spot[0]]):
+                    self._triples.append((column, self._limit_row(limit, row), _scaled(limit, amount)))
                 if demand.share:
                     self._triples.append((column, self._device_row(spot), demand.share * _ROW_SCALE))
         for (position, device), row in self._device_rows.items():
@@ -117,6 +138,11 @@ class Hosting:
                 self.upper.append(1)
                 shares = column, row, -self._left[position][device] * _ROW_SCALE
                 self._triples += [shares, (column, row + 1, 1), (column, self._capacity_row[position, 0], 1)]
+        for tally in self._tallies:
+            self._triples.append((len(self.upper), tally.row, -tally.workers))
+            if tally.limit_row is not None:
+                self._triples.append((len(self.upper), tally.limit_row, 1))
+            self.upper.append(tally.most)
         table = np.array(self._triples, dtype=float).reshape(-1, 3).T
         return joined(Entries(table[0].astype(np.intp), table[1].astype(np.intp), table[2]), *parts)
 
@@ -126,6 +152,7 @@ class Hosting:
         for pick, request in enumerate(self.request):
             picks[request].append(pick)
         layouts, columns = self._problem.layouts, np.zeros(len(self.upper))
+        counts = Counter[int]()
         for request, hosts, devices in placed:
             layout = layouts.all[self._requests[request].layout]
             domains = (None, self._problem.cluster.domain[layout.level, hosts[0]] if hosts else None)
@@ -135,8 +162,11 @@ class Hosting:
                 spot = self._position[node], devices[worker][0] if devices and layouts.shapes.share[shape] else -1
                 if demand:
                     columns[demand.first_column + demand.spots.index(spot)] += 1
+                    counts.update(demand.counted_in[spot[0]])
                 if spot in self._sharing:
                     columns[self._sharing[spot]] = 1
+        for column, tally in enumerate(self._tallies, len(columns) - len(self._tallies)):
+            columns[column] = math.ceil(counts[tally.row] / tally.workers)
         return columns
 
     def decode(self, columns: Ints) -> Iterator[tuple[int, Hosts, WorkerDevices | None]]:
@@ -175,23 +205,55 @@ class Hosting:
         groups, level, distinct = self._problem.layouts.all[request.layout]
         fits = [np.minimum(self._shape[shape][1], 1) if distinct else self._shape[shape][1] for shape, _ in groups]
         holds = [np.bincount(self._domain[level], fit) >= group.workers for fit, group in zip(fits, groups)]
-        # Keeping workers apart is a rule about one job, so each such job has a pick and demands of its own.
+        layouts = self._problem.layouts
+        # A rule about one job's workers together needs a pick and demands of that job's own.
+        is_private = distinct or (layouts.is_restricted[request.layout] and layouts.workers[request.layout] > 1)
         for domain in np.flatnonzero(np.all(holds, axis=0)).tolist():
             inside = [fit * (self._domain[level] == domain) for fit in fits] if level else fits
-            for _ in range(request.most if distinct else 1):
-                terms, demands = Terms(float), list[_Demand | None]()
-                alone: dict[int, int] = {}
+            for _ in range(request.most if is_private else 1):
+                terms, demands = Terms(float), list[_Demand]()
                 for position, (fit, (shape, workers)) in enumerate(zip(inside, groups)):
-                    demand = self._demand(shape, fit, (len(self.request), position) if distinct else None)
+                    demand = self._demand(shape, fit, (len(self.request), position) if is_private else None)
                     demand.most += workers * request.most
-                    demands += [demand] * workers
+                    demands.append(demand)
                     terms[demand.row] -= workers
-                    if distinct and (len(groups) > 1 or demand.share):
-                        demand.alone = alone
-                        for node in sorted({node for node, _ in demand.spots} - alone.keys()):
-                            alone[node] = self._add_row(-np.inf, 0)
-                            terms[alone[node]] = -1
-                self._add_pick(_Pick(index, domain if level else None, demands), 1 if distinct else request.most, terms)
+                if distinct and (len(groups) > 1 or demands[0].share):
+                    terms |= dict.fromkeys(self._count_by_domain(demands, len(self._domain) - 1, -np.inf).values(), -1)
+                if is_private:
+                    self._add_tallies(request.layout, demands)
+                per_worker = [demand for demand, group in zip(demands, groups) for _ in range(group.workers)]
+                pick = _Pick(index, domain if level else None, per_worker)
+                self._add_pick(pick, 1 if is_private else request.most, terms)
+
+    def _add_tallies(self, layout: int, demands: Sequence[_Demand]) -> None:
+        """For one job's segments, and for the limits that count it once in each domain."""
+        layouts, limits = self._problem.layouts, self._problem.payers.domain_limits
+        groups = layouts.all[layout].groups
+        for demand, (shape, workers) in zip(demands, groups):
+            if segment := layouts.shapes.segment[shape]:
+                rows = self._count_by_domain([demand], segment.level, 0).values()
+                self._tallies += [_Tally(row, segment.workers, workers // segment.workers) for row in rows]
+        for limit in [limits[index] for index, _ in layouts.shapes.domain_charges[groups[0].shape]]:
+            for domain, row in (
+                self._count_by_domain(demands, limit.level, -np.inf).items() if limit.counts_jobs else ()
+            ):
+                limit_row = self._limit_row(limit, limit.first_row + domain)
+                self._tallies.append(_Tally(row, int(layouts.workers[layout]), 1, limit_row))
+
+    def _count_by_domain(self, demands: Sequence[_Demand], level: int, lower: float) -> dict[int, int]:
+        """A new row, from `lower` to 0, for each domain that these demands reach. It counts their workers there."""
+        rows: dict[int, int] = {}
+        for demand in demands:
+            for position in dict.fromkeys([position for position, _ in demand.spots]):
+                if (domain := int(self._domain[level, position])) not in rows:
+                    rows[domain] = self._add_row(lower, 0)
+                demand.counted_in[position].append(rows[domain])
+        return rows
+
+    def _limit_row(self, limit: DomainLimit, row: int) -> int:
+        if row not in self._limit_rows:
+            self._limit_rows[row] = self._add_row(-np.inf, _scaled(limit, limit.capacity - self._domain_used[row]))
+        return self._limit_rows[row]
 
     def _add_stay(self, index: int, request: Request) -> None:
         layouts, terms, demands = self._problem.layouts, Terms(float), list[_Demand | None]()
@@ -200,7 +262,7 @@ class Hosting:
             if position is None or not fit[position]:
                 return
             if share and not request.pins:  # any device of its node will do
-                demand = self._demand(shape, fit * (np.arange(len(fit)) == position), None)
+                demand = self._demand(shape, fit * (np.arange(len(fit)) == position), None, stays=True)
                 demand.most += 1
                 demands.append(demand)
                 terms[demand.row] -= 1
@@ -212,17 +274,26 @@ class Hosting:
             for device in request.pins[worker] if request.pins else ():
                 row = self._device_row((position, device))
                 terms[row if share else row + 1] += share * _ROW_SCALE or 1
+        problem = self._problem
+        for limit, row, amount in problem.payers.domain_usage(
+            problem.cluster, layouts, request.layout, request.home or ()
+        ):
+            terms[self._limit_row(limit, row)] += _scaled(limit, amount)
         self._add_pick(_Pick(index, None, demands), 1, terms)
 
-    def _demand(self, shape: int, fit: Floats, private: Hashable) -> _Demand:
-        need, share = self._shape[shape][0], self._problem.layouts.shapes.share[shape]
-        key = private or (need.tobytes(), fit.tobytes(), share)
+    def _demand(self, shape: int, fit: Floats, private: Hashable, *, stays: bool = False) -> _Demand:
+        """A job that stays is charged to limits by its pick. One with `private` demands is counted by tallies."""
+        shapes, limits = self._problem.layouts.shapes, self._problem.payers.domain_limits
+        need, share = self._shape[shape][0], shapes.share[shape]
+        listed = () if stays else shapes.domain_charges[shape]
+        charges = tuple([each for each in listed if not (private and limits[each[0]].counts_jobs)])
+        key = private or (need.tobytes(), fit.tobytes(), share, charges)
         if key not in self._demands:
             positions = np.flatnonzero(fit).tolist()
             spots = [(position, -1) for position in positions]
             if share:
                 spots = [(p, index) for p in positions for index, room in self._left[p].items() if room >= share]
-            self._demands[key] = _Demand(self._add_row(0, 0), need, share, spots, fit[[p for p, _ in spots]])
+            self._demands[key] = _Demand(self._add_row(0, 0), need, share, spots, fit[[p for p, _ in spots]], charges)
         return self._demands[key]
 
     def _device_row(self, spot: tuple[int, int]) -> int:
@@ -243,6 +314,10 @@ class Hosting:
         self.row_lower.append(lower)
         self.row_upper.append(upper)
         return len(self.row_upper) - 1
+
+
+def _scaled(limit: DomainLimit, amount: float) -> float:
+    return amount if limit.counts_jobs else amount / (limit.capacity or 1) * _ROW_SCALE
 
 
 def _binding(need: Floats, fits: Flags, room: Floats) -> Flags:

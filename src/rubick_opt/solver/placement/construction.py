@@ -102,7 +102,7 @@ class _Steering:
                 self._quota[pool][gpu_type] = gpus
         layouts = self._layouts
         self._size: list[float] = layouts.shapes.size.tolist()
-        types = layouts.shapes.accepts.sum(axis=1)[layouts.shapes.pool][layouts.group_shape]
+        types = np.diff(layouts.shapes.pools.start)[layouts.shapes.pool_array[layouts.group_shape]]
         self.flexible = set(layouts.group_layout[types > 1].tolist())
 
     def narrow(self, layout: int) -> None:
@@ -110,11 +110,11 @@ class _Steering:
         for shape, workers in self._layouts.all[layout].groups:
             pool, least = shapes.pool[shape], self._size[shape] * workers - 1e-6
             quota = self._quota[pool].items()
-            enough = tuple([each for each, gpus in quota if gpus >= least]) if least > 0 else shapes.pool_types[pool]
+            enough = tuple([each for each, gpus in quota if gpus >= least]) if least > 0 else shapes.pools.classes[pool]
             self._packing.open_types[pool] = enough or tuple([each for each, gpus in quota if gpus > 0])
 
     def widen(self) -> None:
-        self._packing.open_types[:] = self._layouts.shapes.pool_types
+        self._packing.open_types[:] = self._layouts.shapes.pools.classes
 
     def charge(self, layout: int, hosts: Hosts, sign: int = 1) -> None:
         shapes, nodes = self._layouts.shapes, iter(hosts)

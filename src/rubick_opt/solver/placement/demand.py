@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rubick_opt.arrays import Floats, Ints
+from rubick_opt.arrays import Floats, Ints, unique_rows
 from rubick_opt.solver.mip.highs import Entries, Program, joined
 from rubick_opt.solver.presolve.problem import Problem
 
@@ -41,14 +41,17 @@ class Demand:
         cluster, shapes = problem.cluster, problem.layouts.shapes
         supply = np.zeros((len(cluster.types), len(cluster.resources)))
         np.add.at(supply, cluster.type, cluster.capacity)
-        by_pool = np.zeros((len(shapes.accepts), len(cluster.resources)))
+        by_pool = np.zeros((shapes.pools.count, len(cluster.resources)))
         workers = problem.workers_under(choice)
         np.add.at(by_pool, shapes.pool, shapes.need * workers[:, None])
-        pool, gpu_type = np.nonzero(shapes.accepts & by_pool.any(axis=1, keepdims=True))
+        is_wanted = by_pool.sum(axis=1)[shapes.pools.pool] > 0
+        pool, gpu_type = shapes.pools.pool[is_wanted], shapes.pools.node_class[is_wanted]
         share = _share_out(pool, gpu_type, by_pool / cluster.full, supply / cluster.full)
         wanted = np.zeros(supply.shape)
         np.add.at(wanted, gpu_type, share[:, None] * by_pool[pool])
-        self.stranding = [Stranding(cluster.shifts, *each) for each in zip(wanted, supply)]
+        first, alike = unique_rows(np.column_stack((wanted, supply)))
+        distinct = [Stranding(cluster.shifts, *each) for each in zip(wanted[first], supply[first])]
+        self.stranding = [distinct[each] for each in alike.tolist()]  # per node class
         gpus = share * np.bincount(shapes.pool, shapes.size * workers, len(by_pool))[pool]
         self.quota = list(zip(pool.tolist(), gpu_type.tolist(), gpus.tolist()))  # a pool's GPUs on a type
 

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 
@@ -58,7 +58,7 @@ class DevicePacking(Packing):
         shapes = self._layouts[layout].workers
         taken: dict[int, tuple[int, ...]] = {}
         for worker in sorted(range(len(shapes)), key=lambda each: -self._shapes.size[shapes[each]]):
-            got = self._hold(hosts[worker], shapes[worker], devices[worker] if devices else None)
+            got = self.hold(hosts[worker], shapes[worker], devices[worker] if devices else None)
             if got is None:
                 break
             taken[worker] = got
@@ -102,12 +102,12 @@ class DevicePacking(Packing):
     def takes(self, node: int, shape: int) -> bool:
         return super().takes(node, shape) and self._choose(self.left[node], shape) is not None
 
-    def best_node(self, shape: int, avoid: Collection[int] = ()) -> int | None:
+    def best_node(self, shape: int, avoid: Container[int] = ()) -> int | None:
         """For a share, the node with the fullest device that it fits on."""
         share, need, guards = self._shapes.share[shape], self._shapes.packed[shape], self._guards
         if not share:
             return super().best_node(shape, avoid)
-        types, best = self.open_types[self._shapes.pool[shape]], None
+        types, best, avoid = self.open_types[self._shapes.pool[shape]], None, self.domain_usage.barred(shape, avoid)
         for shared in map(self._shared.__getitem__, types):
             for at in range(bisect_left(shared, (share,)), len(shared)):
                 node = shared[at][1]
@@ -116,7 +116,9 @@ class DevicePacking(Packing):
                     break
         return best[1] if best else self._best_room(need + 1, types, avoid)
 
-    def victims(self, node: int, shape: int, workers: int, prices: Mapping[int, float]) -> tuple[float, list[int]]:
+    def _victims_on_node(
+        self, node: int, shape: int, workers: int, prices: Mapping[int, float]
+    ) -> tuple[float, list[int]]:
         """As in the base class, but by trying it, since evicting a share frees a device only with all its others."""
         share, need = self._shapes.share[shape], self._shapes.packed[shape] * workers
         if not self._opened[node]:
@@ -130,25 +132,25 @@ class DevicePacking(Packing):
         stakes = dict.fromkeys(self.left[node], 0.0)
         for job, seats in here.items():
             for each, indices in seats:
-                self._drop(node, each, indices)
+                self.drop(node, each, indices)
                 stakes |= {index: stakes[index] + prices[job] for index in indices}
         holds, victims = [], []
         cheapest_first = sorted(stakes, key=stakes.__getitem__)
         for _ in range(workers):
             wanted = self._choose({index: self.left[node][index] for index in cheapest_first}, shape)
-            if wanted is not None and self._hold(node, shape, wanted) is not None:
+            if wanted is not None and self.hold(node, shape, wanted) is not None:
                 holds.append((shape, wanted))
         fits = len(holds) == workers
         for job, seats in here.items() if fits else ():
-            back = [seat for seat in seats if self._hold(node, *seat) is not None]
+            back = [seat for seat in seats if self.hold(node, *seat) is not None]
             holds += back
             if len(back) < len(seats):
                 victims.append(job)
         for hold in holds:
-            self._drop(node, *hold)
+            self.drop(node, *hold)
         for seats in here.values():
             for seat in seats:
-                self._hold(node, *seat)
+                self.hold(node, *seat)
         return (sum(prices[job] for job in victims), victims) if fits else (math.inf, [])
 
     def _workers_of(self, job: int) -> Sequence[tuple[int, int, tuple[int, ...]]]:
@@ -162,16 +164,16 @@ class DevicePacking(Packing):
         untouched = [index for index, room in left.items() if room == _FULL][:gpus]
         return tuple(sorted(untouched)) if len(untouched) == gpus else None
 
-    def _hold(self, node: int, shape: int, devices: tuple[int, ...] | None = None) -> tuple[int, ...] | None:
+    def hold(self, node: int, shape: int, devices: tuple[int, ...] | None = None) -> tuple[int, ...] | None:
         devices = self._devices_for(node, shape, devices)
-        if devices is None or not super().takes(node, shape):
+        if devices is None or not self._has_room(node, shape):
             return None
-        super()._hold(node, shape)
+        super().hold(node, shape)
         self._load(node, shape, devices, 1)
         return devices
 
-    def _drop(self, node: int, shape: int, devices: tuple[int, ...]) -> None:
-        super()._drop(node, shape, devices)
+    def drop(self, node: int, shape: int, devices: tuple[int, ...]) -> None:
+        super().drop(node, shape, devices)
         self._load(node, shape, devices, -1)
 
     def _load(self, node: int, shape: int, devices: tuple[int, ...], sign: int) -> None:

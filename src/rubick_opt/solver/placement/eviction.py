@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -28,6 +28,7 @@ class Clearing:
         self._hopeless: set[Hashable] = set()
         self.evicted: list[Evicted] = []
         self._picked: list[int] = []
+        self._is_distinct = False  # of the layout that is being placed
 
     def make_room(self, layout: int, budget: float, within: int = 0) -> tuple[Hosts, list[Evicted]] | None:
         """Nodes for the layout, and the jobs evicted from them for less than `budget`. On None, nothing changed.
@@ -36,17 +37,15 @@ class Clearing:
         """
         packing = self.packing
         groups, level, distinct = self._layouts.all[layout]
-        level = max(level, within)
+        level, self._is_distinct = max(level, within), distinct
         evicted: list[Evicted] = []
         self.evicted, self._picked, least_spare = evicted, [], min(packing.spare, 0)
         if level:
             shape, workers = groups[self._layouts.order(layout)[0]]
-            cost = partial(self._domain_cost, level, shape, workers, distinct)
-            domain = self._cheapest(shape, (level, workers, distinct), cost, partial(self._domains_of, level))
-            nodes = () if domain is None else self._cluster.members[level][domain]
-            hosts = packing.gather(layout, partial(self._pick_in, nodes))
+            nodes = self._cheapest_domain(level, shape, workers, distinct)
+            hosts = packing.gather(layout, nodes, self._pick)
         else:
-            hosts = packing.gather(layout, self._pick)
+            hosts = packing.gather(layout, None, self._pick)
         if hosts is None or packing.spare < least_spare or sum([self.prices[job] for job, _ in evicted]) >= budget:
             for job, seat in evicted:
                 packing.seat(job, *seat)
@@ -70,17 +69,38 @@ class Clearing:
                 for node in self._picked:
                     heapq.heappush(heap, (0.0, node))  # its true cost is found when it comes up
 
-    def _pick(self, shape: int, avoid: Collection[int]) -> int | None:
+    def _pick(self, nodes: Sequence[int] | None, shape: int, avoid: Container[int]) -> int | None:
+        if nodes is None and (segment := self._shapes.segment[shape]):
+            nodes = self._cheapest_domain(segment.level, shape, segment.workers, self._is_distinct, avoid)
+        return self._pick_anywhere(shape, avoid) if nodes is None else self._pick_in(nodes, shape, avoid)
+
+    def _cheapest_domain(
+        self, level: int, shape: int, workers: int, distinct: bool, avoid: Container[int] = ()
+    ) -> Sequence[int]:
+        """Its nodes, or none. It has some that are not to be avoided."""
+        members = self._cluster.members[level]
+
+        def cost(domain: int) -> float:
+            return self._domain_cost(level, shape, workers, distinct, domain, avoid)
+
+        places = partial(self._domains_of, level)
+        domain = self._cheapest(shape, (level, workers, distinct), cost, places, is_general=not avoid)
+        return () if domain is None else members[domain]
+
+    def _pick_anywhere(self, shape: int, avoid: Container[int]) -> int | None:
         node = self.packing.best_node(shape, avoid)
         if node is None:
-            cost = partial(self._node_cost, shape)
-            node = self._cheapest(shape, None, cost, self._nodes_of, avoid)
+
+            def cost(node: int) -> float:
+                return math.inf if node in avoid else self._node_cost(shape, node)
+
+            node = self._cheapest(shape, None, cost, self._nodes_of, is_general=not avoid)
             self._evict_from(node, shape)
         if node is not None:
             self._picked.append(node)
         return node
 
-    def _pick_in(self, nodes: Collection[int], shape: int, avoid: Collection[int]) -> int | None:
+    def _pick_in(self, nodes: Sequence[int], shape: int, avoid: Container[int]) -> int | None:
         node = self.packing.fullest_of(nodes, shape, avoid)
         if node is None:
             cost, node = min(
@@ -101,8 +121,10 @@ class Clearing:
         gang: Hashable,
         cost_of: Callable[[int], float],
         places_of: Callable[[tuple[int, ...]], Iterable[int]],
-        avoid: Collection[int] = (),
+        *,
+        is_general: bool,
     ) -> int | None:
+        """The costs are general if no node is to be avoided, and only then is a failure remembered."""
         types = self.packing.open_types[self._shapes.pool[shape]]
         if (types, shape, gang) in self._hopeless:
             return None
@@ -114,18 +136,20 @@ class Clearing:
                 heapq.heapify(heap)
             while heap:
                 known, place = heap[0]
-                cost = math.inf if place in avoid else cost_of(place)
+                cost = cost_of(place)
                 if cost <= known:
                     return place
                 heapq.heappop(heap)
                 if cost < math.inf:
                     heapq.heappush(heap, (cost, place))
-        if not avoid:
+        if is_general:
             self._hopeless.add((types, shape, gang))
         return None
 
     def _nodes_of(self, types: tuple[int, ...]) -> Iterable[int]:
         hosts, node_type, of_type = self.packing.hosts, self.packing.type, self._cluster.of_type
+        if self.packing.problem.payers.domain_limits:  # a victim on one node can make room on another
+            return [node for each in types for node in of_type[each]]
         if sum([len(of_type[each]) for each in types]) < len(self.prices):
             residents, priced = self.packing.residents, self.prices.keys()
             return [node for each in types for node in of_type[each] if not priced.isdisjoint(residents[node])]
@@ -134,13 +158,16 @@ class Clearing:
     def _domains_of(self, level: int, types: tuple[int, ...]) -> Iterable[int]:
         return np.unique(self._cluster.domain[level, np.isin(self._cluster.type, types)]).tolist()
 
-    def _domain_cost(self, level: int, shape: int, workers: int, distinct: bool, domain: int) -> float:
+    def _domain_cost(
+        self, level: int, shape: int, workers: int, distinct: bool, domain: int, avoid: Container[int]
+    ) -> float:
         costs = []
         types, node_type = self.packing.open_types[self._shapes.pool[shape]], self.packing.type
         per_node = 1 if distinct else min(workers, max(1, int(1 / max(self._shapes.bulk[shape], 1e-3))))
         for node in self._cluster.members[level][domain]:
             paid = 0.0
-            for count in range(1, per_node + 1) if node_type[node] in types and node not in self.packing.closed else ():
+            is_open = node_type[node] in types and node not in self.packing.closed and node not in avoid
+            for count in range(1, per_node + 1) if is_open else ():
                 cost = self.victims(node, shape, count)[0]
                 if cost == math.inf:
                     break

@@ -5,22 +5,23 @@ This is the sequential heart of the solver, so it works on plain lists and packe
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from rubick_opt.arrays import Ints
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.solver.placement.demand import Demand
+from rubick_opt.solver.placement.domain_usage import DomainUsage
 from rubick_opt.solver.presolve.current_placement import Hosts
 from rubick_opt.solver.presolve.layouts import IDLE
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.presolve.side_constraints import Bill
 
-Picker = Callable[[int, Collection[int]], int | None]  # a node for a shape, other than some
+# One of some nodes, or with None of all, for a shape. It is none of those to avoid.
+Picker = Callable[[Sequence[int] | None, int, Container[int]], int | None]
 Seat = tuple[int, int, Hosts, WorkerDevices | None]  # an option, its layout, and where
 
 _GLANCE = 24  # fitting rooms to compare before settling for the best of them
@@ -32,7 +33,8 @@ class Solution:
     hosts: Sequence[Hosts]
     devices: Mapping[int, WorkerDevices]  # by job, where decisions name devices
     free: Sequence[int]  # per node: its packed room
-    held: Sequence[float]  # GPUs per account
+    held: Sequence[float]  # per cluster-wide side constraint
+    domain_used: Mapping[int, float]  # by row of the limits per domain
 
 
 class Packing:
@@ -41,7 +43,7 @@ class Packing:
     def __init__(self, problem: Problem, demand: Demand) -> None:
         cluster = problem.cluster
         self.problem, self.demand = problem, demand
-        self.open_types = list(problem.layouts.shapes.pool_types)  # per pool; narrowing it steers flexible workers
+        self.open_types = list(problem.layouts.shapes.pools.classes)  # per pool; narrowing it steers flexible workers
         self.closed: Collection[int] = ()  # nodes that no search for room may take
         self.idle: list[int] = problem.idle.tolist()
         self.stay: list[int] = np.where(problem.home_node >= 0, problem.stay, -1).tolist()
@@ -52,19 +54,20 @@ class Packing:
         self.free = list(cluster.room)
         self.residents: list[dict[int, int]] = [{} for _ in self.free]  # per node: job to its packed load there
         self.held = [0.0] * len(problem.payers.limit)
-        self.spare = -problem.ranking.must_keep or math.inf  # how many more jobs may be disturbed
+        self.domain_usage = DomainUsage(problem)
+        # How many more jobs may be disturbed
+        self.spare = -problem.ranking.must_keep if problem.ranking.must_keep else math.inf
         self.type: list[int] = cluster.type.tolist()
         self._bills, self._limit = problem.bills, problem.payers.limit
         self._payer: list[int] = (problem.payers.of_job * problem.bills.width).tolist()
         self._signature: list[int] = problem.bills.signature.tolist()
         self._guards, self._gpu_mask = cluster.guards, cluster.gpu_mask
         self._layouts, self._shapes = problem.layouts.all, problem.layouts.shapes
-        self._first_need = problem.layouts.first_need
+        self._first_need, self._is_restricted = problem.layouts.first_need, problem.layouts.is_restricted
         # Nodes by GPU type, free GPUs and exact room. Brought up to date only before a search.
         self._most_gpus = int(cluster.capacity[:, 0].max(initial=0))
-        self._rooms: list[list[dict[int, dict[int, None]]]] = [
-            [{} for _ in range(self._most_gpus + 1)] for _ in cluster.types
-        ]
+        counts = range(self._most_gpus + 1)
+        self._rooms = defaultdict[int, list[dict[int, dict[int, None]]]](lambda: [{} for _ in counts])
         self._filed = [0] * len(self.free)
         self._stale = dict.fromkeys(range(len(self.free)))
         self._is_filed = False
@@ -79,7 +82,8 @@ class Packing:
 
     def snapshot(self) -> Solution:
         choice = np.array(self.option, dtype=np.intp)
-        return Solution(choice, self.hosts.copy(), self.devices.copy(), self.free.copy(), self.held.copy())
+        used = dict(self.domain_usage.used)
+        return Solution(choice, self.hosts.copy(), self.devices.copy(), self.free.copy(), self.held.copy(), used)
 
     def bill(self, job: int, layout: int) -> Bill:
         return self._bills[self._payer[job] + self._signature[layout]]
@@ -104,6 +108,8 @@ class Packing:
         for node, load in loads:
             if (free[node] - load) & guards != guards:
                 return False
+        if self._is_restricted[layout] and not self.domain_usage.add(job, layout, hosts):
+            return False
         for node, load in loads:
             free[node] -= load
             self.residents[node][job] = load
@@ -131,20 +137,35 @@ class Packing:
             self._stale[node] = None
         for account, gpus in self.bill(job, layout):
             self.held[account] -= gpus
+        if self._is_restricted[layout]:
+            self.domain_usage.remove(job)
         self.option[job], self.layout[job], self.hosts[job] = self.idle[job], IDLE, ()
         if option == self.stay[job]:
             self.spare -= 1
         return option, layout, hosts, None
 
     def takes(self, node: int, shape: int) -> bool:
-        """Whether there is room for one more such worker, whatever the node's type."""
+        """Whether there is room for one more such worker, whatever the node's class."""
+        return self._has_room(node, shape) and not self.domain_usage.excesses(node, shape)
+
+    def _has_room(self, node: int, shape: int) -> bool:
         return (self.free[node] - self._shapes.packed[shape]) & self._guards == self._guards
 
     def victims(self, node: int, shape: int, workers: int, prices: Mapping[int, float]) -> tuple[float, list[int]]:
-        """Whom among `prices` to evict for these workers: everyone, less whoever still fits, the dearest first."""
+        """What it costs to evict jobs among `prices` for these workers, and which jobs those are."""
+        cost, victims = self._victims_on_node(node, shape, workers, prices)
+        if cost == math.inf or not self._shapes.domain_charges[shape]:
+            return cost, victims
+        everyone = self.domain_usage.victims(node, shape, workers, prices, victims)
+        return (math.inf, []) if everyone is None else (sum([prices[job] for job in everyone]), everyone)
+
+    def _victims_on_node(
+        self, node: int, shape: int, workers: int, prices: Mapping[int, float]
+    ) -> tuple[float, list[int]]:
         return self._victims(node, self._shapes.packed[shape] * workers, prices)
 
     def _victims(self, node: int, need: int, prices: Mapping[int, float]) -> tuple[float, list[int]]:
+        """Everyone, less whoever still fits, the costliest first."""
         guards = self._guards
         room = self.free[node] - need
         if room & guards == guards:
@@ -177,11 +198,12 @@ class Packing:
             first += workers
         return loads.items()
 
-    def best_node(self, shape: int, avoid: Collection[int] = ()) -> int | None:
+    def best_node(self, shape: int, avoid: Container[int] = ()) -> int | None:
         """The fullest node on which one worker strands nothing, or else the one on which it strands least."""
-        return self._best_room(self._shapes.packed[shape], self.open_types[self._shapes.pool[shape]], avoid)
+        classes = self.open_types[self._shapes.pool[shape]]
+        return self._best_room(self._shapes.packed[shape], classes, self.domain_usage.barred(shape, avoid))
 
-    def _best_room(self, need: int, types: Sequence[int], avoid: Collection[int]) -> int | None:
+    def _best_room(self, need: int, types: Sequence[int], avoid: Container[int]) -> int | None:
         if self._stale:
             self._refile()
         guards, best, least, looks = self._guards, None, 1e18, _GLANCE
@@ -243,14 +265,14 @@ class Packing:
                     return hosts
         if level:
             return None
-        return (len(groups) == 1 and self._gather_in(layout, 0, 0)) or self.gather(layout, self.best_node)
+        return (len(groups) == 1 and self._gather_in(layout, 0, 0)) or self.gather(layout)
 
     def _gather_in(self, layout: int, level: int, domain: int) -> Hosts | None:
         groups, _, distinct = self._layouts[layout]
         cluster = self.problem.cluster
         below = [each for each in cluster.levels_within(level) if each > level]
         if len(groups) > 1 or not below:
-            return self.gather(layout, partial(self.fullest_of, cluster.members[level][domain])) if level else None
+            return self.gather(layout, cluster.members[level][domain]) if level else None
         shape, workers = groups[0]
         fits = list(self._fitting(shape, 1 if distinct else workers))
         room = Counter[int]()
@@ -259,44 +281,42 @@ class Packing:
             room.update(counts if fit == 1 else {each: fit * count for each, count in counts.items()})
         chosen = cluster.fewest_domains(room, workers, below, level, domain)
         nodes = [node for each in chosen for node in cluster.members[below[0]][each]]
-        return self.gather(layout, partial(self.fullest_of, nodes)) if nodes else None
+        hosts = self.gather(layout, nodes) if nodes else None
+        if nodes and not hosts and level and self._is_restricted[layout]:  # room alone chose those nodes
+            return self.gather(layout, cluster.members[level][domain])
+        return hosts
 
-    def gather(self, layout: int, pick: Picker) -> Hosts | None:
-        """Pick a node for each worker, the bulkiest first, holding its room until all are picked."""
+    def gather(self, layout: int, nodes: Sequence[int] | None = None, pick: Picker | None = None) -> Hosts | None:
+        """Pick one of these nodes for each worker, the bulkiest first, holding its room until all are picked."""
         groups, _, distinct = self._layouts[layout]
         picked: list[list[int]] = [[] for _ in groups]
-        holds: list[tuple[int, int, tuple[int, ...]]] = []
-        avoid = set(self.closed)
+        gathering = Gathering(self, pick or self.fullest_of, distinct)
         try:
             for index in self.problem.layouts.order(layout):
                 shape, workers = groups[index]
-                for _ in range(workers):
-                    node = pick(shape, avoid)
-                    if node is None or (devices := self._hold(node, shape)) is None:
-                        return None
-                    holds.append((node, shape, devices))
-                    picked[index].append(node)
-                    if distinct:
-                        avoid.add(node)
-            return tuple([node for nodes in picked for node in nodes])
+                if not gathering.take_group(nodes, shape, workers):
+                    return None
+                picked[index] = gathering.latest(workers)
+            return tuple([node for hosts in picked for node in hosts])
         finally:
-            for hold in holds:
-                self._drop(*hold)
+            gathering.give_back(0)
 
-    def fullest_of(self, nodes: Iterable[int], shape: int, avoid: Collection[int]) -> int | None:
-        shapes, guards, free = self._shapes, self._guards, self.free
+    def fullest_of(self, nodes: Sequence[int] | None, shape: int, avoid: Container[int]) -> int | None:
+        if nodes is None:
+            return self.best_node(shape, avoid)
+        shapes, guards, free, avoid = self._shapes, self._guards, self.free, self.domain_usage.barred(shape, avoid)
         need, types = shapes.packed[shape], self.open_types[shapes.pool[shape]]
         fitting = [n for n in nodes if (free[n] - need) & guards == guards and self.type[n] in types and n not in avoid]
         if shapes.share[shape]:
             fitting = [node for node in fitting if self.takes(node, shape)]
         return min(fitting, key=lambda node: free[node] & self._gpu_mask, default=None)
 
-    def _hold(self, node: int, shape: int) -> tuple[int, ...] | None:
+    def hold(self, node: int, shape: int) -> tuple[int, ...] | None:
         """Take one worker's room, and return its devices."""
         self._shift(node, -self._shapes.packed[shape])
         return ()
 
-    def _drop(self, node: int, shape: int, devices: tuple[int, ...]) -> None:
+    def drop(self, node: int, shape: int, devices: tuple[int, ...]) -> None:
         self._shift(node, self._shapes.packed[shape])
 
     def _shift(self, node: int, amount: int) -> None:
@@ -319,3 +339,56 @@ class Packing:
             rooms[room & self._gpu_mask].setdefault(room, {})[node] = None
             self._filed[node] = room
         self._stale.clear()
+
+
+class Gathering:
+    """The room that one job's workers hold while nodes are picked for the rest."""
+
+    def __init__(self, packing: Packing, pick: Picker, distinct: bool) -> None:
+        self._packing, self._pick, self._distinct = packing, pick, distinct
+        self._shapes, self._avoid = packing.problem.layouts.shapes, set(packing.closed)
+        self._held: list[tuple[int, int, tuple[int, ...]]] = []  # a node, a shape and devices
+
+    def take_group(self, nodes: Sequence[int] | None, shape: int, workers: int) -> bool:
+        """A segment goes to the domain of its first worker. If the rest do not fit there, no segment tries it again."""
+        segment, cluster = self._shapes.segment[shape], self._packing.problem.cluster
+        if segment is None:
+            return self._take(nodes, shape, workers, self._avoid)
+        too_full: set[int] = set()
+        while workers:
+            mark = len(self._held)
+            if not self._take(nodes, shape, 1, self._avoid | too_full):
+                return False
+            members = cluster.members[segment.level][cluster.domain_lists[segment.level][self._held[-1][0]]]
+            inside = members if nodes is None else sorted(set(members).intersection(nodes))
+            if self._take(inside, shape, segment.workers - 1, self._avoid):
+                workers -= segment.workers
+            else:
+                self.give_back(mark)
+                too_full.update(members)
+        return True
+
+    def latest(self, workers: int) -> list[int]:
+        return [node for node, _, _ in self._held[-workers:]]
+
+    def give_back(self, kept: int) -> None:
+        """All but the first `kept` workers' room."""
+        for node, shape, devices in self._held[kept:]:
+            self._packing.drop(node, shape, devices)
+            self._avoid.discard(node)
+        del self._held[kept:]
+        self._packing.domain_usage.drop_holds()
+        for node, shape, _ in self._held:
+            self._packing.domain_usage.hold(node, shape)
+
+    def _take(self, nodes: Sequence[int] | None, shape: int, workers: int, avoid: Container[int]) -> bool:
+        for _ in range(workers):
+            node = self._pick(nodes, shape, avoid)
+            if node is None or (devices := self._packing.hold(node, shape)) is None:
+                return False
+            self._held.append((node, shape, devices))
+            if self._shapes.domain_charges[shape]:
+                self._packing.domain_usage.hold(node, shape)
+            if self._distinct:
+                self._avoid.add(node)
+        return True

@@ -129,27 +129,30 @@ def _may_fit(packing: Packing, jobs: Ints, new: Ints) -> Flags:
     if not len(jobs):
         return np.zeros(0, dtype=bool)
     cluster, layouts = packing.problem.cluster, packing.problem.layouts
-    shapes, pool = layouts.shapes, np.array(layouts.shapes.pool, dtype=np.intp)
+    shapes, pool = layouts.shapes, layouts.shapes.pool_array
     free, present = cluster.unpack(packing.free), np.array(packing.layout)[jobs]
+    free, needs = packing.domain_usage.as_resources(free, shapes.need)
 
     # The first group stands for the layout.
     shape, workers = layouts.group_shape[layouts.group_start[new]], layouts.group_workers[layouts.group_start[new]]
     wanted = np.flatnonzero(np.bincount(shape, minlength=len(pool)))
-    roomy = np.flatnonzero((free >= shapes.need[wanted].min(axis=0)).all(axis=1))
+    roomy = np.flatnonzero((free >= needs[wanted].min(axis=0)).all(axis=1))
     first, alike = unique_rows(np.column_stack((cluster.type, free))[roomy])
     room_for = np.zeros(len(pool))
-    for part in np.array_split(wanted, 1 + len(wanted) * len(first) // 500_000):  # bounds the memory
-        suits = shapes.accepts[pool[part]][:, cluster.type[roomy[first]]]
-        room_for[part] = slots(shapes.need[part], free[roomy[first]]) * suits @ np.bincount(alike)
+    for part in np.array_split(
+        wanted, 1 + len(wanted) * max(len(first), len(cluster.types)) // 500_000
+    ):  # bounds the memory
+        suits = shapes.accepts(part)[:, cluster.type[roomy[first]]]
+        room_for[part] = slots(needs[part], free[roomy[first]]) * suits @ np.bincount(alike)
     fits = room_for[shape] >= workers
 
     # A job that runs may also reuse its own nodes.
     own = np.flatnonzero(~fits & (present != IDLE))
     host = np.array([hosts[0] if hosts else 0 for hosts in packing.hosts])[jobs[own]]
-    same_type = shapes.accepts[pool[shape[own]], cluster.type[host]]
+    same_type = shapes.pools.accept(pool[shape[own]], cluster.type[host])
     own, host = own[same_type], host[same_type]
-    old_group, need = layouts.group_start[present[own]], shapes.need[shape[own]]
-    room = free[host] + shapes.need[layouts.group_shape[old_group]]
+    old_group, need = layouts.group_start[present[own]], needs[shape[own]]
+    room = free[host] + needs[layouts.group_shape[old_group]]
     room[:, 0] += np.array(shapes.share)[layouts.group_shape[old_group]] > 0
     reused = layouts.group_workers[old_group] * np.floor((room[:, 0] + 1e-3) / (need[:, 0] + 1e-6))
     fits[own] = (need <= room).all(axis=1) & (room_for[shape[own]] + reused >= workers[own])

@@ -2,13 +2,14 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.placement.eviction import Clearing, Evicted
 from rubick_opt.solver.placement.packing import Packing, Solution
+from rubick_opt.solver.presolve.current_placement import Hosts
 from rubick_opt.solver.relaxation.lagrangian import Goal, Quote
 
 _ALTERNATIVES = 4
@@ -117,7 +118,6 @@ def anchor(packing: Packing, goal: Goal, fallback: Solution) -> None:
     for job in homeless:
         packing.release(job)
     anchored: set[int] = set()
-    guards = problem.cluster.guards
     while homeless:
         job = homeless.pop()
         if _seat_anywhere(packing, job, goal):
@@ -125,13 +125,7 @@ def anchor(packing: Packing, goal: Goal, fallback: Solution) -> None:
         option, hosts = int(fallback.choice[job]), fallback.hosts[job]
         layout = int(problem.layout[option])
         while not packing.seat(job, option, layout, hosts, fallback.devices.get(job)):
-            short = [
-                node for node, load in packing.loads(layout, hosts) if (packing.free[node] - load) & guards != guards
-            ]
-            if not short and (account := packing.over_limit(job, layout)) is not None:
-                in_the_way = list(_charged_to(packing, account, problem.payers.jobs_under(account)))
-            else:
-                in_the_way = [each for node in short[:1] or hosts for each in packing.residents[node]]
+            in_the_way = _in_the_way(packing, job, layout, hosts)
             victim = min(
                 set(in_the_way) - anchored,
                 key=lambda each: (
@@ -145,6 +139,20 @@ def anchor(packing: Packing, goal: Goal, fallback: Solution) -> None:
             if required[victim]:
                 homeless.append(victim)
         anchored.add(job)
+
+
+def _in_the_way(packing: Packing, job: int, layout: int, hosts: Hosts) -> Collection[int]:
+    """The jobs that use one thing which this placement lacks: a node, a limit, or else a device."""
+    guards, usage = packing.problem.cluster.guards, packing.domain_usage
+    for node, load in packing.loads(layout, hosts):
+        if (packing.free[node] - load) & guards != guards:
+            return packing.residents[node]
+    if (account := packing.over_limit(job, layout)) is not None:
+        return list(_charged_to(packing, account, range(len(packing.option))))
+    for limit, row, amount in usage.usage_of(layout, hosts):
+        if usage.used[row] + amount > limit.capacity:
+            return usage.users_of(row)
+    return [each for node in hosts for each in packing.residents[node]]
 
 
 def _seat_anywhere(packing: Packing, job: int, goal: Goal) -> bool:

@@ -25,6 +25,6 @@ def transferred(offers: Offers, source: Problem, solution: Solution, target: Pro
     for job, option in zip(jobs[position[same]].tolist(), options[same].tolist()):
         layout, hosts = int(target.layout[option]), solution.hosts[job]
         workers = zip(hosts, target.layouts.all[layout].workers)
-        if not packing.hosts[job] and all([node_type[n] in shapes.pool_types[shapes.pool[s]] for n, s in workers]):
+        if not packing.hosts[job] and all([node_type[n] in shapes.pools.classes[shapes.pool[s]] for n, s in workers]):
             packing.seat(job, option, layout, hosts, solution.devices.get(job))
     return packing

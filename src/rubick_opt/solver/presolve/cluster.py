@@ -57,6 +57,11 @@ class Cluster:
         return members
 
     @cached_property
+    def level_of(self) -> dict[str, int]:
+        """By name. A level with only one domain counts as the cluster's."""
+        return {name: level if self.domain[level].any() else 0 for level, name in enumerate(self.levels)}
+
+    @cached_property
     def domain_lists(self) -> list[list[int]]:
         return self.domain.tolist()
 

@@ -9,6 +9,7 @@ from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.problem.instance import Instance
 from rubick_opt.solver.presolve.cluster import DEVICE, Cluster
 from rubick_opt.solver.presolve.layouts import Layout, Layouts
+from rubick_opt.solver.presolve.side_constraints import Payers
 
 Hosts = tuple[int, ...]  # a node per worker of a layout, groups in order
 
@@ -19,6 +20,7 @@ def find_homes(
     stays: Sequence[tuple[int, int]],
     layouts: Layouts,
     cluster: Cluster,
+    payers: Payers,
 ) -> tuple[list[Hosts | None], dict[int, WorkerDevices]]:
     """`stays` pairs jobs with their layouts. Returns each job's home, and the devices of those that name theirs."""
     shapes, guards, node_type = layouts.shapes, cluster.guards, cluster.type.tolist()
@@ -26,7 +28,7 @@ def find_homes(
     pins: dict[int, WorkerDevices] = {}
 
     def holds(node: int, room: int, shape: int) -> bool:
-        return room & guards == guards and node_type[node] in shapes.pool_types[shapes.pool[shape]]
+        return room & guards == guards and node_type[node] in shapes.pools.classes[shapes.pool[shape]]
 
     def is_valid(hosts: Hosts, layout: Layout) -> bool:
         room: dict[int, int] = {}
@@ -49,6 +51,10 @@ def find_homes(
                 continue
         elif not is_valid(hosts, layout):
             continue
+        if layouts.is_restricted[index]:
+            usage = payers.domain_usage(cluster, layouts, index, hosts)
+            if any([amount > limit.capacity for limit, _, amount in usage]):
+                continue
         if cluster.devices:
             running = instance.jobs[job].running
             if (

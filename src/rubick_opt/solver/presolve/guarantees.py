@@ -90,7 +90,7 @@ class _Charges:
 
     def __init__(self, cluster: Cluster, layouts: Layouts, variants: Variants, variant_layout: Ints) -> None:
         shapes = layouts.shapes
-        pool_types = [frozenset([cluster.types[each] for each in types]) for types in shapes.pool_types]
+        pool_types = [frozenset([cluster.types[each] for each in types]) for types in shapes.pools.classes]
         layout_of, gpus, may_fit = variant_layout.tolist(), layouts.gpus.tolist(), layouts.may_fit.tolist()
         self._menus = list(zip(variants.first.tolist(), variants.count.tolist()))
         self._stay, self._plans, self._nodes = variants.stay.tolist(), variants.all, variants.nodes

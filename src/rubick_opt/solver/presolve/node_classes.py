@@ -20,11 +20,29 @@ class Gates:
     def __init__(self, instance: Instance, passes: Sequence[Pass]) -> None:
         self._reservations = instance.reservations
         self._all, self.of_node = numbered(gates_of(instance, passes))
-        self._unlabelled = numbered(gate._replace(labels=()) for gate in self._all)[1]
+        self._kinds, self._unlabelled = numbered(gate._replace(labels=()) for gate in self._all)
+        self._kind_of: list[int] = self._unlabelled.tolist()
+        self._verdicts: dict[Pass, list[bool]] = {}  # per kind of gate, for a pass without its selector
         self._labelled = defaultdict[tuple[str, str], list[int]](list)
         for index, gate in enumerate(self._all):
             for label in gate.labels:
                 self._labelled[label].append(index)
+
+    @property
+    def count(self) -> int:
+        return len(self._all)
+
+    def open_to(self, held: Pass) -> list[int]:
+        """The gates that let this pass in. With a selector, it takes time only for those that have its labels."""
+        rest = held._replace(selector=())
+        if rest not in self._verdicts:
+            self._verdicts[rest] = [not obstacle(rest, gate, self._reservations) for gate in self._kinds]
+        selected = [
+            {index for value in values for index in self._labelled.get((key, value), ())}
+            for key, values in held.selector
+        ]
+        is_open, gates = self._verdicts[rest], set.intersection(*selected) if selected else range(self.count)
+        return [gate for gate in gates if is_open[self._kind_of[gate]]]
 
     def obstacles(self, held: Pass) -> tuple[list[str], Ints]:
         """What keeps this pass out, or "" for nothing, and per gate its position among those."""
@@ -52,11 +70,18 @@ def sort_nodes(instance: Instance, tiers: Sequence[float]) -> Sorts:
     """`tiers` are ceilings on price, if plans have those."""
     passes, job_pass = numbered(passes_of(instance))
     gates = Gates(instance, passes)
-    opens = np.array([(np.array(words, dtype=str) == "")[at] for words, at in map(gates.obstacles, passes)])
-    verdict = numbered(map(bytes, opens.T.copy()))[1][gates.of_node]
+    opens = list(map(gates.open_to, passes))
+    passing: list[list[int]] = [[] for _ in range(gates.count)]
+    for index, listed in enumerate(opens):
+        for gate in listed:
+            passing[gate].append(index)
+    verdict = numbered(map(tuple, passing))[1][gates.of_node]
     prices = [tiers[bisect_left(tiers, price_tier(node))] for node in instance.nodes] if tiers else repeat(0.0)
     labels = list(zip([node.gpu_type for node in instance.nodes], verdict.tolist(), prices))
     examples, node_type = one_of_each(range(len(labels)), labels)
     sorts = [labels[node] for node in examples]
-    admitted = [frozenset(np.flatnonzero(each).tolist()) for each in opens[:, gates.of_node[examples]]]
+    classes_at: list[list[int]] = [[] for _ in passing]  # per gate: the classes whose example is behind it
+    for node_class, gate in enumerate(gates.of_node[examples].tolist()):
+        classes_at[gate].append(node_class)
+    admitted = [frozenset([each for gate in listed for each in classes_at[gate]]) for listed in opens]
     return Sorts([each[0] for each in sorts], [each[2] for each in sorts], node_type, job_pass, passes, admitted, gates)

@@ -105,13 +105,13 @@ def compile_problem(
     sorts = sort_nodes(instance, sorted(set(offers.ceilings)))
     cluster = compile_cluster(instance, sorts, any(map(shares_gpus, offers.needs.forms)))
     payers = find_payers(instance, cluster, caps)
-    variants = list_variants(offers, sorts, payers.typed[payers.of_job])
-    layouts, variant_layout = compile_layouts(variants, cluster)
+    variants = list_variants(offers, sorts, cluster, payers.typed[payers.of_job])
+    layouts, variant_layout = compile_layouts(variants, cluster, instance.limits)
     bills = Bills(payers, layouts, cluster)
 
     running = np.flatnonzero((variants.stay >= 0) & layouts.may_fit[variant_layout[variants.stay]])
     stays = list(zip(running.tolist(), variant_layout[variants.stay[running]].tolist()))
-    home, pins = find_homes(instance, variants.nodes, stays, layouts, cluster)
+    home, pins = find_homes(instance, variants.nodes, stays, layouts, cluster, payers)
     if instance.reservations and (leaving := must_leave(instance)):
         home = [None if job.name in leaving else hosts for job, hosts in zip(instance.jobs, home)]
         pins = {job: devices for job, devices in pins.items() if home[job]}

@@ -1,36 +1,79 @@
-"""What each option takes from tenants' limits. Jobs under the same limits have the same *payer*."""
+"""The side constraints: tenants' limits and the instance's own `limits`, as rows that options and workers use up.
+
+A row that spans the cluster is charged by option, and its charges form the option's *bill*. Jobs under the same
+tenants' limits have the same *payer*. A limit per domain has a row in each domain, which is charged by placed worker.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from rubick_opt.arrays import Flags, Floats, Ints, numbered
+from rubick_opt.arrays import Flags, Floats, Ints, distinct, numbered
 from rubick_opt.problem.accounts import accounts_by_job, round_accounts
-from rubick_opt.problem.instance import Instance
+from rubick_opt.problem.instance import Instance, Limit
 from rubick_opt.problem.quotas import Account
 from rubick_opt.solver.presolve.cluster import DEVICE, Cluster
-from rubick_opt.solver.presolve.layouts import Layouts
+from rubick_opt.solver.presolve.layouts import Layout, Layouts
+from rubick_opt.solver.presolve.shapes import Charges, Shapes
 
 Bill = tuple[tuple[int, float], ...]  # accounts, and what is taken from each
 
 
+class DomainLimit(NamedTuple):
+    source: Limit
+    level: int
+    first_row: int  # a row for each domain of the level follows
+    capacity: float
+
+    @property
+    def counts_jobs(self) -> bool:
+        return self.source.resource is None
+
+
+DomainCharge = tuple[DomainLimit, int, float]  # a limit, its row for one domain, and an amount
+
+
 @dataclass(frozen=True)
 class Payers:
+    """The cluster-wide rows are the accounts, and then the instance's limits that have one domain."""
+
     accounts: Sequence[Account]  # only those that could bind
-    limit: Sequence[float]
+    rows: Sequence[Account | Limit]
+    limit: Sequence[float]  # per row
     chains: Sequence[tuple[int, ...]]  # per payer: its accounts
     of_job: Ints
+    row_of_limit: Mapping[int, int]  # by position among the instance's limits, like the next
+    domain_limits: Mapping[int, DomainLimit]
+    domain_rows: int
 
-    def jobs_under(self, account: int) -> list[int]:
-        return np.flatnonzero(np.array([account in chain for chain in self.chains])[self.of_job]).tolist()
+    def domain_usage(self, cluster: Cluster, layouts: Layouts, layout: int, hosts: Sequence[int]) -> list[DomainCharge]:
+        """What a job on these nodes takes from the rows per domain."""
+        rows: dict[int, DomainCharge] = {}
+        for node, shape in zip(hosts, layouts.all[layout].workers):
+            for limit, row, amount in self.domain_charges(cluster, layouts.shapes.domain_charges[shape], node):
+                before = rows[row][2] if row in rows and not limit.counts_jobs else 0.0
+                rows[row] = limit, row, before + amount
+        return list(rows.values())
+
+    def domain_charges(self, cluster: Cluster, charges: Charges, node: int) -> list[DomainCharge]:
+        """The rows that one worker's charges fall on, if it is on this node."""
+        limits = [(self.domain_limits[index], amount) for index, amount in charges]
+        return [(limit, limit.first_row + cluster.domain_lists[limit.level][node], amount) for limit, amount in limits]
 
     @cached_property
     def stated_limit(self) -> list[float]:
-        """Per account: its limit if a tenant states it. The others change from round to round, and rule no plan out."""
-        return [limit if each.jobs is None else math.inf for each, limit in zip(self.accounts, self.limit)]
+        """Per row: its limit if the user states it. The others change from round to round, and rule no plan out."""
+        is_derived = [isinstance(each, Account) and each.jobs is not None for each in self.rows]
+        return [math.inf if derived else limit for derived, limit in zip(is_derived, self.limit)]
+
+    @cached_property
+    def is_share(self) -> list[bool]:
+        """Per row: whether it is a cap of fair share, which is lifted rather than keep room idle."""
+        return [isinstance(each, Account) and each.rule == "share" for each in self.rows]
 
     @property
     def typed(self) -> Flags:
@@ -49,7 +92,18 @@ def find_payers(instance: Instance, cluster: Cluster, caps: Sequence[Account]) -
     ]
     chains, of_job = numbered(accounts_by_job(instance, accounts))
     limit = [each.limit * DEVICE if cluster.share_resource else math.floor(each.limit * DEVICE) for each in accounts]
-    return Payers(accounts, limit, chains, of_job)
+    rows: list[Account | Limit] = [*accounts]
+    row_of_limit, domain_limits, domain_rows = {}, {}, 0
+    for index, each in enumerate(instance.limits):
+        capacity = math.floor(each.at_most * DEVICE) if each.resource is None else each.at_most * DEVICE
+        if level := cluster.level_of[each.per]:
+            domain_limits[index] = DomainLimit(each, level, domain_rows, capacity)
+            domain_rows += len(cluster.members[level])
+        else:
+            row_of_limit[index] = len(rows)
+            rows.append(each)
+            limit.append(capacity)
+    return Payers(accounts, rows, limit, chains, of_job, row_of_limit, domain_limits, domain_rows)
 
 
 class Bills(dict[int, Bill]):
@@ -59,7 +113,7 @@ class Bills(dict[int, Bill]):
         self.payers = payers
         if payers.typed.any():
             shapes = layouts.shapes
-            names = [cluster.types[types[0]] if types else None for types in shapes.pool_types]
+            names = [cluster.types[types[0]] if types else None for types in shapes.pools.classes]
             held = [(names[pool], gpus) for pool, gpus in zip(shapes.pool, shapes.size.tolist())]
             self._signatures, self.signature = numbered(
                 tuple([(held[shape][0], held[shape][1] * workers) for shape, workers in each.groups])
@@ -68,30 +122,45 @@ class Bills(dict[int, Bill]):
         else:
             sizes, self.signature = np.unique(np.where(layouts.workers, layouts.gpus, -1), return_inverse=True)
             self._signatures = [((None, gpus),) if gpus >= 0 else () for gpus in sizes.tolist()]
+        self._to_limits: list[Bill] = [()] * len(self._signatures)
+        if payers.row_of_limit:
+            charges = [_limit_charges(layout, layouts.shapes, payers) for layout in layouts.all]
+            pairs, self.signature = numbered(zip(self.signature.tolist(), charges))
+            self._signatures = [self._signatures[signature] for signature, _ in pairs]
+            self._to_limits = [charges for _, charges in pairs]
         self.width = len(self._signatures)
 
     def __missing__(self, key: int) -> Bill:
         payer, signature = divmod(key, self.width)
         held, accounts = self._signatures[signature], self.payers.accounts
         amounts = [(i, _charge(accounts[i], held)) for i in self.payers.chains[payer]]
-        self[key] = bill = tuple([(account, amount) for account, amount in amounts if amount])
+        self[key] = bill = (
+            tuple([(account, amount) for account, amount in amounts if amount]) + self._to_limits[signature]
+        )
         return bill
 
     def tabulate(self, keys: Ints) -> "BillTable":
-        present = np.zeros(len(self.payers.chains) * self.width, dtype=np.intp)
-        present[keys] = 1
-        used = np.flatnonzero(present)
-        present[used] = np.arange(len(used))
+        used, of_option = distinct(keys)
         bills = [self[key] for key in used.tolist()]
         account, gpus = np.array([item for bill in bills for item in bill], dtype=float).reshape(-1, 2).T
         lengths = list(map(len, bills))
         return BillTable(
-            present[keys],
+            of_option,
             np.cumsum([0, *lengths]),
             np.arange(len(bills)).repeat(lengths),
             account.astype(np.intp),
             gpus,
         )
+
+
+def _limit_charges(layout: Layout, shapes: Shapes, payers: Payers) -> Bill:
+    charges: dict[int, float] = {}
+    for shape, workers in layout.groups:
+        for limit, amount in shapes.cluster_charges[shape]:
+            source = payers.rows[row := payers.row_of_limit[limit]]
+            counts_jobs = isinstance(source, Limit) and source.resource is None
+            charges[row] = 1.0 if counts_jobs else charges.get(row, 0.0) + amount * workers
+    return tuple(charges.items())
 
 
 def _charge(account: Account, held: Sequence[tuple[str | None, float]]) -> float:

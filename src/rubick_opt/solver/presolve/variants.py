@@ -1,6 +1,7 @@
 """Plans as particular jobs may run them: on the nodes open to them, and if limited by GPU type, on one a group."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice, product, repeat
@@ -8,14 +9,15 @@ from itertools import groupby, islice, product, repeat
 import numpy as np
 from msgspec.structs import replace
 
-from rubick_opt.arrays import Flags, Ints, unique_rows
+from rubick_opt.arrays import Flags, Ints, numbered, unique_rows
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem import limits
 from rubick_opt.problem.errors import InstanceError
-from rubick_opt.problem.instance import Plan
+from rubick_opt.problem.instance import Instance, Plan
+from rubick_opt.solver.presolve.cluster import Cluster
 from rubick_opt.solver.presolve.node_classes import Sorts
 
-Variant = tuple[Plan, frozenset[int]]  # with the types on which it may run
+Variant = tuple[Plan, frozenset[int], tuple[int, ...]]  # with the node classes open to it, and the limits that count it
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,11 @@ class Variants:
     nodes: Sequence[Sequence[int]]  # per job: where it runs now, per worker of the plan
 
 
-def list_variants(offers: Offers, sorts: Sorts, typed: Flags) -> Variants:
+def list_variants(offers: Offers, sorts: Sorts, cluster: Cluster, typed: Flags) -> Variants:
     """`typed` says which jobs are under a limit per GPU type."""
     instance, gpu_types = offers.instance, list(dict.fromkeys(sorts.gpu_types))
-    leaders, alike = unique_rows(np.column_stack((offers.menu, sorts.job_pass, typed)))
+    limit_sets, limit_set = _limits_by_job(instance)
+    leaders, alike = unique_rows(np.column_stack((offers.menu, sorts.job_pass, typed, limit_set)))
     variants: list[Variant] = []
     position: list[int] = []
     forms: list[int] = []
@@ -54,9 +57,9 @@ def list_variants(offers: Offers, sorts: Sorts, typed: Flags) -> Variants:
         if offers.ceilings:
             ceilings = [offers.ceilings[offers.menu_start[menu] + each] for each in positions]
             within = {c: frozenset([each for each in admitted if sorts.tiers[each] <= c]) for c in set(ceilings)}
-            variants += [(plan, within[ceiling]) for plan, ceiling in zip(plans, ceilings)]
+            variants += [(plan, within[ceiling], limit_sets[limit_set[job]]) for plan, ceiling in zip(plans, ceilings)]
         else:
-            variants += zip(plans, repeat(admitted))
+            variants += zip(plans, repeat(admitted), repeat(limit_sets[limit_set[job]]))
         position += positions
         forms += own
         starts.append(len(variants))
@@ -70,11 +73,11 @@ def list_variants(offers: Offers, sorts: Sorts, typed: Flags) -> Variants:
     nodes: list[Sequence[int]] = [()] * len(alike)
     number, node_type = {node.name: i for i, node in enumerate(instance.nodes)}, sorts.node_type.tolist()
     all_open = all(len(each) == len(sorts.gpu_types) for each in sorts.admitted) and not expanded.any()
-    special: dict[tuple[int, tuple[int, ...]], int] = {}
+    special: dict[tuple[int, tuple[int, ...], int], int] = {}
     for job, index in zip(jobs.tolist(), offers.plan[stays].tolist()):
         running, plan = instance.jobs[job].running, offers.plans[index]
         hosts = [number.get(name, -1) for name in running.nodes] if running else []
-        if -1 in hosts or len(hosts) != plan.worker_count:
+        if -1 in hosts or len(hosts) != plan.worker_count or _splits_a_segment(plan, hosts, cluster):
             stay[job] = -1
             continue
         nodes[job] = hosts
@@ -83,12 +86,36 @@ def list_variants(offers: Offers, sorts: Sorts, typed: Flags) -> Variants:
         # It may stay on nodes on which it could not start, and is charged for the GPU types that it really holds.
         types = tuple([node_type[node] for node in hosts])
         if expanded[job] or not sorts.admitted[sorts.job_pass[job]].issuperset(types):
-            if (index, types) not in special:
-                special[index, types] = len(variants)
-                variants.append((_as_placed(plan, [sorts.gpu_types[each] for each in types]), frozenset(types)))
-                forms.append(-id(variants[-1][0]))
-            stay[job] = special[index, types]
+            if (key := (index, types, int(limit_set[job]))) not in special:
+                special[key] = len(variants)
+                placed = _as_placed(plan, [sorts.gpu_types[each] for each in types])
+                variants.append((placed, frozenset(types), limit_sets[limit_set[job]]))
+                forms.append(-id(placed))
+            stay[job] = special[key]
     return Variants(variants, forms, np.array(position, dtype=np.intp), first, count, stay, nodes)
+
+
+def _limits_by_job(instance: Instance) -> tuple[list[tuple[int, ...]], Ints]:
+    """The distinct sets of limits that count a job, and each job's."""
+    common = tuple([index for index, limit in enumerate(instance.limits) if limit.jobs is None])
+    if len(common) == len(instance.limits):
+        return [common], np.zeros(len(instance.jobs), dtype=np.intp)
+    own = defaultdict[str, list[int]](list)
+    for index, limit in enumerate(instance.limits):
+        for name in dict.fromkeys(limit.jobs or ()):
+            own[name].append(index)
+    return numbered([(*common, *own.get(job.name, ())) for job in instance.jobs])
+
+
+def _splits_a_segment(plan: Plan, hosts: Sequence[int], cluster: Cluster) -> bool:
+    first = 0
+    for group in plan.workers:
+        if group.segment:
+            domains = cluster.domain[cluster.levels.index(group.segment.span), hosts[first : first + group.count]]
+            if np.ptp(domains.reshape(-1, group.segment.workers), axis=1).any():
+                return True
+        first += group.count
+    return False
 
 
 def _single_typed(plan: Plan, gpu_types: Sequence[str | None], job: str) -> list[Plan]:
@@ -116,7 +143,10 @@ def _as_placed(plan: Plan, gpu_types: Sequence[str | None]) -> Plan:
     placed = iter(gpu_types)
     groups = [
         replace(
-            group, count=len(list(run)), gpu_type=(name,) if not group.gpu_types or name in group.gpu_types else ("",)
+            group,
+            count=len(list(run)),
+            gpu_type=(name,) if not group.gpu_types or name in group.gpu_types else ("",),
+            segment=None,
         )
         for group in plan.workers
         for name, run in groupby(islice(placed, group.count))

@@ -63,7 +63,7 @@ def cap_gangs(relaxation: Relaxation, wanted: Ints, placed: Ints) -> Relaxation 
     problem = relaxation.problem
     layouts = problem.layouts
     gangs = np.flatnonzero(layouts.level)
-    pool = np.array(layouts.shapes.pool, dtype=np.intp)[layouts.group_shape[layouts.group_start[gangs]]]
+    pool = layouts.shapes.pool_array[layouts.group_shape[layouts.group_start[gangs]]]
     keys = np.column_stack((pool, layouts.level[gangs], layouts.gpus[gangs]))
     kinds = keys[unique_rows(keys)[0]]
     counted = (keys[:, 0] == kinds[:, :1]) & (keys[:, 1:] >= kinds[:, None, 1:]).all(axis=2)
@@ -97,7 +97,7 @@ def _candidates(problem: Problem, of: Ints) -> tuple[Floats, Flags, Floats, Ints
     layouts, shapes = problem.layouts, problem.layouts.shapes
     groups, owner = layouts.groups_of(of)
     shape = layouts.group_shape[groups]
-    need, types = shapes.need[shape], shapes.accepts[shapes.pool][shape]
+    need, types = shapes.need[shape], shapes.accepts(shape)
     resources = need.shape[1]
     alone = np.eye(resources)[:4]
     masks = np.vstack((alone, np.maximum(alone[1:], alone[0]), np.ones(resources)))
@@ -117,7 +117,8 @@ def _count(problem: Problem, of: Ints, unit: Floats, types: Flags, bundle: Float
     layouts, shapes = problem.layouts, problem.layouts.shapes
     groups, owner = layouts.groups_of(of)
     shape, alike = np.unique(layouts.group_shape[groups], return_inverse=True)
-    confined = ((~types).astype(np.float32) @ shapes.accepts.T == 0)[:, np.array(shapes.pool)[shape]]
+    first, same = unique_rows(np.packbits(types, axis=1))
+    confined = np.array([shapes.pools.within(each)[shapes.pool_array[shape]] for each in types[first]])[same]
     per_group = (slots(unit, shapes.need[shape]) * confined)[:, alike] * layouts.group_workers[groups]
     units = np.add.reduceat(per_group, np.searchsorted(owner, np.arange(len(of))), axis=1)
     counted: Floats = units // bundle[:, None] * ((bundle == 1)[:, None] | (layouts.level[of] >= level[:, None]))

@@ -38,12 +38,12 @@ def cut_by_sets(relaxation: Relaxation, choice: Ints) -> Relaxation | None:
 
     # Every worker, chosen or not, counts for what others would pay for its room.
     worth = np.full(len(workers), np.inf)
-    for gpu_type, here in enumerate(shapes.accepts[shapes.pool].T & counted):
+    for gpu_type, here in enumerate(shapes.pools.table(shapes.pool).T & counted):
         worth[here] = np.minimum(worth[here], sacks.worth_of(shapes.need[here], gpu_type))
     worth[np.isinf(worth)] = 0
     rows, capacity = [], []
-    for types in shapes.accepts[np.unique(np.array(shapes.pool)[workers > 0])]:
-        confined = worth * (shapes.accepts <= types).all(axis=1)[shapes.pool]
+    for types in shapes.pools.table(np.unique(shapes.pool_array[workers > 0])):
+        confined = worth * shapes.pools.within(types)[shapes.pool]
         row = np.bincount(layouts.group_layout, confined[layouts.group_shape] * layouts.group_workers, len(chosen))
         most = sacks.value[states[types[cluster.type]]].sum() * (1 + 1e-9) + row @ immovable
         if row @ chosen - most > _MIN_EXCESS * (demand @ gpus):

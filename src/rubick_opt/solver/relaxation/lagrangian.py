@@ -10,6 +10,7 @@ import numpy as np
 from rubick_opt.arrays import Floats, Ints, items_of
 from rubick_opt.solver.mip.highs import Entries, joined
 from rubick_opt.solver.presolve.problem import Problem
+from rubick_opt.solver.presolve.side_constraints import DomainLimit
 
 
 class Row(NamedTuple):
@@ -19,6 +20,7 @@ class Row(NamedTuple):
     resource: int
     bundle: float | None = None
     within: str | None = None
+    limit: DomainLimit | None = None  # if the row is this limit's, in whole domains' worth
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The pooled rows. For each set of GPU types, what must run there cannot exceed what is there."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -8,32 +9,34 @@ from rubick_opt.arrays import Flags, Floats, Ints
 from rubick_opt.solver.mip.highs import NO_ENTRIES, Entries, joined, summed
 from rubick_opt.solver.presolve.cluster import DEVICE
 from rubick_opt.solver.presolve.problem import Problem
+from rubick_opt.solver.presolve.side_constraints import DomainLimit
 from rubick_opt.solver.relaxation.lagrangian import Relaxation, Row, Supply, supply_of
 
 _MAX_POOLS = 96
+_MAX_LIMITS = 16
+_LEAST_FILL = 0.96
+
+PoolRow = tuple[Row, Floats, float]  # with what each of the pool's layouts uses, and the capacity
 
 
 def pool_supply(problem: Problem) -> Supply:
-    cluster, layouts = problem.cluster, problem.layouts
-    shapes = layouts.shapes
+    layouts, shapes = problem.layouts, problem.layouts.shapes
     live = np.flatnonzero(layouts.may_fit[layouts.group_layout])
-    group_pool = np.array(shapes.pool, dtype=np.intp)[layouts.group_shape[live]]
-    demand = np.bincount(group_pool, minlength=len(shapes.accepts))
-    sets = shapes.accepts[np.argsort(-demand, kind="stable")[: min(np.count_nonzero(demand), _MAX_POOLS)]]
+    group_pool = shapes.pool_array[layouts.group_shape[live]]
+    demand = np.bincount(group_pool, minlength=shapes.pools.count)
+    sets = shapes.pools.table(np.argsort(-demand, kind="stable")[: min(np.count_nonzero(demand), _MAX_POOLS)])
     covered = sets.sum(axis=0)
     if (len(sets) == _MAX_POOLS or (covered > 1).any()) and not (sets >= (covered > 0)).all(axis=1).any():
         sets = np.vstack((sets, np.ones_like(sets[0])))
 
     names: list[Row] = []
     capacity: list[float] = []
-    parts = [NO_ENTRIES]
+    parts, limits = [NO_ENTRIES], _limits_that_may_bind(problem)
     for accepted in sets:
-        groups = live[(shapes.accepts <= accepted).all(axis=1)[group_pool]]
-        present, position = np.unique(layouts.group_layout[groups], return_inverse=True)
-        types = np.flatnonzero(accepted).tolist()
-        for name, per_layout, total in _pool_rows(problem, types, groups, present, position, accepted[cluster.type]):
+        pool = _Pool(problem, accepted, live[shapes.pools.within(accepted)[group_pool]])
+        for name, per_layout, total in chain(pool.resource_rows(), pool.bundle_rows(), pool.limit_rows(limits)):
             used = np.flatnonzero(per_layout)
-            parts.append(Entries(present[used], np.full(len(used), len(names)), per_layout[used]))
+            parts.append(Entries(pool.layouts[used], np.full(len(used), len(names)), per_layout[used]))
             names.append(name)
             capacity.append(total)
     return supply_of(problem, joined(*parts), np.array(capacity), names)
@@ -42,53 +45,85 @@ def pool_supply(problem: Problem) -> Supply:
 def with_every_pool(relaxation: Relaxation) -> Relaxation | None:
     """With plain rows for all pools, or None if they are few enough to have had theirs."""
     cluster, layouts, shapes = relaxation.problem.cluster, relaxation.problem.layouts, relaxation.problem.layouts.shapes
-    if len(shapes.accepts) <= _MAX_POOLS:
+    if shapes.pools.count <= _MAX_POOLS:
         return None
     need = shapes.need[layouts.group_shape] * layouts.group_workers[:, None] / cluster.full
     group, resource = np.nonzero(need * layouts.may_fit[layouts.group_layout, None])
-    row = np.array(shapes.pool)[layouts.group_shape[group]] * len(cluster.full) + resource
-    held = np.array([cluster.capacity[nodes].sum(axis=0) for nodes in cluster.of_type]) / cluster.full
-    capacity = np.concatenate([held[list(types)].sum(axis=0) for types in shapes.pool_types])
+    row = shapes.pool_array[layouts.group_shape[group]] * len(cluster.full) + resource
+    held = np.zeros((len(cluster.types), len(cluster.full)))
+    np.add.at(held, cluster.type, cluster.capacity / cluster.full)
+    capacity = shapes.pools.total(held).ravel()
     return relaxation.with_rows(summed(Entries(layouts.group_layout[group], row, need[group, resource])), capacity)
 
 
-def _pool_rows(
-    problem: Problem, types: Sequence[int], groups: Ints, present: Ints, position: Ints, nodes: Flags
-) -> Iterator[tuple[Row, Floats, float]]:
-    cluster, layouts = problem.cluster, problem.layouts
-    need, workers = layouts.shapes.need[layouts.group_shape[groups]], layouts.group_workers[groups]
-    held = cluster.capacity[nodes]
-    totals, gpus = held.sum(axis=0), need[:, 0]
+class _Pool:
+    """The rows of one set of node classes, over the groups of workers that can run nowhere else."""
 
-    def per_layout(per_worker: Floats) -> Floats:
-        return np.bincount(position, per_worker * workers, len(present)).astype(float)
+    def __init__(self, problem: Problem, accepted: Flags, groups: Ints) -> None:
+        layouts = problem.layouts
+        self._problem, self._cluster, self._shapes = problem, problem.cluster, layouts.shapes
+        self._classes, self._nodes = np.flatnonzero(accepted).tolist(), accepted[problem.cluster.type]
+        self.layouts, self._position = np.unique(layouts.group_layout[groups], return_inverse=True)
+        self._shape, self._workers = layouts.group_shape[groups], layouts.group_workers[groups]
+        self._need, self._capacity = layouts.shapes.need[self._shape], problem.cluster.capacity[self._nodes]
 
-    for resource, full in enumerate(cluster.full):
-        # A resource that no worker takes faster than it takes GPUs never runs out first.
-        implied = resource and totals[0] and (need[:, resource] * totals[0] <= gpus * totals[resource]).all()
-        if need[:, resource].any() and not implied:
-            yield Row(types, resource), per_layout(need[:, resource] / full), totals[resource] / full
+    def resource_rows(self) -> Iterator[PoolRow]:
+        need, totals = self._need, self._capacity.sum(axis=0)
+        for resource, full in enumerate(self._cluster.full):
+            # A resource that no worker takes faster than it takes GPUs never runs out first.
+            implied = resource and totals[0] and (need[:, resource] * totals[0] <= need[:, 0] * totals[resource]).all()
+            if need[:, resource].any() and not implied:
+                yield Row(self._classes, resource), self._per_layout(need[:, resource] / full), totals[resource] / full
 
-    # A node with 7 GPUs holds one worker of 4, not 1.75; likewise for jobs in a rack or in the cluster.
-    for bundle, count in _bundles(gpus, held[:, 0]):
-        yield Row(types, 0, bundle, "node"), per_layout(gpus // bundle), count
-    layout_gpus = per_layout(gpus)
-    for level in {0, *layouts.level[present].tolist()}:
-        within = layout_gpus * (layouts.level[present] >= level)
-        for bundle, count in _bundles(within, np.bincount(cluster.domain[level, nodes], held[:, 0]).astype(float)):
-            yield Row(types, 0, bundle, cluster.levels[level]), within // bundle, count
-    # Likewise a device holds one share of 0.6.
-    shares = np.array(layouts.shapes.share)[layouts.group_shape[groups]]
-    sizes, uses = np.unique(shares[shares > 0], return_counts=True)
-    sizes = sizes[np.argsort(-uses * sizes, kind="stable")]
-    for size in sizes[DEVICE // sizes * sizes < 0.96][:4].tolist():
-        per_worker = gpus * (DEVICE // size) + shares // size
-        yield Row(types, cluster.share_resource, size, "device"), per_layout(per_worker), totals[0] * (DEVICE // size)
+    def bundle_rows(self) -> Iterator[PoolRow]:
+        """A node with 7 GPUs holds one worker of 4, not 1.75. So too for gangs and segments in their domains."""
+        cluster, gpus, node_gpus = self._cluster, self._need[:, 0], self._capacity[:, 0]
+        for bundle, count in _bundles(gpus, node_gpus):
+            yield Row(self._classes, 0, bundle, "node"), self._per_layout(gpus // bundle), count
+        layout_gpus, layout_level = self._per_layout(gpus), self._problem.layouts.level[self.layouts]
+        segment_workers, segment_level = self._shapes.segment_table[self._shape].T
+        for level in sorted({0, *layout_level.tolist(), *segment_level.tolist()}):
+            whole = layout_gpus * (layout_level >= level)
+            segment = gpus * segment_workers * (segment_level >= level) * (whole[self._position] == 0)
+            domain_gpus = np.bincount(cluster.domain[level, self._nodes], node_gpus).astype(float)
+            for bundle, count in _bundles(np.r_[whole, segment], domain_gpus):
+                per_layout = whole // bundle + self._per_layout(segment // bundle / np.maximum(segment_workers, 1))
+                yield Row(self._classes, 0, bundle, cluster.levels[level]), per_layout, count
+        # Likewise a device holds one share of 0.6.
+        shares = self._shapes.size[self._shape] - gpus if cluster.share_resource else gpus[:0]
+        sizes, uses = np.unique(shares[(shares > 0) & (shares < 1)], return_counts=True)
+        sizes = sizes[np.argsort(-uses * sizes, kind="stable")]
+        for size in sizes[DEVICE // sizes * sizes < _LEAST_FILL][:4].tolist():
+            per_layout = self._per_layout(gpus * (DEVICE // size) + shares // size)
+            row = Row(self._classes, cluster.share_resource, size, "device")
+            yield row, per_layout, node_gpus.sum() * (DEVICE // size)
+
+    def limit_rows(self, limits: Iterable[tuple[DomainLimit, Floats]]) -> Iterator[PoolRow]:
+        """A limit per domain, summed over the domains that these nodes lie in. A job counts in at least one."""
+        for limit, per_shape in limits:
+            per_layout, scale = self._per_layout(per_shape[self._shape]), limit.capacity or 1.0
+            per_layout = np.minimum(per_layout, 1) if limit.counts_jobs else per_layout
+            domains = len(np.unique(self._cluster.domain[limit.level, self._nodes]))
+            if per_layout.any():
+                yield Row(self._classes, 0, limit=limit), per_layout / scale, domains * limit.capacity / scale
+
+    def _per_layout(self, per_worker: Floats) -> Floats:
+        return np.bincount(self._position, per_worker * self._workers, len(self.layouts)).astype(float)
+
+
+def _limits_that_may_bind(problem: Problem) -> list[tuple[DomainLimit, Floats]]:
+    """Those per domain whose jobs could fill a good part of all domains, each with what every shape takes from it."""
+    cluster, limits = problem.cluster, []
+    for index, limit in problem.payers.domain_limits.items():
+        jobs = len(problem.cohort) if limit.source.jobs is None else len(limit.source.jobs)
+        if not limit.counts_jobs or jobs * len(cluster.types) > limit.capacity * len(cluster.members[limit.level]):
+            limits.append((index, limit))
+    return [(limit, problem.layouts.shapes.charges_to(index)) for index, limit in limits[:_MAX_LIMITS]]
 
 
 def _bundles(sizes: Floats, domains: Floats) -> Iterator[tuple[int, float]]:
     """The sizes whose whole bundles leave a share of the domains' GPUs unused, with how many bundles fit."""
     for size in np.unique(sizes[sizes > 1])[-8:].tolist():
         count = (domains // size).sum()
-        if count * size < 0.96 * domains.sum():
+        if count * size < _LEAST_FILL * domains.sum():
             yield int(size), count

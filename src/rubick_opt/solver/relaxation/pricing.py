@@ -50,7 +50,7 @@ class Knapsacks:
             np.bincount(layouts.group_shape, layouts.may_fit[layouts.group_layout], len(workers)) * shapes.need[:, 0]
             > 0
         )
-        accepts = shapes.accepts[shapes.pool] & live[:, None]
+        accepts = shapes.pools.table(shapes.pool) & live[:, None]
         layer = fine * _MOST_STATES / len(cluster.types) / (cluster.capacity[:, 0].max() + 1)
         self._grids = [
             _grid_for(cluster.capacity[cluster.type == t], shapes.need[here], workers[here], layer)
@@ -61,7 +61,7 @@ class Knapsacks:
             at = np.ix_(here, grid.resources)
             step[at] = np.minimum(step[at], grid.step)
         rounded = (shapes.need // step * step)[live]
-        first, alike = unique_rows(np.column_stack((np.array(shapes.pool)[live], rounded)))
+        first, alike = unique_rows(np.column_stack((shapes.pool_array[live], rounded)))
         self.classes = len(first)
         self.class_of = np.full(len(live), -1)  # per shape
         self.class_of[live] = alike

@@ -26,11 +26,12 @@ class Racks:
         self._racks: list[tuple[Ints, slice]] = []  # nodes, and bundle rows
         sizes, parts = list[int](), [NO_ENTRIES]
         for each in np.argsort(-np.bincount(pool.astype(np.intp)), kind="stable")[: len(set(pool))].tolist():
-            nodes, large = np.flatnonzero(shapes.accepts[each, cluster.type]), gpus[pool == each].max()
+            classes = shapes.pools.table([each])[0]
+            nodes, large = np.flatnonzero(classes[cluster.type]), gpus[pool == each].max()
             if 2 * large <= cluster.capacity[nodes, 0].max(initial=0) or np.isfinite(self.open_gpus[nodes]).any():
                 continue
             self.open_gpus[nodes] = large
-            counted = groups[(shapes.accepts <= shapes.accepts[each]).all(axis=1)[pool] & (gpus >= large)]
+            counted = groups[shapes.pools.within(classes)[pool] & (gpus >= large)]
             workers = np.bincount(layouts.group_layout[counted], layouts.group_workers[counted]).astype(np.intp)
             own = np.unique(workers[workers > 1])[-_SIZES:]
             layout, row = np.nonzero(workers[:, None] >= own)

@@ -9,7 +9,7 @@ import numpy as np
 from rubick_opt.arrays import Flags, Floats, Ints
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.decision import Cause
-from rubick_opt.problem.instance import Plan, Reservation
+from rubick_opt.problem.instance import Limit, Plan, Reservation
 from rubick_opt.problem.wording import counted, duration, some_nodes
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.mip.feasibility import GRACE_SECONDS, find_surely
@@ -18,7 +18,7 @@ from rubick_opt.solver.placement.devices import new_packing
 from rubick_opt.solver.placement.packing import Solution
 from rubick_opt.solver.presolve.cluster import slots
 from rubick_opt.solver.presolve.problem import Problem
-from rubick_opt.solver.report.shortfall import shortfall, unknown_name
+from rubick_opt.solver.report.shortfall import limit_shortfall, restriction, shortfall, unknown_name
 
 Reason = tuple[Cause, str]
 
@@ -34,6 +34,7 @@ def possible(problem: Problem, options: Ints, clock: Clock) -> Flags:
     # Compilation has settled this for one group of workers, unless it had to blur the nodes.
     blurred = (cluster.kind_capacity[cluster.kind] != cluster.capacity).any()
     doubtful = starts[layouts + 1] - starts[layouts] > (0 if blurred else 1)
+    doubtful |= np.array(problem.layouts.is_restricted)[layouts]
     fits = ~doubtful & (problem.offer[options] >= 0)
     if doubtful.any():
         empty = new_packing(problem, Demand(problem, problem.idle))
@@ -47,6 +48,7 @@ def possible(problem: Problem, options: Ints, clock: Clock) -> Flags:
 class Obstacles:
     def __init__(self, offers: Offers, problem: Problem, solution: Solution, otherwise: Reason = _LEFT_OUT) -> None:
         self.offers, self.problem, self.solution, self._otherwise = offers, problem, solution, otherwise
+        self._limited = {limit.resource for limit in offers.instance.limits}
         self._known: dict[tuple[int, ...], Reason] = {}
         self._access = cache(self._open_and_reserved)
         self._reserved: dict[tuple[int, int, int], tuple[Reservation, list[str]] | None] = {}
@@ -141,15 +143,19 @@ class Obstacles:
         for variant in range(first, first + count):
             plan = problem.variants.all[variant][0]
             plans.setdefault(plan.name, (plan, int(problem.variant_layout[variant])))
-        unknown = {name: unknown_name(plan, cluster) for name, (plan, _) in plans.items()}
+        unknown = {name: unknown_name(plan, cluster, self._limited) for name, (plan, _) in plans.items()}
         parts = []
         for name in sorted(plans, key=lambda each: (not unknown[each], plans[each][0].gpus))[:_PLANS_NAMED]:
             plan, layout = plans[name]
             why = unknown[name]
             for index, gpus in problem.bills[payer * problem.bills.width + problem.bills.signature[layout]]:
                 if not why and gpus > payers.stated_limit[index]:
-                    account = payers.accounts[index]
-                    why = f"needs {gpus:g} {account.unit}, but tenant {account.tenant!r} may hold {account.limit:g}"
+                    if isinstance(source := payers.rows[index], Limit):
+                        why = f"does not fit, since {limit_shortfall(source, gpus, source.at_most)}"
+                    else:
+                        why = f"needs {gpus:g} {source.unit}, but tenant {source.tenant!r} may hold {source.limit:g}"
+            if not why and (rule := restriction(problem, layout, cluster.capacity, {})):
+                why = f"does not fit, since {rule}"
             if not why:
                 note = self._closed(held, plan.workers[0].gpu_types)
                 why = shortfall(plan, layout, problem.layouts, cluster, cluster.capacity, "to give", bool(note)) + note

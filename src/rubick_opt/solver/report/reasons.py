@@ -6,11 +6,12 @@ import numpy as np
 
 from rubick_opt.arrays import Flags, Floats, Ints
 from rubick_opt.objectives.offers import Offers
+from rubick_opt.problem.instance import Limit
 from rubick_opt.problem.wording import counted
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.report.obstacles import Obstacles, Reason, possible
-from rubick_opt.solver.report.shortfall import shortfall
+from rubick_opt.solver.report.shortfall import limit_shortfall, restriction, shortfall
 from rubick_opt.solver.search.lexicographic import Result
 
 
@@ -64,6 +65,8 @@ class Reasons(Obstacles):
         needs = f"{subject} needs {counted(float(problem.layouts.gpus[layout]), 'GPU')}"
         if at_limit := self._at_limit(bill):
             return "outbid" if is_outbid else "no_room", f"Waiting: {needs}, but {at_limit}."
+        if rule := restriction(problem, layout, self._free, self.solution.domain_used):
+            return "outbid" if is_outbid else "no_room", f"Waiting: {needs}, but {rule}."
         if is_outbid:
             return "outbid", f"Waiting: {needs}, and other jobs gain more from that room, or would lose more by a stop."
         note = self._closed(held, record.workers[0].gpu_types)
@@ -99,10 +102,13 @@ class Reasons(Obstacles):
     def _describe_limit(self, bill: int) -> str:
         table, payers, held = self.problem.bill_table, self.problem.payers, self.solution.held
         for item in range(*table.start[bill : bill + 2]):
-            account, total = payers.accounts[index := table.account[item]], held[index]
-            if account.rule != "share" and total + table.gpus[item] > payers.limit[index]:
-                allowed = f"{account.limit:g} {account.unit}"
-                return f"{account.holders} {total:g} of " + (
-                    f"its {allowed}" if account.jobs is None else f"the {allowed} allowed"
-                )
+            row = table.account[item]
+            if payers.is_share[row] or held[row] + table.gpus[item] <= payers.limit[row]:
+                continue
+            if isinstance(source := payers.rows[row], Limit):
+                return limit_shortfall(source, table.gpus[item], source.at_most - held[row])
+            allowed = f"its {source.limit:g} {source.unit}"
+            if source.jobs is not None:
+                allowed = f"the {source.limit:g} {source.unit} allowed"
+            return f"{source.holders} {held[row]:g} of {allowed}"
         return ""

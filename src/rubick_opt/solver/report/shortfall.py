@@ -1,16 +1,19 @@
 """Say, in numbers, why a plan does not fit in some room."""
 
+from collections.abc import Container, Mapping
+
 import numpy as np
 
 from rubick_opt.arrays import Floats
 from rubick_opt.problem.errors import did_you_mean
-from rubick_opt.problem.instance import Plan, WorkerGroup
+from rubick_opt.problem.instance import Limit, Plan, WorkerGroup
 from rubick_opt.solver.presolve.cluster import SHARE, Cluster, slots
 from rubick_opt.solver.presolve.layouts import Layouts
+from rubick_opt.solver.presolve.problem import Problem
 
 
-def unknown_name(plan: Plan, cluster: Cluster) -> str | None:
-    """Name a GPU type or a resource that the plan needs and no node has."""
+def unknown_name(plan: Plan, cluster: Cluster, limited: Container[str | None]) -> str | None:
+    """Name a GPU type or a resource that the plan needs and no node has, unless the resource is `limited`."""
     lacks_gpus = not cluster.capacity[:, 0].any() and bool(did_you_mean("gpu", cluster.resources[1:]))
     for group in plan.workers:
         types = group.gpu_types
@@ -18,7 +21,8 @@ def unknown_name(plan: Plan, cluster: Cluster) -> str | None:
             hint = max(did_you_mean(name, filter(None, cluster.types)) for name in types)
             return f"needs GPU type {' or '.join(map(repr, types))}, which no node has{hint}"
         for name, amount in group.resources.items():
-            if amount and (name not in cluster.resources or (name == "gpu" and lacks_gpus)):
+            is_known = name in cluster.resources or name in limited
+            if amount and (not is_known or (name == "gpu" and lacks_gpus)):
                 return (
                     f"needs {amount:g} {name!r}, which no node has{did_you_mean(name, cluster.resources[lacks_gpus:])}"
                 )
@@ -34,7 +38,7 @@ def shortfall(plan: Plan, layout: int, layouts: Layouts, cluster: Cluster, room:
         return f"asks for {workers} workers both on one node and on distinct nodes"
     rule = " on distinct nodes" * distinct + f" within one {cluster.levels[level]}" * bool(level)
     for listed, (shape, count) in zip(plan.workers, groups):
-        nodes = np.flatnonzero(shapes.accepts[shapes.pool[shape]][cluster.type])
+        nodes = np.flatnonzero(shapes.accepts([shape])[0, cluster.type])
         need, left = shapes.need[shape], room[nodes]
         parts = plan.workers if together else (listed,)
         where = f" of type {' or '.join(listed.gpu_types)}" if listed.gpu_types else ""
@@ -70,6 +74,44 @@ def shortfall(plan: Plan, layout: int, layouts: Layouts, cluster: Cluster, room:
         len(groups) > 3
     )
     return f"needs {workers} workers{rule} ({listing}); each group fits, but no way was found to fit all together"
+
+
+def limit_shortfall(limit: Limit, wanted: float, left: float) -> str:
+    """Of a limit that spans the cluster."""
+    if limit.resource is None:
+        return f"the limit {limit.name!r} lets only {limit.at_most:g} of its jobs run"
+    has = f"{max(left, 0):.8g} of its {limit.at_most:.8g} {limit.resource} left"
+    return f"the limit {limit.name!r} has {has}, and the job needs {wanted:.8g}"
+
+
+def restriction(problem: Problem, layout: int, room: Floats, used: Mapping[int, float]) -> str | None:
+    """The segment or the limit per domain that keeps a group of workers from nodes that have room for it."""
+    cluster, shapes = problem.cluster, problem.layouts.shapes
+    groups, level, distinct = problem.layouts.all[layout]
+    for shape, workers in groups if problem.layouts.is_restricted[layout] else ():
+        fit = np.minimum(slots(shapes.need[[shape]], room)[0], 1 if distinct else workers)
+        fit *= shapes.accepts([shape])[0, cluster.type]
+        if np.bincount(cluster.domain[level], fit).max(initial=0) < workers:
+            return None
+        if segment := shapes.segment[shape]:
+            segments = int((np.bincount(cluster.domain[segment.level], fit) // segment.workers).sum())
+            if segments * segment.workers < workers:
+                each = f"{segment.workers} workers within one {cluster.levels[segment.level]}"
+                return f"there is room for only {segments} of its {workers // segment.workers} segments of {each}"
+        for index, amount in shapes.domain_charges[shape]:
+            limit = problem.payers.domain_limits[index]
+            per_domain = np.bincount(cluster.domain[limit.level], fit)
+            roomy = np.flatnonzero(per_domain)
+            left = limit.capacity - np.array([used.get(limit.first_row + each, 0.0) for each in roomy.tolist()])
+            allowed = np.where(left >= 1, np.inf, 0) if limit.counts_jobs else left // amount
+            per_domain[roomy] = np.minimum(per_domain[roomy], allowed)
+            # Within the plan's span, only one domain of a wider limit counts.
+            within = cluster.domain[min(level, limit.level), [nodes[0] for nodes in cluster.members[limit.level]]]
+            if np.bincount(within, per_domain).max() < workers:
+                source = limit.source
+                cap = f"{source.at_most:.8g} {source.resource or ('job' if source.at_most == 1 else 'jobs')}"
+                return f"the limit {source.name!r} ({cap} per {source.per}) leaves too little wherever nodes have room"
+    return None
 
 
 def _amounts(group: WorkerGroup) -> str:

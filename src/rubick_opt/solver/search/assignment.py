@@ -59,7 +59,7 @@ class Dealer:
         layouts, shapes = problem.layouts, problem.layouts.shapes
         self._is_single = (layouts.workers == 1)[problem.layout] & np.isfinite(self._value)
         shape = np.r_[layouts.group_shape, 0][layouts.group_start[:-1]]
-        self._need, self._accepts = shapes.need[shape], shapes.accepts[shapes.pool][shape]  # per layout
+        self._need, self._accepts = shapes.need[shape], shape  # per layout
         self._limits = len(relaxation.capacity) - relaxation.first_tenant
         self._prices = quote.prices[len(quote.prices) - self._limits :].copy()
         self._eagerness = np.minimum(quote.loss_if_idle(problem), 1e9)
@@ -112,7 +112,7 @@ class Dealer:
         options, owner = options[usable], owner[usable]
         firsts, layout = owner.searchsorted(np.arange(len(jobs) + 1)), problem.layout[options]
 
-        fits = self._accepts[layout][:, problem.cluster.type[nodes]]
+        fits = problem.layouts.shapes.accepts(self._accepts[layout])[:, problem.cluster.type[nodes]]
         for need, free in zip(self._need[layout].T, room.T):
             fits &= need[:, None] <= free
         stays = np.flatnonzero(problem.kept[options])

@@ -50,7 +50,11 @@ def _core_on(
     job = np.flatnonzero(inside | waits)[job]
     layouts, shapes = problem.layouts, problem.layouts.shapes
     listed = np.array(sorted(nodes))
-    gpus_here = shapes.accepts[:, problem.cluster.type[listed]] @ problem.cluster.capacity[listed, 0]
+    gpus_here = shapes.pools.total(
+        np.bincount(
+            problem.cluster.type[listed], problem.cluster.capacity[listed, 0], len(problem.cluster.types)
+        ).astype(float)
+    )
     short = shapes.need[layouts.group_shape, 0] * layouts.group_workers > gpus_here[shapes.pool][layouts.group_shape]
     too_large = np.bincount(layouts.group_layout, short, len(layouts.all)) > 0
     at_home = np.array([bool(home) and nodes.issuperset(home or ()) for home in problem.home])

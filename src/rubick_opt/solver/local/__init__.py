@@ -1,1 +1,0 @@
-"""A *local* round: reconsider only the jobs for which the last round's prices leave any doubt."""
