@@ -111,8 +111,16 @@ class Relaxation:
 
     def entries(self, options: Ints) -> Entries:
         """A column for each of these options."""
+        return self._entries(options, self._tables(options))
+
+    def side_entries(self, options: Ints) -> Entries:
+        """As `entries`, for the side constraints and floors alone, which are numbered from 0."""
+        column, row, amount = self._entries(options, self._tables(options)[1:])
+        return Entries(column, row - self.first_tenant, amount)
+
+    def _entries(self, options: Ints, tables: Sequence[_Table]) -> Entries:
         parts = []
-        for start, index, row, amount, first_row in self._tables(options):
+        for start, index, row, amount, first_row in tables:
             at, column = items_of(start, index)
             parts.append(Entries(column, first_row + row[at], amount[at]))
         for floor_row, (level, _) in enumerate(self.goal.floors, self.first_floor):

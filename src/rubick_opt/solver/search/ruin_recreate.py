@@ -1,0 +1,235 @@
+"""Large-neighbourhood search by ruin and recreate. This module feeds the compiled moves, and reads their result."""
+
+import numpy as np
+
+from rubick_opt.arrays import Flags, Floats, Ints, items_of, ranges
+from rubick_opt.solver.kernels import records as r
+from rubick_opt.solver.placement.packing import Packing
+from rubick_opt.solver.presolve.problem import Problem
+from rubick_opt.solver.relaxation.lagrangian import Quote, Relaxation
+
+ENTRIES_PER_JOB = 12
+MOST_WORKERS = 128
+_BANNED = -1e3  # the value of waiting for a job that must run, where no value is above 1
+
+
+class Annealer:
+    """Jobs that share a GPU, and very large gangs, stay as the packing has them."""
+
+    def __init__(self, packing: Packing, relaxation: Relaxation, value: Floats, price: Floats, seed: int) -> None:
+        """The relaxation gives the side constraints, and `price` what each option uses at the dual prices."""
+        problem = self._problem = packing.problem
+        self._packing, self._choice = packing, np.array(packing.option)
+        self._jobs, self._option, job = _select_entries(problem, self._choice, value, value - price)
+        first_entry = job.searchsorted(np.arange(len(self._jobs) + 1))
+        layout = problem.layout[self._option]
+        slots = np.maximum.reduceat(problem.layouts.workers[layout], first_entry[:-1]).astype(np.intp) if len(job) else job
+        jobs = r.records(
+            r.JOB, len(slots), first_entry=first_entry[:-1], end_entry=first_entry[1:], first_slot=slots.cumsum() - slots
+        )
+        column, row, amount = relaxation.side_entries(self._option)
+        order = np.argsort(column, kind="stable")
+        first_use = column[order].searchsorted(np.arange(len(job) + 1))
+        entries = r.records(
+            r.ENTRY,
+            len(job),
+            job=job,
+            layout=layout,
+            is_stay=problem.kept[self._option],
+            first_use=first_use[:-1],
+            end_use=first_use[1:],
+            value=np.maximum(value[self._option], _BANNED * np.abs(value[np.isfinite(value)]).max()),
+            price=price[self._option],
+        )
+        entries["stake"] = _stakes(entries, first_entry)
+        capacity, used = _side_constraints(packing, relaxation, self._choice)
+        cluster, pools = problem.cluster, problem.layouts.shapes.pools
+        self._model = r.Model(
+            entries,
+            jobs,
+            *_layout_records(problem),
+            r.records(r.USE, len(order), row=row[order], amount=amount[order]),
+            _charge_records(problem, len(relaxation.capacity) - relaxation.first_tenant),
+            np.ascontiguousarray(problem.layouts.shapes.need),
+            capacity,
+            cluster.type,
+            np.ascontiguousarray(cluster.domain),
+            r.Lists(pools.start, pools.node_class),
+        )
+        self._samples = _samples(problem, self._model, r.lists_of(row[amount > 0], job[column[amount > 0]], len(capacity)))
+        self._state = self._first_state(slots, used, seed)
+        self._first_nodes = self._state.slots["node"].copy()
+
+    @property
+    def gain(self) -> float:
+        return float(self._state.counters["total_gain"][0])
+
+    def anneal(self, steps: int, temperature: float, tuning) -> None:
+        from rubick_opt.solver.kernels.annealing import anneal
+
+        if len(self._jobs):
+            anneal(self._model, self._samples, self._state, steps, temperature, tuning)
+
+    def write_back(self) -> None:
+        """Bring the packing to the search's present state."""
+        packing, problem, slots = self._packing, self._problem, self._state.slots
+        options, first_slot = self._option[self._state.entry], self._model.jobs["first_slot"]
+        workers = problem.layouts.workers[problem.layout[options]].astype(np.intp)
+        in_use = ranges(first_slot, workers)
+        is_moved = np.bincount(slots["job"][in_use], (slots["node"] != self._first_nodes)[in_use], len(options)) > 0
+        changed = np.flatnonzero(is_moved | (options != self._choice[self._jobs]))
+        for job in self._jobs[changed].tolist():
+            packing.release(job)
+        nodes = slots["node"].tolist()
+        for at in changed[workers[changed] > 0].tolist():
+            hosts = tuple(nodes[first_slot[at] : first_slot[at] + workers[at]])
+            packing.seat(int(self._jobs[at]), int(options[at]), int(problem.layout[options[at]]), hosts)
+
+    def _first_state(self, slots_per_job: Ints, used: Floats, seed: int) -> r.State:
+        packing, problem, entries = self._packing, self._problem, self._model.entries
+        first_slot, count, nodes = self._model.jobs["first_slot"], len(self._jobs), len(packing.free)
+        slots = r.records(r.SLOT, slots_per_job.sum(), job=np.arange(count).repeat(slots_per_job))
+        staying = entries["job"][entries["is_stay"] > 0]
+        homes = [problem.home[job] or () for job in self._jobs[staying].tolist()]
+        slots["home"][_slots_of(first_slot[staying], homes)] = [node for hosts in homes for node in hosts]
+        hosts = [packing.hosts[job] for job in self._jobs.tolist()]
+        taken = _slots_of(first_slot, hosts)
+        slots["node"][taken] = [node for each in hosts for node in each]
+        taken = taken[np.argsort(slots["node"][taken], kind="stable")]
+        node = slots["node"][taken]
+        follows = np.r_[False, node[1:] == node[:-1]][: len(node)]
+        slots["previous"][taken] = np.where(follows, np.roll(taken, 1), -1)
+        slots["next"][taken] = np.where(np.roll(follows, -1), np.roll(taken, -1), -1)
+        first_on_node = np.full(nodes, -1)
+        first_on_node[node[~follows]] = taken[~follows]
+
+        def zeros(length: int) -> Ints:
+            return np.zeros(length, dtype=np.intp)
+
+        return r.State(
+            room=np.ascontiguousarray(problem.cluster.unpack(packing.free)),
+            used=used,
+            entry=np.flatnonzero(self._option == self._choice[self._jobs][entries["job"]]),
+            slots=slots,
+            first_slot=first_on_node,
+            counters=r.records(r.COUNTERS, 1, random=seed),
+            changed=zeros(count),
+            changed_in=zeros(count),
+            entry_before=zeros(count),
+            region=zeros(4 * MOST_WORKERS),
+            region_in=zeros(nodes),
+            attempts=r.records(r.ATTEMPT, 4 * MOST_WORKERS * ENTRIES_PER_JOB),
+        )
+
+
+def _slots_of(first_slot: Ints, hosts: list[tuple[int, ...]]) -> Ints:
+    return ranges(first_slot, np.fromiter(map(len, hosts), dtype=np.intp))
+
+
+def _movable_layouts(problem: Problem) -> Flags:
+    layouts = problem.layouts
+    shares = np.bincount(layouts.group_layout, np.array(layouts.shapes.share)[layouts.group_shape], len(layouts.all))
+    return (shares == 0) & (layouts.workers <= MOST_WORKERS)
+
+
+def _select_entries(problem: Problem, choice: Ints, value: Floats, net_value: Floats) -> tuple[Ints, Ints, Ints]:
+    """The jobs that the search may change, their options with the least reduced cost, and each option's job among them."""
+    is_movable, gpus = _movable_layouts(problem)[problem.layout], problem.layouts.gpus[problem.layout]
+    jobs = np.flatnonzero(is_movable[choice])
+    options, position = problem.options_of(problem.cohort[jobs])
+    job, present = jobs[position], choice[jobs][position]
+    is_needed = (options == present) | (problem.offer[options] < 0)
+    is_allowed = is_movable[options] & (value[options] > value[problem.idle[job]])
+    if problem.pins:  # other jobs may have taken the devices that it left
+        is_allowed &= ~(problem.kept[options] & np.isin(job, list(problem.pins)))
+    best = np.maximum.reduceat(net_value, problem.start[:-1])[problem.owner[options]]
+    with np.errstate(invalid="ignore"):
+        loss = (np.minimum(best, net_value[present] / 2 + best / 2) - net_value[options]) / (1 + np.maximum(gpus[options], gpus[present]))
+    loss[(options == problem.stay[job]) | (options == problem.restart[job])] = -np.inf
+    if is_allowed.sum() > (most := ENTRIES_PER_JOB * len(jobs)):
+        is_allowed &= loss <= np.partition(loss[is_allowed], most)[most]
+    is_taken = is_needed | is_allowed
+    has_choice = np.bincount(position, is_taken & (problem.offer[options] >= 0), len(jobs)) > 0
+    is_taken &= has_choice[position]
+    return jobs[has_choice], options[is_taken], (has_choice.cumsum() - 1)[position[is_taken]]
+
+
+def _stakes(entries: r.Records, first_entry: Ints) -> Floats:
+    """An evicted job loses its lead over its best start elsewhere, and risks finding no room."""
+    if not len(entries):
+        return np.zeros(0)
+    job, price = entries["job"], np.maximum(entries["price"], 0)
+    net_value = entries["value"] - entries["price"]
+    elsewhere = np.maximum.reduceat(np.where(entries["is_stay"], -np.inf, net_value), first_entry[:-1])[job]
+    surplus = np.clip(net_value - net_value[first_entry[:-1]][job], 0, price)
+    return np.maximum(net_value - elsewhere, 0) + 0.3 * surplus + 0.03 * price + 1e-9
+
+
+def _side_constraints(packing: Packing, relaxation: Relaxation, choice: Ints) -> tuple[Floats, Floats]:
+    """The capacity and use of each row: the relaxation's side constraints, and then the limits per domain."""
+    payers, members = packing.problem.payers, packing.problem.cluster.members
+    capacity, used = np.zeros((2, payers.domain_rows))
+    for limit in payers.domain_limits.values():
+        capacity[limit.first_row : limit.first_row + len(members[limit.level])] = limit.capacity
+    used[list(packing.domain_usage.used)] = list(packing.domain_usage.used.values())
+    wide = slice(relaxation.first_tenant, None)
+    used = np.r_[relaxation.usage(choice)[wide], used]
+    return np.maximum(np.r_[relaxation.capacity[wide], capacity], used), used
+
+
+def _layout_records(problem: Problem) -> tuple[r.Records, r.Records]:
+    layouts, shapes, shape = problem.layouts, problem.layouts.shapes, problem.layouts.group_shape
+    first_charge = shapes.charge_table[0]
+    return r.records(
+        r.LAYOUT,
+        len(layouts.all),
+        first_group=layouts.group_start[:-1],
+        end_group=layouts.group_start[1:],
+        level=layouts.level,
+        is_distinct=layouts.distinct,
+        workers=layouts.workers,
+        gpus=layouts.gpus,
+    ), r.records(
+        r.GROUP,
+        len(shape),
+        shape=shape,
+        workers=layouts.group_workers,
+        pool=shapes.pool_array[shape],
+        segment_workers=shapes.segment_table[shape, 0],
+        segment_level=shapes.segment_table[shape, 1],
+        first_charge=first_charge[shape],
+        end_charge=first_charge[shape + 1],
+    )
+
+
+def _charge_records(problem: Problem, first_row: int) -> r.Records:
+    _, indices, amount = problem.layouts.shapes.charge_table
+    limits = [problem.payers.domain_limits[index] for index in indices.tolist()]
+    return r.records(
+        r.CHARGE,
+        len(limits),
+        level=[limit.level for limit in limits],
+        first_row=[first_row + limit.first_row for limit in limits],
+        counts_jobs=[limit.counts_jobs for limit in limits],
+        amount=amount,
+    )
+
+
+def _samples(problem: Problem, model: r.Model, row_jobs: r.Lists) -> r.Samples:
+    cluster, pools, entries = problem.cluster, problem.layouts.shapes.pools, model.entries
+    levels, nodes = cluster.domain.shape
+    net_value, layouts = entries["value"] - entries["price"], model.layouts[entries["layout"]]
+    best = np.maximum.reduceat(net_value, model.jobs["first_entry"]) if len(entries) else net_value
+    promising = np.argsort((best[entries["job"]] - net_value) / (1 + layouts["gpus"]), kind="stable")
+    promising = promising[layouts["workers"][promising] > 0]
+    pool = model.groups["pool"][layouts["first_group"][promising]]
+    pairs, _ = items_of(pools.start, np.unique(pool))
+    domains = (cluster.domain + nodes * np.arange(levels)[:, None]).ravel()
+    return r.Samples(
+        promising,
+        r.lists_of(pool, promising, pools.count),
+        r.lists_of(pools.node_class[pairs], pools.pool[pairs], len(cluster.types)),
+        r.lists_of(cluster.type, np.arange(nodes), len(cluster.types)),
+        row_jobs,
+        r.lists_of(domains, np.tile(np.arange(nodes), levels), levels * nodes),
+    )
