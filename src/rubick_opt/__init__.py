@@ -9,7 +9,19 @@ from rubick_opt.loading import load
 from rubick_opt.parallel import Failed
 from rubick_opt.problem.decision import Assignment, Decision, Override, Price, Step, Waiting
 from rubick_opt.problem.errors import InstanceError, InvalidDecisionError
-from rubick_opt.problem.instance import Instance, Job, Node, PastUse, Plan, Reservation, Running, Tenant, WorkerGroup
+from rubick_opt.problem.instance import (
+    Instance,
+    Job,
+    Limit,
+    Node,
+    PastUse,
+    Plan,
+    Reservation,
+    Running,
+    Segment,
+    Tenant,
+    WorkerGroup,
+)
 from rubick_opt.problem.topology import topology_tree
 from rubick_opt.scheduling.scheduler import Scheduler
 from rubick_opt.scheduling.state import SchedulerStep
@@ -23,6 +35,7 @@ __all__ = [
     "InstanceError",
     "InvalidDecisionError",
     "Job",
+    "Limit",
     "Node",
     "Override",
     "PastUse",
@@ -33,6 +46,7 @@ __all__ = [
     "Schedule",
     "Scheduler",
     "SchedulerStep",
+    "Segment",
     "Step",
     "Tenant",
     "Waiting",

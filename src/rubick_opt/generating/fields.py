@@ -112,18 +112,19 @@ class _Profiles:
 
     def _own_plans(self, source: Mapping[str, Any], path: str) -> Sequence[Plan]:
         """Checked here, so that an error names the place where they were written."""
+        spans = ("node", *self.topology, "cluster")
         if "parameter_servers" in source:
             with placed(step(path, "parameter_servers")):
                 return parameter_server_plans(source["parameter_servers"])
         if "workers" in source:
             workers = build(Workers, source["workers"], step(path, "workers"))
             try:
-                check_workers(workers)
+                check_workers(workers, spans)
             except InstanceError as error:
                 raise InstanceError(f"{path}{error}") from None
             return [Plan("default", 1.0, workers)]
         profile = source.get("profile")
         place = step("profiles", profile) if profile else step(path, "plans")
         plans = build(Plans, self.plans[profile] if profile else source["plans"], place)
-        check_plans(place, plans, ("node", *self.topology, "cluster"))
+        check_plans(place, plans, spans)
         return plans

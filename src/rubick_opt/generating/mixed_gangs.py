@@ -12,8 +12,8 @@ from rubick_opt.problem.instance import Plan, WorkerGroup
 def with_mixed_gangs(plans: Sequence[Plan]) -> list[Plan]:
     """Add `mixed:NAME` for each gang that also runs on other GPU types, at least as fast. It accepts all of those.
 
-    Plans are the same gang if they have the same span, and group by group the same number of workers and of GPUs
-    each. If they are named `STRATEGY:GPU_TYPE`, as those of a model are, the strategy must be the same too.
+    Plans are the same gang if they have the same span, and group by group the same segments, number of workers and
+    GPUs each. If they are named `STRATEGY:GPU_TYPE`, as those of a model are, the strategy must be the same too.
     """
     gangs: defaultdict[Hashable, list[Plan]] = defaultdict(list)
     for plan in plans:
@@ -41,7 +41,7 @@ def _can_mix(plan: Plan) -> bool:
 
 
 def _gang(plan: Plan) -> Hashable:
-    groups = [(group.count, group.resources.get("gpu") or group.gpu_types) for group in plan.workers]
+    groups = [(group.count, group.segment, group.resources.get("gpu") or group.gpu_types) for group in plan.workers]
     return strategy_of(plan), plan.span, plan.distinct_nodes, *groups
 
 

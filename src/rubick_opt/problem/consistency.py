@@ -10,7 +10,7 @@ from rubick_opt.problem.errors import InstanceError, did_you_mean
 from rubick_opt.problem.records import step
 
 if TYPE_CHECKING:
-    from rubick_opt.problem.instance import Instance, Job, Node, Plan, Reservation, Tenant, WorkerGroup
+    from rubick_opt.problem.instance import Instance, Job, Limit, Node, Plan, Reservation, Tenant, WorkerGroup
 
 # Paths are built on the way out of an error, so that valid instances do not pay for them.
 
@@ -19,7 +19,7 @@ def check_consistency(instance: Instance) -> None:
     _check_topology(instance)
     nodes = _check_nodes(instance.nodes)
     _check_tenants(instance.tenants, {node.gpu_type for node in instance.nodes if node.gpu_type})
-    _check_unique("jobs", instance.jobs)
+    check_unique("jobs", instance.jobs)
     spans = instance.spans
     for name, plans in instance.profiles.items():
         check_plans(step("profiles", name), plans, spans)
@@ -33,6 +33,7 @@ def check_consistency(instance: Instance) -> None:
         if pairs > limits.JOB_PLAN_PAIRS:
             raise InstanceError(f"jobs: their plans number more than the limit of {limits.JOB_PLAN_PAIRS:,} in all")
     _check_reservations(instance, nodes, tenants)
+    _check_limits(instance)
     for i, use in enumerate(instance.past_use):
         if use.tenant is not None and use.tenant not in tenants:
             raise _dangling(f"past_use[{i}].tenant", use.tenant, "tenants", tenants)
@@ -60,7 +61,7 @@ def _check_topology(instance: Instance) -> None:
 
 
 def _check_tenants(tenants: Sequence[Tenant], gpu_types: Collection[str]) -> None:
-    _check_unique("tenants", tenants)
+    check_unique("tenants", tenants)
     parents = {tenant.name: tenant.parent for tenant in tenants}
     for i, tenant in enumerate(tenants):
         path, above = step("tenants", i, tenant), tenant.parent
@@ -83,7 +84,7 @@ def _check_tenants(tenants: Sequence[Tenant], gpu_types: Collection[str]) -> Non
 
 
 def _check_reservations(instance: Instance, nodes: Collection[str], tenants: Collection[str]) -> None:
-    _check_unique("reservations", instance.reservations)
+    check_unique("reservations", instance.reservations)
     for i, reservation in enumerate(instance.reservations):
         path = step("reservations", i, reservation)
         for k, name in enumerate(reservation.nodes):
@@ -97,6 +98,33 @@ def _check_reservations(instance: Instance, nodes: Collection[str], tenants: Col
             raise _dangling(f"{path}.tenant", reservation.tenant, "tenants", tenants)
         if reservation.job is not None and all(job.name != reservation.job for job in instance.jobs):
             raise _dangling(f"{path}.job", reservation.job, "jobs", [job.name for job in instance.jobs])
+
+
+def _check_limits(instance: Instance) -> None:
+    check_limit_counts(instance.limits)
+    check_unique("limits", instance.limits)
+    spans, jobs = instance.spans, {job.name for job in instance.jobs} if instance.limits else set()
+    for i, limit in enumerate(instance.limits):
+        path = step("limits", i, limit)
+        check_limit(path, limit, spans)
+        for k, name in enumerate(limit.jobs or ()):
+            if name not in jobs:
+                raise _dangling(f"{path}.jobs[{k}]", name, "jobs", jobs)
+
+
+def check_limit(path: str, limit: Limit, spans: Collection[str]) -> None:
+    """All but its jobs, which a Scheduler need not have yet."""
+    if limit.per not in spans:
+        raise _unknown_level(f"{path}.per", limit.per, spans)
+    if limit.resource and limit.resource != "gpu" and limit.resource.casefold() == "gpu":
+        raise InstanceError(f"{path}.resource: devices are counted in lower case (did you mean 'gpu'?)")
+
+
+def check_limit_counts(stated: Collection[Limit]) -> None:
+    if len(stated) > limits.LIMITS:
+        raise InstanceError(f"limits: {len(stated):,} entries, above the limit of {limits.LIMITS:,}")
+    if (count := len({limit.resource for limit in stated if limit.resource})) > limits.LIMITED_RESOURCES:
+        raise InstanceError(f"limits: {count:,} kinds of resource, above the limit of {limits.LIMITED_RESOURCES}")
 
 
 def _check_nodes(nodes: Sequence[Node]) -> Collection[str]:
@@ -144,7 +172,7 @@ def _check_job(job: Job, instance: Instance, tenants: Collection[str], spans: Co
     elif job.plans is not None:
         check_plans(".plans", job.plans, spans)
     elif job.workers is not None:
-        check_workers(job.workers)
+        check_workers(job.workers, spans)
     if job.tenant is not None and job.tenant not in tenants:
         raise _dangling(".tenant", job.tenant, "tenants", tenants)
     plans = instance.plans_of(job)
@@ -158,17 +186,17 @@ def _check_job(job: Job, instance: Instance, tenants: Collection[str], spans: Co
 
 
 def check_plans(path: str, plans: Sequence[Plan], spans: Collection[str]) -> None:
-    _check_unique(path, plans)
+    check_unique(path, plans)
     for i, plan in enumerate(plans):
         try:
-            check_workers(plan.workers)
+            check_workers(plan.workers, spans)
             if plan.span not in spans:
-                raise _dangling(".span", plan.span, f"the levels {', '.join(spans)}", spans)
+                raise _unknown_level(".span", plan.span, spans)
         except InstanceError as error:
             raise InstanceError(f"{step(path, i, plan)}{error}") from None
 
 
-def check_workers(groups: Sequence[WorkerGroup]) -> None:
+def check_workers(groups: Sequence[WorkerGroup], spans: Collection[str]) -> None:
     if len(groups) > 1 and (count := sum([group.count for group in groups])) > limits.WORKERS_PER_PLAN:
         raise InstanceError(f".workers: {count:,} with their counts, above the limit of {limits.WORKERS_PER_PLAN:,}")
     for group in groups:
@@ -176,9 +204,16 @@ def check_workers(groups: Sequence[WorkerGroup]) -> None:
         if gpus > 1 and gpus % 1:
             place = f".workers[{groups.index(group)}].resources.gpu"
             raise InstanceError(f"{place}: expected whole devices, or a share below 1 of one, got {gpus!r}")
+        if (segment := group.segment) and (segment.span not in spans or group.count % segment.workers):
+            place = f".workers[{groups.index(group)}].segment"
+            if segment.span not in spans:
+                raise _unknown_level(f"{place}.span", segment.span, spans)
+            raise InstanceError(
+                f"{place}.workers: {segment.workers} does not divide the group's count of {group.count}"
+            )
 
 
-def _check_unique(path: str, items: Sequence[Tenant | Job | Plan | Reservation]) -> None:
+def check_unique(path: str, items: Sequence[Tenant | Job | Plan | Reservation | Limit]) -> None:
     if len({item.name for item in items}) == len(items):
         return
     first: dict[str, int] = {}
@@ -186,6 +221,10 @@ def _check_unique(path: str, items: Sequence[Tenant | Job | Plan | Reservation])
         if first.setdefault(item.name, i) != i:
             twin = f"{path.lstrip('.')}[{first[item.name]}]"
             raise InstanceError(f"{step(path, i, item)}.name: duplicate name {item.name!r}, as in {twin}")
+
+
+def _unknown_level(path: str, level: str, spans: Collection[str]) -> InstanceError:
+    return _dangling(path, level, f"the levels {', '.join(spans)}", spans)
 
 
 def _dangling(path: str, name: str, where: str, known: Iterable[str]) -> InstanceError:

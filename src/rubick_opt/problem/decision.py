@@ -41,7 +41,7 @@ class Waiting(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Price(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
-    """What a unit of a resource goes for, on some GPU types or against a tenant's limit.
+    """What a unit of a resource goes for, on some GPU types, against a tenant's limit or against one of `limits`.
 
     With `bundle`, it is a surcharge on each whole bundle of that many GPUs that a job needs `within` one domain.
     """
@@ -53,6 +53,7 @@ class Price(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     bundle: float | None = None
     within: str | None = None
     nodes: tuple[str, ...] | None = None  # where it applies to only some nodes of those types
+    limit: str | None = None  # its name
 
 
 class Step(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from rubick_opt.problem.access import must_leave
 from rubick_opt.problem.decision import Assignment
 from rubick_opt.problem.instance import Instance, Job, Plan, Reservation
+from rubick_opt.problem.limit_usage import LimitUsage, total_of
 from rubick_opt.problem.wording import counted, duration, some_nodes
 
 
@@ -34,6 +35,8 @@ class Disturbances:
             return f"because the reservation {window.name!r} takes its nodes{when}"
         if entry and entry.throughput > old.throughput:
             return f"so that it runs {entry.throughput / old.throughput:.3g} times as fast"
+        if not others and (limit := self._over_limit.get(job.name)):
+            return f"because the running jobs exceed the limit {limit!r}"
         if not others:
             return self._otherwise
         # A job that starts says more than one that only trades places.
@@ -66,6 +69,16 @@ class Disturbances:
     @cached_property
     def _leaving(self) -> Mapping[str, Reservation]:
         return must_leave(self._instance)
+
+    @cached_property
+    def _over_limit(self) -> Mapping[str, str]:
+        """By job, a limit that it and the other running jobs exceed."""
+        if not self._instance.limits:
+            return {}
+        usage = LimitUsage(self._instance)
+        held = {job.name: usage.held_by(job) for job in self._instance.jobs}
+        exceeded = {budget for budget, amount in total_of(held.values()).items() if usage.is_exceeded(budget, amount)}
+        return {name: usage.limits[each[0]].name for name, own in held.items() for each in own if each in exceeded}
 
 
 def _claim(job: Job) -> tuple[bool, int, bool]:

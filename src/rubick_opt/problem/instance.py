@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import msgspec
-from msgspec import Meta
+from msgspec import Meta, field
 
 from rubick_opt.problem import limits
 from rubick_opt.problem.consistency import check_consistency
@@ -105,12 +105,15 @@ class Segment(Record, frozen=True):
     span: Name
 
 
-class WorkerGroup(Record, frozen=True, omit_defaults=False):
+class WorkerGroup(Record, frozen=True, repr_omit_defaults=True):
     """`count` workers, each taking `resources` from one node of an acceptable GPU type."""
 
     resources: Resources
-    count: Annotated[int, _count(1, limits.WORKERS_PER_GROUP)] = 1
-    gpu_type: Name | Annotated[Many[Name], Meta(min_length=1)] | None = None
+    # A default from a factory is always written out. Readers of decisions, and saved fingerprints, rely on these two.
+    count: Annotated[int, _count(1, limits.WORKERS_PER_GROUP), Meta(extra_json_schema={"default": 1})] = field(
+        default_factory=lambda: 1
+    )
+    gpu_type: Name | Annotated[Many[Name], Meta(min_length=1)] | None = field(default_factory=lambda: None)
     segment: Segment | None = None
 
     @property
@@ -143,6 +146,11 @@ class Plan(Record, frozen=True):
     def gpu_types(self) -> frozenset[str]:
         """The types that its workers with GPUs name."""
         return frozenset([name for group in self.workers if group.resources.get("gpu") for name in group.gpu_types])
+
+    @property
+    def levels(self) -> set[str]:
+        """Those that its span and its segments name."""
+        return {self.span, *[group.segment.span for group in self.workers if group.segment]}
 
     @property
     def each_worker(self) -> list[WorkerGroup]:
@@ -287,7 +295,7 @@ class Instance(Record, frozen=True):
     def __post_init__(self) -> None:
         check_cluster_size(self.nodes)
         check_consistency(self)
-        check_workload_size(self.nodes, menus_of(self, self.jobs))
+        check_workload_size(self.nodes, menus_of(self, self.jobs), self.limits)
         if any(node.count is not None for node in self.nodes):
             msgspec.structs.force_setattr(self, "nodes", tuple(each for node in self.nodes for each in _alike(node)))
 

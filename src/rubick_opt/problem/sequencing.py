@@ -1,10 +1,11 @@
-"""The stops and starts that carry out a decision without ever overfilling a node or a tenant's limit."""
+"""The stops and starts that carry out a decision without ever overfilling a node or a limit."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from rubick_opt.problem.decision import Assignment, Step
 from rubick_opt.problem.instance import Instance, Job, WorkerGroup
+from rubick_opt.problem.limit_usage import Budget, LimitUsage, total_of
 from rubick_opt.problem.quotas import Account, lineages, list_accounts
 
 
@@ -27,6 +28,7 @@ def sequence(
             for node in job.running.nodes:
                 leaving[node].append(job.name)
     payers = _payers(instance, assignments) if benefits else {}
+    limit_payers = _limit_payers(instance, assignments, stopping) if benefits and instance.limits else {}
 
     order: list[tuple[str, tuple[int, ...] | None]] = []  # a job, with its prerequisites if this is a start
     stop_id: dict[str, int] = {}
@@ -37,6 +39,7 @@ def sequence(
             for node in entry.nodes:
                 before += leaving.get(node, ())
             before += payers.get(name, ())
+            before += limit_payers.get(name, ())
             after = []
             for other in dict.fromkeys(before):
                 if other not in stop_id:
@@ -89,10 +92,37 @@ def _payers(instance: Instance, assignments: Sequence[Assignment]) -> Mapping[st
     return payers
 
 
+def _limit_payers(
+    instance: Instance, assignments: Sequence[Assignment], stopping: Mapping[str, Job]
+) -> Mapping[str, list[str]]:
+    """For each job, the others whose stops leave it room in the instance's limits."""
+    usage, payers = LimitUsage(instance), defaultdict[str, list[str]](list)
+    old = {name: usage.held_by(job) for name, job in stopping.items()}
+    new = {entry.job: usage.charges(entry.job, entry.workers, entry.nodes) for entry in assignments}
+    kept = [new.pop(entry.job) for entry in assignments if entry.action == "keep"]
+    held = total_of([*kept, *old.values()])
+    freed, wanted = (defaultdict[Budget, list[tuple[str, float]]](list) for _ in range(2))
+    # As shares of the limit, since the tolerance is relative.
+    units = [limit.at_most or 1.0 for limit in instance.limits]
+    for name, charges in old.items():
+        for budget, before in charges.items():
+            if (after := new.get(name, {}).get(budget, 0.0)) < before:
+                freed[budget].append((name, (before - after) / units[budget[0]]))
+    for name, charges in new.items():
+        for budget, after in charges.items():
+            growth = max(after - old.get(name, {}).get(budget, 0.0), 0.0)
+            wanted[budget].append((name, growth / units[budget[0]]))
+    for budget, supply in freed.items():
+        spare = 1 - held[budget] / units[budget[0]]
+        for name, stops in _match(spare, supply, wanted[budget]):
+            payers[name] += stops
+    return payers
+
+
 def _match(
     spare: float, freed: Sequence[tuple[str, float]], wanted: Sequence[tuple[str, float]]
 ) -> Iterator[tuple[str, list[str]]]:
-    """Deal out each freed GPU once, so that the starts are safe in any order. All wait for an excess to be shed."""
+    """Deal out what is freed only once, so that the starts are safe in any order. All wait for an excess to be shed."""
     stops = iter(freed)
     first: list[str] = []
     last: list[str] = []

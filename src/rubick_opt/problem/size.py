@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from rubick_opt.problem import limits
 from rubick_opt.problem.errors import InstanceError
+from rubick_opt.problem.limit_usage import unlisted_resources
 
 if TYPE_CHECKING:
-    from rubick_opt.problem.instance import Instance, Job, Node, Plan
+    from rubick_opt.problem.instance import Instance, Job, Limit, Node, Plan
 
     Menus = Mapping[str, Sequence[Plan]]  # each job's plans, by its name
 
@@ -38,11 +39,11 @@ def workers_asked(menus: Menus) -> int:
     return sum([jobs * _most_workers(plans) for plans, jobs in _shared(menus)])
 
 
-def check_workload_size(nodes: Sequence[Node], menus: Menus) -> int:
+def check_workload_size(nodes: Sequence[Node], menus: Menus, stated_limits: Iterable[Limit]) -> int:
     """Return how many more workers are sure to be within the limit. A long queue is no fault: it is never placed."""
     workers = workers_asked(menus)
     if workers > limits.WORKERS:
-        workers = min(workers, _workers_with_room(nodes, menus))
+        workers = min(workers, _workers_with_room(nodes, menus, unlisted_resources(nodes, stated_limits)))
     if workers > limits.WORKERS:
         name = max(menus, key=lambda name: _most_workers(menus[name]))
         raise InstanceError(
@@ -52,7 +53,7 @@ def check_workload_size(nodes: Sequence[Node], menus: Menus) -> int:
     return limits.WORKERS - workers
 
 
-def _workers_with_room(nodes: Sequence[Node], menus: Menus) -> int:
+def _workers_with_room(nodes: Sequence[Node], menus: Menus, unlisted: Collection[str]) -> int:
     """An upper bound: each plan draws only on its scarcest resource, and the smallest workers are served first."""
     supply = defaultdict[str, float](float)
     for node in nodes:
@@ -62,7 +63,7 @@ def _workers_with_room(nodes: Sequence[Node], menus: Menus) -> int:
     for plans, jobs in _shared(menus):
         sizes: dict[str, tuple[float, int]] = {}  # per resource: the job's least share for a worker, and most workers
         for plan in plans:
-            share, resource = _scarcest(plan, supply)
+            share, resource = _scarcest(plan, supply, unlisted)
             if share <= 1 + 1e-6:
                 least, most = sizes.get(resource, (math.inf, 0))
                 sizes[resource] = min(least, share / plan.worker_count), max(most, plan.worker_count)
@@ -75,12 +76,12 @@ def _workers_with_room(nodes: Sequence[Node], menus: Menus) -> int:
     return round(workers)
 
 
-def _scarcest(plan: Plan, supply: Mapping[str, float]) -> tuple[float, str]:
+def _scarcest(plan: Plan, supply: Mapping[str, float], unlisted: Collection[str]) -> tuple[float, str]:
     """The greatest share that it takes of any resource of the cluster, and that resource."""
     shares = defaultdict[str, float](float)
     for group in plan.workers:
         for name, amount in group.resources.items():
-            if amount:
+            if amount and name not in unlisted:
                 shares[name] += group.count * amount / supply[name] if supply.get(name) else math.inf
     return max(zip(shares.values(), shares), default=(0.0, ""))
 

@@ -9,6 +9,7 @@ from rubick_opt.problem.instance import Instance, Job
 from rubick_opt.problem.records import with_fields
 from rubick_opt.problem.verification.causes import check_causes
 from rubick_opt.problem.verification.ledger import Ledger, Placed
+from rubick_opt.problem.verification.limits import LimitLedger
 from rubick_opt.problem.verification.placement import check_access, check_action, check_placement
 from rubick_opt.problem.verification.report import check_report, check_steps
 
@@ -27,13 +28,15 @@ def check_decision(instance: Instance, decision: Decision) -> None:
         else:
             raise InvalidDecisionError(f"job {job.name!r} has no plan {entry.plan!r}")
         check_placement(entry, job, plan, ledger)
-        check_action(entry, job, plan)
+        check_action(entry, job, plan, ledger)
         placed.append(Placed(entry, job, plan))
     for waiting in decision.waiting:
         if (waiting.action == "preempt") != (jobs[waiting.job].running is not None):
             raise InvalidDecisionError(f"job {waiting.job!r}: the action is not {waiting.action!r}")
     ledger.check_nodes()
     totals = ledger.check_accounts(placed)
+    limit_ledger = LimitLedger(ledger, placed if instance.limits else ())
+    limit_ledger.check_totals()
     check_access(placed, ledger)
     check_report(instance, decision, placed)
     # A paper's procedure, or a model of your own, has its own rules. Cut short by time, it still has no bound.
@@ -41,6 +44,8 @@ def check_decision(instance: Instance, decision: Decision) -> None:
         check_causes(instance, decision, ledger)
     if decision.steps is not None:
         check_steps(decision.steps, placed, ledger, totals)
+        if instance.limits:
+            limit_ledger.check_steps(decision.steps, jobs)
 
 
 def _check_listed_once(jobs: Mapping[str, Job], listed: Sequence[str]) -> None:

@@ -9,6 +9,7 @@ from rubick_opt.problem.errors import InvalidDecisionError
 from rubick_opt.problem.instance import Instance, Job
 from rubick_opt.problem.quotas import quotas_of
 from rubick_opt.problem.verification.ledger import SLACK, Ledger, Placed
+from rubick_opt.problem.verification.limits import LimitLedger
 from rubick_opt.problem.verification.placement import check_placement
 
 
@@ -72,6 +73,8 @@ def _could_all_stay(instance: Instance) -> bool:
                 check_placement(*placed[-1], ledger)
         ledger.check_nodes()
         ledger.check_accounts(placed)
+        if instance.limits:
+            LimitLedger(ledger, placed).check_totals()
     except InvalidDecisionError:
         return False
     return True

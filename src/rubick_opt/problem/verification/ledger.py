@@ -30,6 +30,14 @@ class Ledger:
         self.accounts = round_accounts(instance)
         self.chain = dict(zip([job.name for job in instance.jobs], accounts_by_job(instance, self.accounts)))
         self._by_type = {chain: any([self.accounts[i].gpu_type for i in chain]) for chain in set(self.chain.values())}
+        self._domains: dict[str, dict[str, tuple[str, ...]]] = {}
+
+    def domains(self, level: str) -> dict[str, tuple[str, ...]]:
+        """Each node's domain at this level, with those above it."""
+        if level not in self._domains:
+            instance, depth = self.instance, self.instance.spans[::-1].index(level)
+            self._domains[level] = {name: (*instance.path_of(node), name)[:depth] for name, node in self.nodes.items()}
+        return self._domains[level]
 
     def is_limited_by_type(self, job: Job) -> bool:
         return self._by_type[self.chain[job.name]]
@@ -54,7 +62,10 @@ class Ledger:
 
     def check_nodes(self) -> None:
         available = {name: node.available for name, node in self.nodes.items()}
+        limited = {limit.resource for limit in self.instance.limits} - {"gpu"}
         for resource, amounts in self.used.items():
+            if resource in limited and not any([resource in node.resources for node in self.nodes.values()]):
+                continue
             for name, amount in amounts.items():
                 if amount > (capacity := available[name].get(resource, 0)) * SLACK:
                     raise InvalidDecisionError(f"node {name!r} holds {amount!r} {resource}, but has {capacity!r}")

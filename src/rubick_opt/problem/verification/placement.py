@@ -10,7 +10,7 @@ from rubick_opt.problem.verification.ledger import Ledger, Placed
 
 
 def check_placement(entry: Assignment, job: Job, plan: Plan, ledger: Ledger) -> None:
-    """Check its types, span and devices, and add its workers to the ledger."""
+    """Check its types, span, segments and devices, and add its workers to the ledger."""
     nodes, used, first = ledger.nodes, ledger.used, 0
     for group in plan.workers:
         types, gpus = group.gpu_type, group.resources.get("gpu", 0)
@@ -49,6 +49,8 @@ def _check_gang(entry: Assignment, job: Job, plan: Plan, ledger: Ledger) -> None
             domains = len({instance.path_of(ledger.nodes[name])[:depth] for name in hosts})
         if domains > 1:
             raise InvalidDecisionError(f"job {entry.job!r} must lie within one {plan.span}, but spans {domains}")
+    if fault := _split_segment(plan, entry.nodes, ledger):
+        raise InvalidDecisionError(f"job {entry.job!r}: {fault}")
     if entry.action != "keep" and ledger.is_limited_by_type(job):
         groups = [(i, group) for i, group in enumerate(plan.workers) for _ in range(group.count)]
         mix = {(i, ledger.nodes[name].gpu_type) for (i, g), name in zip(groups, entry.nodes) if g.resources.get("gpu")}
@@ -56,7 +58,23 @@ def _check_gang(entry: Assignment, job: Job, plan: Plan, ledger: Ledger) -> None
             raise InvalidDecisionError(f"job {entry.job!r} is limited by GPU type, so no group of it may mix types")
 
 
-def check_action(entry: Assignment, job: Job, plan: Plan) -> None:
+def _split_segment(plan: Plan, nodes: Sequence[str], ledger: Ledger) -> str | None:
+    """The first one, in words."""
+    first = 0
+    for group in plan.workers:
+        if segment := group.segment:
+            domains = ledger.domains(segment.span)
+            for start in range(first, first + group.count, segment.workers):
+                end = start + segment.workers
+                if (count := len({domains[name] for name in nodes[start:end]})) > 1:
+                    return (
+                        f"the segment of workers {start + 1} to {end} must lie within one {segment.span}, not {count}"
+                    )
+        first += group.count
+    return None
+
+
+def check_action(entry: Assignment, job: Job, plan: Plan, ledger: Ledger) -> None:
     running = job.running
     if running is None:
         action = "start"
@@ -66,7 +84,9 @@ def check_action(entry: Assignment, job: Job, plan: Plan) -> None:
         action = "keep"
     else:
         action = "move"
-        if len(entry.nodes) > 1 and _is_reordered(running, entry, plan):
+        # Another order on the same nodes is a true move only if it mends a segment.
+        is_reordered = len(entry.nodes) > 1 and _is_reordered(running, entry, plan)
+        if is_reordered and not _split_segment(plan, running.nodes, ledger):
             raise InvalidDecisionError(f"job {job.name!r} is kept, so it must repeat the order of `running`")
     if entry.action != action:
         raise InvalidDecisionError(f"job {job.name!r}: the action is {action!r}, not {entry.action!r}")
