@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from rubick_opt.problem.errors import InstanceError, did_you_mean
-from rubick_opt.problem.instance import Instance, Node
+from rubick_opt.problem.instance import Instance, Limit, Node
 from rubick_opt.problem.records import with_fields
 from rubick_opt.problem.size import check_workload_size, menus_of
 from rubick_opt.scheduling import failed_starts, intake, promises, steps
@@ -42,7 +42,7 @@ def update(state: State, entry: Entry, fields: Mapping[str, Any]) -> None:
     old, new = entry.job, intake.changed(entry.job, state.cluster, fields)
     if has_new_plans := bool(fields.keys() & {"plans", "profile", "workers"}):
         menus = intake.menus_in(state.cluster, state.every_entry()) | menus_of(state.cluster, [new])
-        check_workload_size(state.cluster.nodes, menus)
+        check_workload_size(state.cluster.nodes, menus, state.limits.values())
     if (new.tenant, new.user) != (old.tenant, old.user):
         count_up(state, entry)
         new = intake.changed(entry.job, state.cluster, fields)
@@ -99,7 +99,7 @@ def add_node(state: State, node: Node) -> None:
     added = Instance([node], [], topology=state.cluster.topology).nodes
     nodes = {each.name: each for each in (*state.cluster.nodes, *added)}
     checked = with_fields(state.cluster, reservations=(), profiles={}).replace(nodes=tuple(nodes.values()))
-    check_workload_size(checked.nodes, intake.menus_in(state.cluster, state.every_entry()))
+    check_workload_size(checked.nodes, intake.menus_in(state.cluster, state.every_entry()), state.limits.values())
     _set_nodes(state, checked.nodes, [each.name for each in added])
     failed_starts.forget_nodes(state, [each.name for each in added])
 
@@ -125,9 +125,13 @@ def lose_node(state: State, node: str) -> None:
             steps.evict(state, entry, f"Stopped because its node {node!r} was lost.")
 
 
-def set_cluster(state: State, cluster: Instance) -> None:
-    old, state.cluster = state.cluster, cluster
+def set_cluster(state: State, cluster: Instance, limits: dict[str, Limit] | None = None) -> None:
+    """`limits` change with it, if they are given: their levels are those of its topology."""
+    old, state.cluster = state.limited_cluster(), cluster
+    if limits is not None:
+        state.limits = limits
     promises.give_way_to_cluster(state, old)
+    promises.give_way_to_limits(state, old)
     if cluster.nodes != old.nodes and any([entry.names_model for entry in state.every_entry()]):
         from rubick_opt.scheduling.regenerating import note_new_nodes
 

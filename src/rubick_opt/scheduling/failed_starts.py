@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from rubick_opt.problem.access import gates_of, obstacle, passes_of
 from rubick_opt.problem.instance import Instance, Job, Node
 from rubick_opt.problem.records import with_fields
-from rubick_opt.scheduling.free_room import Room, first_fits, room_left
+from rubick_opt.scheduling.free_room import Room, first_fits
 from rubick_opt.scheduling.state import Entry, State
 
 _MEMORY_HORIZONS = 2  # longer than any pause between tries
@@ -69,7 +69,7 @@ def nodes_to_avoid(state: State, instance: Instance) -> Avoided:
 
     @cache
     def room_beside(priority: int | None) -> Room:
-        return room_left(state, lambda entry: priority is None or not _yields(entry, priority))
+        return Room(state, lambda entry: priority is None or not _yields(entry, priority))
 
     avoided: Avoided = {}
     for_alike: dict[object, frozenset[str]] = {}
@@ -80,15 +80,15 @@ def nodes_to_avoid(state: State, instance: Instance) -> Avoided:
             continue
         # A first failure may be chance, and is no reason to stop a second victim.
         priority = None if entry.failures == 1 else job.priority
-        plans = instance.plans_of(job)
-        key = job.name if entry.failed_on else (job.profile or repr(plans), its_pass, priority)
+        plans, room = instance.plans_of(job), room_beside(priority)
+        limits = tuple(room.usage.limits_over(job.name))
+        key = job.name if entry.failed_on else (job.profile or repr(plans), its_pass, priority, limits)
         if key not in for_alike:
-            room = room_beside(priority)
             needs_gpus = all([group.resources.get("gpu") for plan in plans for group in plan.workers])
             nodes = [
                 node
                 for node, gate in zip(instance.nodes, gates)
-                if (room[node.name].get("gpu") or not needs_gpus)
+                if (room.on_node[node.name].get("gpu") or not needs_gpus)
                 and not obstacle(its_pass, gate, instance.reservations)
             ]
             for_alike[key] = _spared(instance, entry, _by_failures(nodes, failures, entry.failures), room, failures)
@@ -149,7 +149,7 @@ def _spared(
     needed: set[str] | None = None
     for plan in instance.plans_of(entry.job):
         if plan.throughput >= instance.guarantee_of(entry.job):
-            for taken in first_fits(instance, plan, nodes, room):
+            for taken in first_fits(instance, entry.job.name, plan, nodes, room):
                 if needed is None or sum(map(failures.__getitem__, taken)) < sum(map(failures.__getitem__, needed)):
                     needed = taken
         if needed is not None and needed.isdisjoint(failures):

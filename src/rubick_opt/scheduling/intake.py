@@ -126,13 +126,13 @@ def _entry(job: Job, cluster: Instance, fingerprint: str, recipe: dict[str, Any]
 
 
 def read_snapshot(state: State, data: Mapping[str, Any]) -> tuple[Instance, list[Entry]]:
-    """Its cluster and its jobs. Profiles and settings that it does not mention stay as they were."""
+    """Its cluster, without limits, and its jobs. Profiles and settings that it does not mention stay as they were."""
     old = state.cluster
     stated = {key: value for key, value in data.items() if key not in MODEL_FIELDS}
     reservations = stated.pop("reservations", ())
-    fresh = build(Instance, asdict(old) | {"profiles": {}, "reservations": ()} | stated | {"jobs": ()})
+    fresh = build(Instance, asdict(old) | {"profiles": {}, "reservations": ()} | stated | {"jobs": (), "limits": ()})
     lost = set(old.topology).difference(fresh.topology)
-    kept = {name: plans for name, plans in old.profiles.items() if not (lost and lost & {p.span for p in plans})}
+    kept = {name: plans for name, plans in old.profiles.items() if not (lost and any([lost & p.levels for p in plans]))}
     fresh = with_fields(fresh, profiles={**kept, **fresh.profiles})
     cluster, entries = entries_for(state, fresh, data.get("jobs", ()))
     if reservations or any([node.used for node in cluster.nodes]):  # both depend on the jobs

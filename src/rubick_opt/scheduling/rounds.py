@@ -6,6 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from rubick_opt.problem.instance import Instance, Job, Plan
+from rubick_opt.problem.limit_usage import limits_among
 from rubick_opt.problem.records import with_fields
 from rubick_opt.scheduling import failed_starts, reservations
 from rubick_opt.scheduling.failed_starts import Avoided
@@ -26,7 +27,9 @@ def is_fixed(entry: Entry, now_seconds: float) -> bool:
 
 
 def nodes_to_avoid(state: State) -> Avoided:
-    return failed_starts.nodes_to_avoid(state, with_fields(state.cluster, reservations=reservations.standing(state)))
+    return failed_starts.nodes_to_avoid(
+        state, with_fields(state.limited_cluster(), reservations=reservations.standing(state))
+    )
 
 
 def instance_of(state: State, believed: Mapping[str, Sequence[Plan]], avoided: Avoided) -> Instance:
@@ -39,7 +42,11 @@ def instance_of(state: State, believed: Mapping[str, Sequence[Plan]], avoided: A
         is_settled = entry.start is None and entry.stop is None and entry.retry_seconds is None  # spares a call
         jobs.append(job if is_settled or not is_fixed(entry, now) else as_in_flight(job, entry, state, awaited))
     profiles = {name: believed.get(name) or cluster.profiles[name] for name in {job.profile: 0 for job in jobs} if name}
-    changing = {"reservations": reservations.standing(state), "past_use": past_use_of(state)}
+    changing = {
+        "reservations": reservations.standing(state),
+        "past_use": past_use_of(state),
+        "limits": limits_among(state.limits.values(), state.entries),
+    }
     instance = failed_starts.kept_off(with_fields(cluster, jobs=tuple(jobs), profiles=profiles, **changing), avoided)
     return with_fields(instance, jobs=_with_estimates(instance, state)) if state.options.learning else instance
 

@@ -18,7 +18,7 @@ from rubick_opt.objectives.catalogue import OBJECTIVES, ObjectiveLike
 from rubick_opt.policies.catalogue import POLICIES, PolicyLike
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.errors import InstanceError, did_you_mean
-from rubick_opt.problem.instance import Amount, Instance, Name, Node, Plan, Positive, Reservation, Tenant
+from rubick_opt.problem.instance import Amount, Instance, Limit, Name, Node, Plan, Positive, Reservation, Tenant
 from rubick_opt.problem.limits import LARGEST_NUMBER
 from rubick_opt.problem.records import build
 from rubick_opt.problem.size import check_workload_size, workers_asked
@@ -28,6 +28,7 @@ from rubick_opt.scheduling import (
     events,
     failed_starts,
     intake,
+    limits,
     promises,
     repeats,
     reservations,
@@ -201,6 +202,17 @@ class Scheduler:
         tenants.remove_tenant(self._now(), build(Name, tenant, "tenant"))
         self._changed()
 
+    def set_limit(self, limit: Limit | Mapping[str, Any]) -> None:
+        """Add a limit, or replace the one of that name whole. Its `jobs` need not have been submitted."""
+        limits.set_limit(self._now(), build(Limit, limit, "limit"))
+        self._spare_workers = 0
+        self._changed()
+
+    def remove_limit(self, limit: str) -> None:
+        """Lift the limit of this name, if there is one."""
+        limits.remove_limit(self._now(), build(Name, limit, "limit"))
+        self._changed()
+
     def reserve(self, reservation: Reservation | Mapping[str, Any]) -> None:
         """Add a reservation, whose times count from now. One of the same name is replaced."""
         reservations.reserve(self._now(), build(Reservation, reservation, "reservation"))
@@ -214,7 +226,7 @@ class Scheduler:
     def sync(
         self, snapshot: InstanceLike, *, taken_seconds: float | None = None, folder: str | os.PathLike[str] = "."
     ) -> None:
-        """Adopt the cluster as it really is: its nodes, tenants and jobs, and where those run.
+        """Adopt the cluster as it really is: its nodes, tenants, limits and jobs, and where those run.
 
         Jobs that it lacks have ended, and open steps whose effect it shows are confirmed. What has changed since
         `taken_seconds` is left alone; without it, the snapshot may be up to five minutes old. Relative paths in it
@@ -368,7 +380,8 @@ class Scheduler:
         menus = intake.menus_in(cluster, entries)
         spare = self._spare_workers - workers_asked(menus)
         if spare < 0:
-            spare = check_workload_size(cluster.nodes, intake.menus_in(cluster, self._state.every_entry()) | menus)
+            menus = intake.menus_in(cluster, self._state.every_entry()) | menus
+            spare = check_workload_size(cluster.nodes, menus, self._state.limits.values())
         self._spare_workers = spare
 
     def _believe(self, profile: str | None = None) -> None:

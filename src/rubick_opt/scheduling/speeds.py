@@ -5,7 +5,7 @@ from statistics import geometric_mean, median
 
 from msgspec.structs import replace
 
-from rubick_opt.problem.instance import Plan
+from rubick_opt.problem.instance import Plan, Segment
 from rubick_opt.scheduling.state import Entry, Speeds, State
 
 _DRIFT = 0.05  # a smaller error is taken for noise
@@ -38,9 +38,13 @@ def _may_be_luck(plans: Sequence[Plan], name: str, throughput: float) -> bool:
         plan.throughput > own.throughput
         and [(group.count, group.resources) for group in plan.workers] == shape
         and (not types or types.issuperset(plan.gpu_types))
-        and (plan.span != own.span or set(plan.gpu_types) != types)
+        and (plan.span != own.span or set(plan.gpu_types) != types or _segments(plan) != _segments(own))
         for plan in plans
     )
+
+
+def _segments(plan: Plan) -> list[Segment | None]:
+    return [group.segment for group in plan.workers]
 
 
 def _note_speed(measured: Speeds, plan: str, job: str, throughput: float) -> None:

@@ -7,10 +7,11 @@ from msgspec import Meta, Struct
 
 from rubick_opt.problem.decision import Price, Step
 from rubick_opt.problem.drafting import WorkerDevices
-from rubick_opt.problem.instance import Amount, Instance, Job, Plan, Positive, Reservation, Running
+from rubick_opt.problem.instance import Amount, Instance, Job, Limit, Plan, Positive, Reservation, Running
+from rubick_opt.problem.records import with_fields
 
 _T = TypeVar("_T")
-_REMEMBERED = 10_000  # of each: ended jobs, requests, and changed nodes, tenants and reservations
+_REMEMBERED = 10_000  # of each: ended jobs, requests, and changed nodes, tenants, limits and reservations
 
 Speeds = dict[str, Annotated[dict[str, Positive], Meta(min_length=1)]]  # measured throughput by plan and job
 
@@ -161,7 +162,7 @@ class Options(Struct, frozen=True):
 class State(Struct, kw_only=True, forbid_unknown_fields=True):
     version: Literal[1] = 1
     options: Options
-    cluster: Instance  # without jobs
+    cluster: Instance  # without jobs and limits
     described: dict[str, Any] = {}  # the instance's fields for jobs that name a model
     stated_calibration: str = ""  # a digest of the one that was given, before any refit
     now_seconds: float
@@ -189,6 +190,12 @@ class State(Struct, kw_only=True, forbid_unknown_fields=True):
     past_use: dict[str, Use] = {}  # up to each job's `counted_seconds`
     leap: Leap | None = None
     lagging_seconds: float | None = None  # the latest reading, if it was far behind
+    limits: dict[str, Limit] = {}  # by name; unlike an instance's, they may name jobs that are not there
+    limit_seconds: dict[str, float] = {}  # when events last changed them
+
+    def limited_cluster(self) -> Instance:
+        """With the limits as they were stated, so only for counting what they hold."""
+        return with_fields(self.cluster, limits=tuple(self.limits.values()))
 
     def every_entry(self) -> list[Entry]:
         return [*self.entries.values(), *self.reruns.values()]

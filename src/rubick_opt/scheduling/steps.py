@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.instance import Instance, Job, Plan, Running
+from rubick_opt.problem.limit_usage import Budget, LimitUsage
 from rubick_opt.problem.limits import LARGEST_NUMBER
 from rubick_opt.problem.quotas import lineages, list_accounts
 from rubick_opt.scheduling.failed_starts import note_failure, note_success
@@ -38,7 +39,9 @@ def as_in_flight(job: Job, entry: Entry, state: State, awaited: Collection[int])
         running = replace(_as_running(state.steps[entry.start]), ready_in_seconds=job.startup_seconds)
         return replace(job, running=running)
     if (seat := entry.seat) and seat.is_known and not has_plan(state.cluster, job, seat.plan):
-        held = replace(seat.plan, span="cluster")  # what it really holds, on a topology that may have changed
+        # What it really holds, on a topology that may have changed.
+        workers = tuple([replace(group, segment=None) for group in seat.plan.workers])
+        held = replace(seat.plan, span="cluster", workers=workers)
         job = replace(job, plans=(held,), profile=None, workers=None, requested_plan=None)
     is_held = job.held or entry.stop is not None or seat is None
     return replace(job, running=None if entry.stop in awaited else job.running, held=is_held)
@@ -71,9 +74,12 @@ def plan_steps(state: State, instance: Instance, decision: Decision) -> None:
         return
     earlier = [state.steps[each] for each in sorted(awaited_stops(state))]
     on_node = defaultdict[str, list[int]](list)
+    usage, in_budget = LimitUsage(instance), defaultdict[Budget, list[int]](list)
     for stop in earlier:
         for node in set(stop.nodes):
             on_node[node].append(stop.id)
+        for budget in usage.charges(stop.job, stop.plan.workers, stop.nodes):
+            in_budget[budget].append(stop.id)
     limited, lineage = {account.tenant for account in list_accounts(instance)}, lineages(instance)
     placed = {entry.job: entry for entry in decision.assignments if entry.action != "keep"}
     jobs = {job.name: job for job in instance.jobs if job.name in placed}
@@ -89,6 +95,8 @@ def plan_steps(state: State, instance: Instance, decision: Decision) -> None:
         after = {entry.stop, *(stop_of[each] for each in step.after)}
         after.update(each for node in assignment.nodes for each in on_node.get(node, ()))
         after.update(each.id for each in earlier if limits.intersection(lineage[state.entries[each.job].job.tenant]))
+        for budget in usage.charges(step.job, assignment.workers, assignment.nodes) if in_budget else ():
+            after.update(in_budget.get(budget, ()))
         entry.start = _open(
             state,
             SchedulerStep(

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rubick_opt.api import check_limits
-from rubick_opt.problem.consistency import check_job
+from rubick_opt.problem.consistency import check_job, check_limit, check_limit_counts
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Reservation
 from rubick_opt.problem.records import build, with_fields
@@ -34,7 +34,7 @@ def decode(data: object) -> State:
         raise InstanceError(f"version {data['version']} needs a later release; this one reads up to {_VERSION}")
     try:
         state = _converted(data)
-        for check in (_setting_faults, _job_faults, _step_faults, _learning_faults):
+        for check in (_setting_faults, _limit_faults, _job_faults, _step_faults, _learning_faults):
             for fault in check(state):
                 raise InstanceError(fault)
     except (msgspec.ValidationError, InstanceError) as error:
@@ -62,6 +62,16 @@ def _setting_faults(state: State) -> Iterator[str]:
         check_limits(state.options.gap, state.options.time_limit)
     except ValueError as error:
         yield f"options: {error}"
+
+
+def _limit_faults(state: State) -> Iterator[str]:
+    if state.cluster.limits:
+        yield "cluster.limits: they belong in the state's own limits"
+    check_limit_counts(state.limits.values())
+    for name, limit in state.limits.items():
+        if limit.name != name:
+            yield f"limits[{name!r}].name: expected {name!r}, got {limit.name!r}"
+        check_limit(f"limits[{name!r}]", limit, state.cluster.spans)
 
 
 def _job_faults(state: State) -> Iterator[str]:

@@ -9,10 +9,10 @@ from msgspec.structs import asdict, replace
 
 from rubick_opt.loading import MODEL_FIELDS, InstanceLike, as_instance
 from rubick_opt.problem.errors import InstanceError
-from rubick_opt.problem.instance import Instance, Node
+from rubick_opt.problem.instance import Instance, Limit, Node
 from rubick_opt.problem.records import build, with_fields
 from rubick_opt.problem.size import check_cluster_size, check_workload_size
-from rubick_opt.scheduling import events, intake, past_use, promises, reservations, steps, tenants
+from rubick_opt.scheduling import events, intake, limits, past_use, promises, reservations, steps, tenants
 from rubick_opt.scheduling.progress import count_up, note_resumable
 from rubick_opt.scheduling.state import Ending, Entry, Seat, State
 
@@ -61,12 +61,13 @@ def sync(state: State, snapshot: InstanceLike, taken_seconds: float | None, fold
         return  # a later one overtook it
     by_name = {each.job.name: each for each in seen}
     _check_levels(state, cluster, by_name, age)
-    _check_size(state, cluster, by_name, age)
+    known_limits = limits.merged(state, data.get("limits", ()), cluster.spans, age.since_seconds)
+    _check_size(state, cluster, known_limits.values(), by_name, age)
     state.described, state.stated_calibration = draft.described, draft.stated_calibration
     if age.is_dated:
         state.snapshot_seconds = min(age.since_seconds, state.now_seconds)
     before = state.cluster
-    _adopt_cluster(state, cluster, "nodes" in data or "reservations" in data, age)
+    _adopt_cluster(state, cluster, known_limits, "nodes" in data or "reservations" in data, age)
     _adopt_jobs(state, seen, age)
     tenants.remove_again(state, before, age.since_seconds)
     if state.options.half_life_seconds and state.cluster.past_use:
@@ -98,18 +99,21 @@ def _check_levels(state: State, cluster: Instance, seen: Mapping[str, Entry], ag
             f"job {entry.job.name!r}"
             for entry in state.every_entry()
             if _keeps_its_fields(state, entry, seen.get(entry.job.name), age)
-            and any(plan.span == level for plan in old.plans_of(entry.job))
+            and any(level in plan.levels for plan in old.plans_of(entry.job))
         ]
         if users:
             raise InstanceError(f"topology: it lacks {level!r}, which {users[0]} uses; that changed after the snapshot")
 
 
-def _check_size(state: State, cluster: Instance, seen: Mapping[str, Entry], age: _Age) -> None:
+def _check_size(
+    state: State, cluster: Instance, known_limits: Iterable[Limit], seen: Mapping[str, Entry], age: _Age
+) -> None:
     """Of the snapshot together with what changed after it."""
     nodes = _merged_nodes(state, cluster, age)
     kept = [each for each in state.every_entry() if _keeps_its_fields(state, each, seen.get(each.job.name), age)]
     check_cluster_size(nodes)
-    check_workload_size(nodes, intake.menus_in(cluster, seen.values()) | intake.menus_in(state.cluster, kept))
+    menus = intake.menus_in(cluster, seen.values()) | intake.menus_in(state.cluster, kept)
+    check_workload_size(nodes, menus, known_limits)
 
 
 def _later_nodes(state: State, age: _Age) -> dict[str, float]:
@@ -128,14 +132,16 @@ def _keeps_its_fields(state: State, entry: Entry, fresh: Entry | None, age: _Age
     return is_queued_rerun or age.predates_change(entry, fresh) or (was_updated and fresh is not None)
 
 
-def _adopt_cluster(state: State, cluster: Instance, states_reservations: bool, age: _Age) -> None:
+def _adopt_cluster(
+    state: State, cluster: Instance, known_limits: dict[str, Limit], states_reservations: bool, age: _Age
+) -> None:
     nodes, standing = _merged_nodes(state, cluster, age), state.cluster.reservations
     if states_reservations:
         seconds = min(age.since_seconds, state.now_seconds) if age.is_dated else state.now_seconds
         standing = reservations.merged(state, cluster.reservations, seconds, age.since_seconds)
         state.reserved_seconds = seconds
     state.node_seconds = _later_nodes(state, age)
-    events.set_cluster(state, with_fields(cluster, nodes=tuple(nodes), reservations=tuple(standing)))
+    events.set_cluster(state, with_fields(cluster, nodes=tuple(nodes), reservations=tuple(standing)), known_limits)
 
 
 def _adopt_jobs(state: State, seen: Sequence[Entry], age: _Age) -> None:

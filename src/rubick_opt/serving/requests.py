@@ -64,6 +64,14 @@ class _OnTenant(Request, frozen=True):
     tenant: Name
 
 
+class _SetLimit(Request, frozen=True):
+    limit: Mapping[str, Any]
+
+
+class _OnLimit(Request, frozen=True):
+    limit: Name
+
+
 class _Reserve(Request, frozen=True):
     reservation: Mapping[str, Any]
 
@@ -105,6 +113,8 @@ CHANGES: dict[str, type[Request]] = {
     "lose_node": _OnNode,
     "set_tenant": _SetTenant,
     "remove_tenant": _OnTenant,
+    "set_limit": _SetLimit,
+    "remove_limit": _OnLimit,
     "reserve": _Reserve,
     "release_reservation": _OnReservation,
     "sync": _Sync,

@@ -4,6 +4,7 @@ import math
 
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Instance, Job, Plan
+from rubick_opt.problem.limit_usage import limits_among
 from rubick_opt.simulation.clusters import total_gpus
 from rubick_opt.simulation.trace import Trace
 
@@ -16,10 +17,11 @@ def window(trace: Trace, jobs: int | None = None, skip: int = 0) -> Trace:
     if not (taken := sorted(range(len(times)), key=times.__getitem__)[skip:][:jobs]):
         raise InstanceError(f"cannot skip {skip:,} jobs: the trace has {len(times):,}")
     kept = [trace.instance.jobs[i] for i in taken]
-    names = {None, *(job.name for job in kept)}
-    reservations = [each for each in trace.instance.reservations if each.job in names]
+    names = {job.name for job in kept}
+    reservations = [each for each in trace.instance.reservations if each.job is None or each.job in names]
+    limits = limits_among(trace.instance.limits, names)
     return Trace(
-        trace.instance.replace(jobs=kept, reservations=reservations),
+        trace.instance.replace(jobs=kept, reservations=reservations, limits=limits),
         [times[i] - times[taken[0]] for i in taken],
         f"{trace.name}, jobs {skip + 1} to {skip + len(taken)}",
     )

@@ -8,6 +8,7 @@ from rubick_opt.performance.quantities import folded
 from rubick_opt.problem import limits
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Instance, Job, Node, Plan, Tenant
+from rubick_opt.problem.limit_usage import limits_among
 from rubick_opt.problem.records import build
 
 # An instance, whose jobs are not used; nodes; or GPUs, in all or by type, in nodes of eight.
@@ -72,4 +73,5 @@ def with_jobs(
     by_name = {tenant.name: tenant for tenant in (*tenants, *cluster.tenants)}
     own = {field: getattr(cluster, field) for field in cluster.__struct_fields__}
     own["reservations"] = [each for each in cluster.reservations if each.job is None]
+    own["limits"] = limits_among(cluster.limits, {job.name if isinstance(job, Job) else job["name"] for job in jobs})
     return build(Instance, own | {"jobs": jobs, "profiles": profiles, "tenants": list(by_name.values())})

@@ -16,6 +16,7 @@ from rubick_opt.policies.inputs import check_workload
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.instance import Instance, Plan
 from rubick_opt.problem.pricing import hourly_cost
+from rubick_opt.problem.records import with_fields
 from rubick_opt.scheduling.scheduler import Scheduler
 from rubick_opt.simulation.clusters import total_gpus
 from rubick_opt.simulation.lives import Life
@@ -84,8 +85,9 @@ class _Run:
         self.nodes = {node.name: node for node in truth.nodes}
         self.outages = Outages(self.nodes, settings)
         standing = [each for each in truth.reservations if each.job is None]
+        cluster = believed.replace(jobs=(), reservations=standing, limits=())
         self.scheduler = Scheduler(
-            believed.replace(jobs=(), reservations=standing),
+            with_fields(cluster, limits=truth.limits),  # a Scheduler's may name jobs that have not arrived
             goal,
             policy=policy,
             time_limit=_ROUND_LIMIT_SECONDS if policy is None else math.inf,  # a procedure is compared as published

@@ -49,7 +49,7 @@ def _variants(plan: Plan, plans: Sequence[Plan]) -> list[Plan]:
 
 
 def _shape(plan: Plan) -> Hashable:
-    return plan.distinct_nodes, *[(group.count, group.resources.get("gpu", 0)) for group in plan.workers]
+    return plan.distinct_nodes, *[(group.count, group.segment, group.resources.get("gpu", 0)) for group in plan.workers]
 
 
 def _needs_no_more(variant: Plan, plan: Plan) -> bool:
