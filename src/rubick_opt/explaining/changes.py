@@ -13,7 +13,8 @@ from rubick_opt.objectives.catalogue import Objective
 from rubick_opt.problem import limits
 from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.errors import InstanceError
-from rubick_opt.problem.instance import Instance, Job, Tenant
+from rubick_opt.problem.instance import Instance, Job, Limit, Tenant
+from rubick_opt.problem.limit_usage import LimitUsage
 from rubick_opt.problem.quotas import lineages
 from rubick_opt.problem.wording import duration
 from rubick_opt.solver.clock import Clock
@@ -24,6 +25,7 @@ _T = TypeVar("_T")
 _WEIGHT_FACTORS = [1.05**step for step in range(1, 425)]  # up to a billion times
 _MAX_NEW_NODES = 64
 _MAX_SHARE = 10**9
+_MAX_LIMIT_STEPS = 10**9
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -99,9 +101,8 @@ def find_changes(
             return (Change("held", False, "release it"),)
         rest = find_changes(released, index, objective, outcome, clock)
         return tuple(Change(each.field, each.value, f"release it, and {each.description}") for each in rest)
-    return tuple(
-        change for kind in (_access, _bidding, _tenant_rules, _operators_rules, _hardware) for change in kind(trial)
-    )
+    kinds = _access, _bidding, _tenant_rules, _stated_limits, _operators_rules, _hardware
+    return tuple(change for kind in kinds for change in kind(trial))
 
 
 def _access(trial: _Trial) -> Iterator[Change]:
@@ -177,6 +178,43 @@ def _raised_share(trial: _Trial, tenant: Tenant) -> Iterator[Change]:
             yield Change("share", share, f"give tenant {tenant.name!r} a share of {share}")
         else:
             yield Change("share", share, f"raise the share of tenant {tenant.name!r} from {tenant.share:g} to {share}")
+
+
+def _stated_limits(trial: _Trial) -> Iterator[Change]:
+    for position in LimitUsage(trial.instance).limits_over(trial.job.name):
+        yield from _raised_at_most(trial, trial.instance.limits[position])
+
+
+def _raised_at_most(trial: _Trial, limit: Limit) -> Iterator[Change]:
+    """In steps of a power of ten that is no more than one of the job's workers takes."""
+    instance = trial.instance
+    groups = [group for plan in instance.plans_of(trial.job) for group in plan.workers]
+    needs = [group.resources.get(limit.resource, 0.0) for group in groups] if limit.resource else [1.0]
+    if not any(needs) or trial.clock.is_up():
+        return
+    unit = 10.0 ** math.floor(math.log10(max(min(filter(None, needs)), limits.SMALLEST_NUMBER)))
+    ample = sum([_most_taken(instance, job, limit) for job in instance.jobs])
+
+    def at_most(steps: int) -> float:
+        return min(float(f"{limit.at_most + steps * unit:.15g}"), limits.LARGEST_NUMBER)
+
+    def raised(steps: int) -> Instance:
+        higher = limit.replace(at_most=at_most(steps))
+        return instance.replace(limits=[higher if each is limit else each for each in instance.limits])
+
+    if steps := trial.least(range(1, min(math.ceil((ample - limit.at_most) / unit), _MAX_LIMIT_STEPS) + 1), raised):
+        value = at_most(steps)
+        yield Change("at_most", value, f"raise the limit {limit.name!r} from {limit.at_most:,.12g} to {value:,.12g}")
+
+
+def _most_taken(instance: Instance, job: Job, limit: Limit) -> float:
+    """If it counts in the limit."""
+    if limit.resource is None:
+        return 1.0
+    return max([
+        sum([group.count * group.resources.get(limit.resource, 0.0) for group in plan.workers])
+        for plan in instance.plans_of(job)
+    ])  # fmt: skip
 
 
 def _operators_rules(trial: _Trial) -> Iterator[Change]:

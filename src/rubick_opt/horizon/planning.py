@@ -36,7 +36,7 @@ def plan_horizon(
     """Plan who runs where in each slot, for the greatest total utility of the jobs that finish within the slots.
 
     Every slot is verified as a decision is. Each is charged a job's `restart_seconds`, and `running` is ignored.
-    Priorities, protections, guarantees, quotas, deadlines and reservations raise InstanceError.
+    Priorities, protections, guarantees, quotas, deadlines, reservations, limits and segments raise InstanceError.
 
     Parameters
     ----------

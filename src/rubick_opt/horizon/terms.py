@@ -100,5 +100,12 @@ def _refuse_unmodelled(instance: Instance) -> None:
     ]
     stated += ["reservations"] * bool(instance.reservations)
     stated += ["max_disturbed_jobs"] * (instance.max_disturbed_jobs is not None)
+    stated += [step("limits", i, limit) for i, limit in enumerate(instance.limits)]
+    stated += [
+        f"{step('jobs', i, job)}, plan {plan.name!r}, segment"
+        for i, job in enumerate(instance.jobs)
+        for plan in instance.plans_of(job)
+        if any([group.segment for group in plan.workers])
+    ]
     if stated:
         raise InstanceError(f"{stated[0]}: a horizon does not model this rule; leave it out, or decide with solve")

@@ -17,8 +17,11 @@ from rubick_opt.objectives.catalogue import ObjectiveLike, find_objective
 from rubick_opt.problem.decision import Assignment, Decision
 from rubick_opt.problem.drafting import assign, conclude, hold
 from rubick_opt.problem.errors import InvalidDecisionError
+from rubick_opt.problem.instance import Instance, Plan
+from rubick_opt.problem.limit_usage import Domain, domain_of
 from rubick_opt.problem.verification import check_decision
 
+_INTEGERS = ("start", "keep", "workers", "within", "of_type", "on_device", "segments", "touches")
 _WHOLE_TOLERANCE = 1e-4  # ten times the loosest default among the usual solvers
 
 
@@ -61,7 +64,7 @@ def _check_whole(model: Any) -> None:
     from pyomo.environ import Var
 
     # Ours go by name, since a relaxation changes their domains.
-    ours = {id(each) for each in (model.start, model.keep, model.workers, model.within, model.of_type, model.on_device)}
+    ours = {id(model.component(name)) for name in _INTEGERS}
     for variable in model.component_data_objects(Var):
         value = variable.value or 0
         is_whole = math.isfinite(value) and abs(value - round(value)) <= _WHOLE_TOLERANCE
@@ -80,6 +83,8 @@ def _assignment(model: Any, key: Key, seats: list[tuple[int, str]], on_node: dic
     stays = bool(home and round(model.keep[key].value))
     if stays or sorted(home) == sorted(seats):
         seats = home
+    elif any([group.segment for group in plan.workers]):
+        seats = _in_segments(origin.instance, plan, seats)
     decks = {seat: iter(on_node[*key, *seat]) for seat in seats}
     sizes = [math.ceil(group.resources.get("gpu", 0)) for group in plan.workers]
     devices = tuple(tuple(islice(decks[seat], sizes[seat[0]])) for seat in seats)
@@ -89,6 +94,17 @@ def _assignment(model: Any, key: Key, seats: list[tuple[int, str]], on_node: dic
     if stays and pins is not None:
         devices = tuple(map(tuple, pins))
     return assign(job, plan, tuple(node for _, node in seats), stays, devices if origin.names_devices else None)
+
+
+def _in_segments(instance: Instance, plan: Plan, seats: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Each domain holds whole segments of a group, so its workers need only follow each other."""
+    nodes = {node.name: node for node in instance.nodes}
+
+    def position(seat: tuple[int, str]) -> tuple[int, Domain]:
+        segment = plan.workers[seat[0]].segment
+        return seat[0], domain_of(instance, nodes[seat[1]], segment.span if segment else "cluster")
+
+    return sorted(seats, key=position)
 
 
 def write_model(instance: InstanceLike, path: str | os.PathLike[str], objective: ObjectiveLike = "jct") -> None:

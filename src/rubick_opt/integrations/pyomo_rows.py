@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import pyomo.environ as pyo
@@ -10,6 +10,7 @@ import pyomo.environ as pyo
 from rubick_opt.integrations.pyomo_origin import Key, Origin, seats_of
 from rubick_opt.problem.access import gates_of, obstacle, passes_of
 from rubick_opt.problem.instance import Job, Node, WorkerGroup
+from rubick_opt.problem.limit_usage import Budget, LimitUsage, domain_of, unlisted_resources
 from rubick_opt.problem.verification.ledger import SLACK
 
 Sums = defaultdict[Key, list[Any]]
@@ -33,6 +34,8 @@ def build_model(origin: Origin) -> Any:
     occupants = list(_occupants(model, origin))
     _add_summaries(model, origin, occupants)
     _add_placement_rules(model, origin)
+    _add_segments(model, origin, occupants)
+    _add_capacities(model, origin, occupants)
     _add_limits(model, origin, occupants)
     _add_devices(model, origin, occupants if origin.names_devices else [])
     levels = {
@@ -55,10 +58,11 @@ def _add_decisions(model: Any, origin: Origin) -> None:
     }
     pass_of = {job.name: held for job, held in zip(instance.jobs, passes)}
     hosts: dict[Key, list[str]] = {}
+    unlisted = unlisted_resources(instance.nodes, instance.limits)
 
     def hosts_of(job: Job, group: WorkerGroup) -> list[str]:
         if (key := (pass_of[job.name], group.gpu_types, *group.resources.items())) not in hosts:
-            hosts[key] = [node.name for node in open_to[pass_of[job.name]] if _suits(node, group)]
+            hosts[key] = [node.name for node in open_to[pass_of[job.name]] if _suits(node, group, unlisted)]
         return hosts[key]
 
     most = {
@@ -93,11 +97,11 @@ def _add_placement_rules(model: Any, origin: Origin) -> None:
     instance = origin.instance
     nodes = {node.name: node for node in instance.nodes}
     typed = {name for name, chain in origin.chains.items() if any(origin.accounts[i].gpu_type for i in chain)}
-    depth = {name: i for i, name in enumerate(("cluster", *instance.topology[::-1], "node"))}
-    paths = {node.name: (*instance.path_of(node), node.name) for node in instance.nodes}
     in_domain, on_node, of_type = Sums(list), Sums(list), Sums(list)
     domains = defaultdict[Key, dict[str, None]](dict)
-    labels = {span: {node: repr(path[:size]) for node, path in paths.items()} for span, size in depth.items()}
+    labels = {
+        span: {name: repr(domain_of(instance, node, span)) for name, node in nodes.items()} for span in instance.spans
+    }
     for (name, plan_name, group, node), variable in model.workers.items():
         _, plan = origin.plans[name, plan_name]
         domain = labels[plan.span][node]
@@ -129,12 +133,53 @@ def _add_placement_rules(model: Any, origin: Origin) -> None:
     _constrain(model, "distinct_nodes", {key: pyo.quicksum(workers) <= 1 for key, workers in on_node.items()})
 
 
+def _add_segments(model: Any, origin: Origin, occupants: list[_Occupants]) -> None:
+    """Workers of a group are interchangeable, so it is enough that each domain has a multiple of the segment."""
+    inside, size = Sums(list), {}
+    for place, _, group, node, workers, stayed in occupants:
+        if group.segment and not stayed:
+            key = *place[:3], repr(domain_of(origin.instance, node, group.segment.span))
+            inside[key].append(workers)
+            size[key] = group.segment.workers
+    model.segments = pyo.Var(list(inside), domain=pyo.NonNegativeIntegers, doc="of the group, started in this domain")
+    rows = {key: pyo.quicksum(workers) == size[key] * model.segments[key] for key, workers in inside.items()}
+    _constrain(model, "whole_segments", rows)
+
+
 def _add_limits(model: Any, origin: Origin, occupants: list[_Occupants]) -> None:
+    instance, usage = origin.instance, LimitUsage(origin.instance)
+    shares, present, most = defaultdict[Budget, list[Any]](list), Sums(list), dict[Key, int]()
+    counted = defaultdict[Budget, dict[Key, None]](dict)
+    for place, job, group, node, workers, _ in occupants if instance.limits else ():
+        touched: dict[Key, None] = {}
+        for budget, amount in usage.charges(job.name, [group], [node.name]).items():
+            limit = instance.limits[budget[0]]
+            if limit.resource:  # as a share of the limit, as for a node
+                shares[budget].append(amount / (limit.at_most or amount) * workers)
+            else:
+                key = job.name, repr(budget[1])
+                counted[budget][key] = touched[key] = None
+        for key in touched:
+            present[key].append(workers)
+            most[key] = max(most.get(key, 0), origin.plans[place[:2]][1].worker_count)
+    model.touches = pyo.Var(list(present), domain=pyo.Binary, doc="the job has a worker in this domain")
+    _constrain(model, "touching", {k: pyo.quicksum(each) <= most[k] * model.touches[k] for k, each in present.items()})
+    rows = {}
+    for (i, domain), terms in shares.items():
+        rows[instance.limits[i].name, repr(domain)] = pyo.quicksum(terms) <= (1 if instance.limits[i].at_most else 0)
+    for (i, domain), keys in counted.items():
+        jobs = pyo.quicksum(model.touches[key] for key in keys)
+        rows[instance.limits[i].name, repr(domain)] = jobs <= math.floor(instance.limits[i].at_most * SLACK)
+    _constrain(model, "limits", rows)
+
+
+def _add_capacities(model: Any, origin: Origin, occupants: list[_Occupants]) -> None:
     available = {node.name: node.available for node in origin.instance.nodes}
     load, held = Sums(list), defaultdict[int, list[Any]](list)
     for _, job, group, node, workers, _ in occupants:
         for resource, amount in group.resources.items():
-            if amount:  # as a share of the node, so that no unit upsets a solver's tolerances
+            # As a share of the node, so that no unit upsets a solver's tolerances.
+            if amount and resource in node.resources:
                 load[node.name, resource].append(amount / available[node.name][resource] * workers)
         for i in origin.chains[job.name] if group.resources.get("gpu") else ():
             if origin.accounts[i].rule != "max_jobs" and origin.accounts[i].gpu_type in (None, node.gpu_type):
@@ -192,8 +237,8 @@ def _occupants(model: Any, origin: Origin) -> Iterator[_Occupants]:
             yield occupants((*key, *seat), workers * model.keep[key], stayed=True)
 
 
-def _suits(node: Node, group: WorkerGroup) -> bool:
+def _suits(node: Node, group: WorkerGroup, unlisted: Collection[str]) -> bool:
     available = node.available
     return (group.gpu_type is None or node.gpu_type in group.gpu_types) and all(
-        amount <= available.get(name, 0) * SLACK for name, amount in group.resources.items()
+        amount <= available.get(name, 0) * SLACK or name in unlisted for name, amount in group.resources.items()
     )

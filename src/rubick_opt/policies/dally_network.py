@@ -91,7 +91,7 @@ class Network:
             types = group.gpu_types
             accepted = np.array([not types or name in types for name in self._gpu_types])[self._gpu_type]
             for name, amount in group.resources.items():
-                if amount:
+                if amount and name in rooms:  # only limits restrict any other, and the placer minds those
                     total[name] += group.count * amount
                     holds &= np.bincount(domain, np.floor(rooms[name] / amount) * accepted) >= group.count
         for name in total if len(plan.workers) > 1 else ():
