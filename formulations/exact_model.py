@@ -8,6 +8,7 @@ that it starts on.
 
 import math
 from collections import Counter
+from itertools import product
 
 import pyomo.environ as pyo
 from pyomo.contrib.solver.common.util import NoFeasibleSolutionError
@@ -31,7 +32,11 @@ def accepts(worker, node):
 
 
 def domain_of(instance, plan, node):
-    span, levels = plan.get("span", "cluster"), instance.get("topology", ["rack"])
+    return domain_at(instance, plan.get("span", "cluster"), node)
+
+
+def domain_at(instance, span, node):
+    levels = instance.get("topology", ["rack"])
     if span in ("node", "cluster"):
         return node["name"] if span == "node" else ""
     names = node.get("topology", {}) | {"rack": node.get("rack", "")}
@@ -41,6 +46,41 @@ def domain_of(instance, plan, node):
 def capacity_of(node, resource):
     left = max(0, node["resources"].get(resource, 0) - node.get("used", {}).get(resource, 0))
     return math.floor(left) if resource == "gpu" else left
+
+
+def nodes_restrict(instance, resource):
+    """They do not if a limit names it and none of them lists it."""
+    is_limited = any(limit.get("resource") == resource for limit in instance.get("limits", ()))
+    return resource == "gpu" or not is_limited or any(resource in node["resources"] for node in instance["nodes"])
+
+
+def counts_in(limit, job):
+    return job["name"] in limit.get("jobs", [job["name"]])
+
+
+def limit_loads(instance, job, plan, names):
+    """What the job takes on these nodes from the instance's `limits`, by a limit's position and a domain."""
+    nodes, loads = {node["name"]: node for node in instance["nodes"]}, Counter()
+    for i, limit in enumerate(instance.get("limits", ())):
+        for worker, name in zip(workers_of(plan), names) if counts_in(limit, job) else ():
+            key = i, domain_at(instance, limit.get("per", "cluster"), nodes[name])
+            loads[key] = loads[key] + worker["resources"].get(limit["resource"], 0) if "resource" in limit else 1
+    return loads
+
+
+def within_limits(instance, loads):
+    return all(amount <= instance["limits"][i]["at_most"] * (1 + 1e-9) for (i, _), amount in loads.items())
+
+
+def segments_of(plan):
+    """The level of each, and the positions of its workers in the plan."""
+    first = 0
+    for group in plan["workers"]:
+        end = first + group.get("count", 1)
+        if segment := group.get("segment"):
+            for start in range(first, end, segment["workers"]):
+                yield segment["span"], range(start, start + segment["workers"])
+        first = end
 
 
 def lineage_of(instance, job):
@@ -187,7 +227,13 @@ def is_valid_alone(instance, job, plan, names):
         held.update({limit: charge(limit, plan, worker, nodes[name]) for limit in limits})
     return (
         all(accepts(worker, nodes[name]) for worker, name in zip(workers_of(plan), names))
-        and all(amount <= capacity_of(nodes[name], r) * (1 + 1e-9) for (name, r), amount in load.items())
+        and all(
+            amount <= capacity_of(nodes[name], r) * (1 + 1e-9)
+            for (name, r), amount in load.items()
+            if nodes_restrict(instance, r)
+        )
+        and within_limits(instance, limit_loads(instance, job, plan, names))
+        and all(len({domain_at(instance, span, nodes[names[w]]) for w in own}) == 1 for span, own in segments_of(plan))
         and len({domain_of(instance, plan, nodes[name]) for name in names}) == 1
         and (len(set(names)) == len(names) or not plan.get("distinct_nodes"))
         and all(total <= limit[2] + 1e-9 for limit, total in held.items())
@@ -248,6 +294,7 @@ def exact_model(instance, value=throughput_value):
     m.y = pyo.Var(list(workers), list(nodes), domain=pyo.Binary)
     m.u = pyo.Var([(*key, *device) for key in workers for device in devices], domain=pyo.Binary)
     m.k = pyo.Var(list(plans), domain=pyo.Binary)
+    m.z = pyo.VarList(domain=pyo.Binary)
     m.kept = pyo.Var(bounds=(0, must_keep(instance)))
 
     def add(family, row):
@@ -255,6 +302,11 @@ def exact_model(instance, value=throughput_value):
             m.add_component(family, pyo.ConstraintList())
         if row is not True:
             getattr(m, family).add(row)
+
+    def domains_at(span):
+        """The names of the nodes in each."""
+        domains = sorted({domain_at(instance, span, node) for node in nodes.values()})
+        return [[n for n, node in nodes.items() if domain_at(instance, span, node) == each] for each in domains]
 
     for j, job in jobs.items():
         add("one_plan", sum(m.x[j, plan["name"]] for plan in plans_of(instance, job)) <= 1)
@@ -271,14 +323,17 @@ def exact_model(instance, value=throughput_value):
     for n, node in nodes.items():
         for r in sorted({r for worker in workers.values() for r in worker["resources"]}):
             load = sum(worker["resources"].get(r, 0) * m.y[*key, n] for key, worker in workers.items())
-            add("capacity", load <= capacity_of(node, r))
+            if nodes_restrict(instance, r):
+                add("capacity", load <= capacity_of(node, r))
     for device in devices:
         add("device_capacity", sum(min(gpus[key], 1) * m.u[*key, *device] for key in workers) <= 1)
 
     for (j, p), plan in plans.items():
         listed = workers_of(plan)
-        for domain in sorted({domain_of(instance, plan, node) for node in nodes.values()}):
-            inside = [n for n, node in nodes.items() if domain_of(instance, plan, node) == domain]
+        for span, (first, *others) in segments_of(plan):
+            for inside, w in product(domains_at(span), others):
+                add("segment", sum(m.y[j, p, w, n] - m.y[j, p, first, n] for n in inside) == 0)
+        for inside in domains_at(plan.get("span", "cluster")):
             for w in range(1, len(listed)):
                 add("span", sum(m.y[j, p, w, n] - m.y[j, p, 0, n] for n in inside) == 0)
         for n in nodes if plan.get("distinct_nodes") else ():
@@ -304,6 +359,19 @@ def exact_model(instance, value=throughput_value):
             held[limit] = held.get(limit, 0) + sum(terms)
     for limit, total in held.items():
         add("tenant_limit", total <= limit[2] + 1e-7)
+
+    for limit in instance.get("limits", ()):
+        counted = [key for key in workers if counts_in(limit, jobs[key[0]])]
+        for inside in domains_at(limit.get("per", "cluster")):
+            there = {key: sum(m.y[*key, n] for n in inside) for key in counted}
+            if "resource" in limit:
+                total = sum(workers[key]["resources"].get(limit["resource"], 0) * there[key] for key in counted)
+            else:
+                touches = {j: m.z.add() for j in jobs if counts_in(limit, jobs[j])}
+                for key in counted:
+                    add("touching", there[key] <= touches[key[0]])
+                total = sum(touches.values())
+            add("limit", total <= limit["at_most"] + 1e-7)
 
     levels = {}
     for (j, p), plan in plans.items():

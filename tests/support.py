@@ -14,16 +14,20 @@ from hypothesis import strategies as st
 from formulations.exact_model import (
     capacity_of,
     charge,
+    domain_at,
     gpus_of,
     is_resumable,
     is_valid_alone,
     keepable_plan,
     level_terms,
+    limit_loads,
     limits_of,
     may_start_on,
     must_keep,
+    nodes_restrict,
     plans_of,
     throughput_value,
+    within_limits,
     workers_of,
 )
 from rubick_opt import load, verify
@@ -274,6 +278,45 @@ def add_rules(rng, instance):
     return instance
 
 
+def add_limits(rng, instance):
+    """Limits of every kind, and segments, which running jobs may already break. It goes after `add_rules`."""
+    jobs, levels = instance["jobs"], ["node", *instance.get("topology", ["rack"]), "cluster"]
+    for each in jobs:
+        for option in each["plans"]:
+            may_grow = len(option["workers"]) == 1 and each.get("running", {}).get("plan") != option["name"]
+            for group in option["workers"]:
+                if group["count"] > 1 and rng.random() < 0.5:
+                    if may_grow and group["count"] == 2 and rng.random() < 0.5:
+                        group["count"] = 4  # the fewest that make several segments of several workers
+                    size = rng.choice([size for size in range(2, group["count"] + 1) if group["count"] % size == 0])
+                    group["segment"] = {"workers": size, "span": rng.choice(levels[:-1])}
+    # No node lists watts or seats.
+    amounts = {
+        None: (0, 1, 1, 1, 2, 2.5),
+        "gpu": (1, 2, 4, 6),
+        "cpu": (0, 4, 7.5),
+        "watts": (300, 700, 1400),
+        "seat": (0.3, 1, 2),
+    }
+    instance["limits"] = []
+    for i in range(rng.randint(0, 3)):
+        resource = rng.choice((None, "watts", *amounts))
+        limit = {"name": f"l{i}", "at_most": rng.choice(amounts[resource])} | (
+            {"resource": resource} if resource else {}
+        )
+        limit |= rng.choice([{}, *({"per": level} for level in levels)])
+        if rng.random() < 0.4:
+            limit["jobs"] = [each["name"] for each in jobs if rng.random() < 0.6]
+        instance["limits"].append(limit)
+    groups = [group for each in jobs for option in each["plans"] for group in option["workers"]]
+    for resource, needs in {"watts": (100, 300, 350), "seat": (0, 0.1, 1)}.items():
+        is_limited = any(limit.get("resource") == resource for limit in instance["limits"])
+        for group in groups:
+            if rng.random() < (0.7 if is_limited else 0.02):
+                group["resources"][resource] = rng.choice(needs)
+    return instance
+
+
 def add_times(rng, instance):
     """What the objectives beside `throughput` read, and the solver's own reservations."""
     instance["max_reservations"] = rng.choice((0, 1, 2))
@@ -335,7 +378,8 @@ def seats_for(instance, job):
         for parts in product(
             *(combinations_with_replacement(nodes, group.get("count", 1)) for group in plan["workers"])
         ):
-            names = [each["name"] for part in parts for each in part]
+            ordered = (_in_segments(instance, group, part) for group, part in zip(plan["workers"], parts))
+            names = [each["name"] for part in ordered for each in part]
             mixed = any(
                 g["resources"]["gpu"] and len({n["gpu_type"] for n in p}) > 1 for g, p in zip(plan["workers"], parts)
             )
@@ -344,18 +388,30 @@ def seats_for(instance, job):
     return [seat for seat in seats if fits_together(instance, {job["name"]: seat})]
 
 
+def _in_segments(instance, group, nodes):
+    """If any order keeps the group's segments whole, this one does."""
+    span = group["segment"]["span"] if "segment" in group else "cluster"
+    return sorted(nodes, key=lambda each: domain_at(instance, span, each))
+
+
 def fits_together(instance, placement):
     nodes, load, held = {each["name"]: each for each in instance["nodes"]}, Counter(), Counter()
-    on_node = {name: [] for name in nodes}
+    on_node, limited = {name: [] for name in nodes}, Counter()
     for each in (each for each in instance["jobs"] if each["name"] in placement):
         seat, limits = placement[each["name"]], list(limits_of(instance, each))
+        limited.update(limit_loads(instance, each, seat.plan, seat.nodes))
         for i, (worker, name) in enumerate(zip(workers_of(seat.plan), seat.nodes)):
             gpus = worker["resources"]["gpu"]
             load.update({(name, resource): amount for resource, amount in worker["resources"].items()})
             held.update({limit: charge(limit, seat.plan, worker, nodes[name]) for limit in limits})
             on_node[name].append((seat.devices and seat.devices[i], gpus))
     return (
-        all(amount <= capacity_of(nodes[name], r) * (1 + 1e-9) for (name, r), amount in load.items())
+        all(
+            amount <= capacity_of(nodes[name], r) * (1 + 1e-9)
+            for (name, r), amount in load.items()
+            if nodes_restrict(instance, r)
+        )
+        and within_limits(instance, limited)
         and all(gpus <= limit[2] + 1e-9 for limit, gpus in held.items())
         and all(_devices_suffice([0] * capacity_of(nodes[name], "gpu"), workers) for name, workers in on_node.items())
     )

@@ -3,10 +3,26 @@ import pyomo.environ as pyo
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from limits_support import RACKS, gang
 
+from formulations.exact_model import optimum
 from rubick_opt import InvalidDecisionError, from_pyomo, load, solve, to_pyomo, write_model
 
-from support import ROOT, VALUES, actions, brute_force, for_oracles, instances, job, node, placement_of, rank_of, solved
+from support import (
+    ROOT,
+    VALUES,
+    actions,
+    add_limits,
+    brute_force,
+    for_oracles,
+    instances,
+    job,
+    node,
+    placement_of,
+    random_instance,
+    rank_of,
+    solved,
+)
 
 
 def decided(model):
@@ -22,6 +38,26 @@ def test_the_model_has_the_brute_force_optimum(instance, objective):
     best = brute_force(instance, VALUES[objective])
     assert rank_of(instance, placement_of(instance, decision), VALUES[objective]) == pytest.approx(best, abs=1e-5)
     assert (decision.objective, decision.bound) == (pytest.approx(best[-1], abs=1e-5), None)
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(st.randoms(use_true_random=True))
+def test_both_models_have_the_brute_force_optimum_under_limits_and_segments(rng):
+    """With no level before the objective, and nothing to keep, the solver has no part in the model."""
+    instance = add_limits(rng, random_instance(rng))
+    for each in instance["jobs"]:
+        each.pop("running", None)
+        each.pop("min_throughput", None)
+    best = brute_force(instance, VALUES["throughput"])[-1]
+    assert decided(to_pyomo(instance, "throughput")).objective == pytest.approx(best, abs=1e-5)
+    assert optimum(instance)[-1] == pytest.approx(best, abs=1e-5)
+
+
+def test_segments_are_decoded_whole_whatever_the_order_of_the_nodes():
+    entry = gang()
+    entry["plans"][0]["distinct_nodes"] = True
+    (placed,) = decided(to_pyomo({"nodes": RACKS[::2] + RACKS[1::2], "jobs": [entry]})).assignments
+    assert placed.nodes == ("a1", "a2", "b1", "b2")
 
 
 def test_a_constraint_of_ones_own_holds():
