@@ -13,6 +13,7 @@ from rubick_opt.problem.instance import Instance
 from rubick_opt.solver.admission.holds import NO_HOLD, Holds, running_holds
 from rubick_opt.solver.admission.outcome import Admission, admit
 from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.params import DEFAULT_PARAMS, Params
 from rubick_opt.solver.placement.devices import unpacked
 from rubick_opt.solver.placement.packing import Packing, Solution
 from rubick_opt.solver.placement.transfer import transferred
@@ -32,13 +33,15 @@ class Round:
     admission: Admission | None = None
 
 
-def decide(instance: Instance, objective: Objective, gap: float | None, clock: Clock) -> Round:
+def decide(
+    instance: Instance, objective: Objective, gap: float | None, clock: Clock, params: Params = DEFAULT_PARAMS
+) -> Round:
     """The instance must have a job."""
     appraisal = objective.appraise(instance)
     holds, offers = running_holds(appraisal), appraisal.offers
     began = time.perf_counter()
     with collector_paused():
-        problem = base = compile_problem(appraisal, holds.allotment(offers))
+        problem = base = compile_problem(appraisal, holds.allotment(offers), params=params)
         search_clock = clock.sooner(_seconds_to_report(began))
         admission = admit(appraisal, base, holds, search_clock.share(0.5))
     if admission is None:
@@ -83,7 +86,12 @@ def _search(
         )
         allotment = admission.holds.allotment(offers, admission.allowed)
         problem = compile_problem(
-            appraisal, allotment, admission.caps, base.guarantee, is_admitted=admission.is_fair_share
+            appraisal,
+            allotment,
+            admission.caps,
+            base.guarantee,
+            is_admitted=admission.is_fair_share,
+            params=base.params,
         )
         jobs = np.arange(len(instance.jobs))
         if source is base and not admission.is_fair_share:  # what admission merely tried out is left to the search

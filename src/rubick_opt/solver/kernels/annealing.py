@@ -12,9 +12,18 @@ from rubick_opt.solver.kernels.insertion import domain_list, draw, insert, unifo
 from rubick_opt.solver.kernels.occupancy import add_to_region, has_room, is_waiting, remove, undo
 from rubick_opt.solver.kernels.records import Model, Samples, State
 
+# Numba compiles these in. Halving or doubling any of them changes the result by about a tenth of a per cent.
+_FORCED_SHARE = 0.4  # of the moves
+_CHAIN_LENGTH = 3
+_ENTRIES_DRAWN = 10  # to choose the forced one from
+_SPARE_TARGETS = 2  # nodes drawn for it, beside two for each worker
+_MOST_RUINED_NODES = 4
+_ENTRIES_PER_NODE = 10  # drawn to refill one
+_MOST_DISCOUNT, _MOST_NOISE = 0.4, 0.12  # on the prices: for a whole move, and for each entry
+
 
 @entry_point
-def anneal(model: Model, samples: Samples, state: State, steps: int, temperature: float, tuning) -> None:
+def anneal(model: Model, samples: Samples, state: State, steps: int, temperature: float) -> None:
     """Make moves for about this many elementary steps."""
     counters = state.counters[0]
     end = counters.steps + steps
@@ -23,14 +32,14 @@ def anneal(model: Model, samples: Samples, state: State, steps: int, temperature
         counters.steps += 20
         counters.changed, counters.region, counters.gain = 0, 0, 0.0
         least_gain = temperature * math.log(1 - uniform(state))
-        forced = _promising_entry(model, samples, state, tuning) if uniform(state) < tuning[0] else -1
+        forced = _promising_entry(model, samples, state) if uniform(state) < _FORCED_SHARE else -1
         if forced < 0:
-            _ruin(model, samples, state, tuning)
+            _ruin(model, samples, state)
         is_accepted = False
-        for _ in range(int(tuning[1])):
-            if forced >= 0 and not _force(model, samples, state, forced, tuning):
+        for _ in range(_CHAIN_LENGTH):
+            if forced >= 0 and not _force(model, samples, state, forced):
                 break
-            _recreate(model, samples, state, tuning)
+            _recreate(model, samples, state)
             is_accepted = counters.gain >= least_gain and not counters.broken_rows
             forced = -1 if is_accepted else _neediest_entry(model, state, least_gain)
             if forced < 0:
@@ -48,10 +57,10 @@ def _skewed(state: State, length: int) -> int:
 
 
 @inlined
-def _promising_entry(model: Model, samples: Samples, state: State, tuning) -> int:
+def _promising_entry(model: Model, samples: Samples, state: State) -> int:
     """Of a few, the one that beats its job's present entry most at the dual prices."""
     best, most = -1, -math.inf
-    for _ in range(int(tuning[2]) if len(samples.promising) else 0):
+    for _ in range(_ENTRIES_DRAWN if len(samples.promising) else 0):
         index = samples.promising[_skewed(state, len(samples.promising))]
         entry = model.entries[index]
         present = model.entries[state.entry[entry.job]]
@@ -62,14 +71,14 @@ def _promising_entry(model: Model, samples: Samples, state: State, tuning) -> in
 
 
 @kernel
-def _force(model: Model, samples: Samples, state: State, index: int, tuning) -> bool:
+def _force(model: Model, samples: Samples, state: State, index: int) -> bool:
     """Insert the entry on some nodes drawn for it, evicting what is in its way."""
     entry = model.entries[index]
     layout, anchor = model.layouts[entry.layout], -1
     remove(model, state, entry.job)
     for position in range(layout.first_group, layout.first_group if entry.is_stay else layout.end_group):
         group = model.groups[position]
-        for worker in range(int(tuning[3]) + 2 * group.workers):
+        for worker in range(_SPARE_TARGETS + 2 * group.workers):
             level = group.segment_level if worker % max(2 * group.segment_workers, 1) else 0
             level = max(level, layout.level) if anchor >= 0 else 0
             if level:
@@ -81,11 +90,11 @@ def _force(model: Model, samples: Samples, state: State, index: int, tuning) -> 
 
 
 @inlined
-def _ruin(model: Model, samples: Samples, state: State, tuning) -> None:
+def _ruin(model: Model, samples: Samples, state: State) -> None:
     """Remove some jobs from a node with idle GPUs, and from a few others of its class or its rack."""
     first = _node_with_room(model, samples, state, -1)
     node, share = first, 0.3 + 0.7 * uniform(state)
-    for _ in range(1 + int(uniform(state) * tuning[4])):
+    for _ in range(1 + int(uniform(state) * _MOST_RUINED_NODES)):
         add_to_region(state, node)
         slot = state.first_slot[node]
         while slot >= 0:
@@ -118,26 +127,29 @@ def _node_with_room(model: Model, samples: Samples, state: State, node_class: in
 
 
 @kernel
-def _recreate(model: Model, samples: Samples, state: State, tuning) -> None:
+def _recreate(model: Model, samples: Samples, state: State) -> None:
     """Insert the removed jobs and a sample of waiting ones, wherever they fit in the region."""
     counters = state.counters[0]
     counters.attempts = 0
-    discount, noise = 1 - tuning[5] * uniform(state), tuning[6] * uniform(state)
+    discount, noise = 1 - _MOST_DISCOUNT * uniform(state), _MOST_NOISE * uniform(state)
     free_gpus = 0.0
     for position in range(counters.region):
         node = state.region[position]
         free_gpus += state.room[node, 0]
         node_class = model.node_class[node]
-        if not state.room[node, 0] or samples.class_pools.start[node_class] == samples.class_pools.start[node_class + 1]:
+        if (
+            not state.room[node, 0]
+            or samples.class_pools.start[node_class] == samples.class_pools.start[node_class + 1]
+        ):
             continue
-        counters.steps += int(tuning[7])
-        for _ in range(int(tuning[7])):
+        counters.steps += _ENTRIES_PER_NODE
+        for _ in range(_ENTRIES_PER_NODE):
             pool = draw(state, samples.class_pools, node_class)
             first, end = samples.pool_entries.start[pool], samples.pool_entries.start[pool + 1]
             index = samples.pool_entries.items[first + _skewed(state, end - first)]
             entry = model.entries[index]
             if is_waiting(model, state, entry.job) and state.changed_in[entry.job] != counters.move:
-                if has_room(model, state, model.groups[model.layouts[entry.layout].first_group].shape, node):
+                if has_room(model, state, model.groups[model.layouts[entry.layout].first_group].need_row, node):
                     _push(model, state, index, discount, noise)
     for position in range(counters.changed):
         job = state.changed[position]
@@ -161,7 +173,9 @@ def _neediest_entry(model: Model, state: State, least_gain: float) -> int:
     best, most, hope = -1, 0.0, state.counters[0].gain
     for position in range(state.counters[0].changed):
         job, surplus = model.jobs[state.changed[position]], 0.0
-        for index in range(job.first_entry + 1, job.end_entry if is_waiting(model, state, state.changed[position]) else 0):
+        for index in range(
+            job.first_entry + 1, job.end_entry if is_waiting(model, state, state.changed[position]) else 0
+        ):
             entry = model.entries[index]
             gain = _urgency(model, state, index) + entry.value - entry.price - model.entries[job.first_entry].value
             surplus, gain = max(surplus, gain), gain - 0.2 * entry.price * uniform(state)

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from rubick_opt.solver.kernels.compiling import inlined, kernel
 from rubick_opt.solver.kernels.occupancy import (
     accepts,
@@ -23,10 +25,14 @@ _TRIES = 24  # to find a user of a full side constraint
 
 @inlined
 def uniform(state: State) -> float:
-    """From 0 to below 1, by a linear congruential generator."""
+    """From 0 to below 1, by Marsaglia's xorshift generator."""
     counters = state.counters[0]
-    counters.random = (counters.random * 6364136223846793005 + 1442695040888963407) & 0x7FFFFFFFFFFFFFFF
-    return (counters.random >> 11) / 2.0**52
+    bits = np.uint64(counters.random)
+    bits ^= bits << np.uint64(13)
+    bits ^= bits >> np.uint64(7)
+    bits ^= bits << np.uint64(17)
+    counters.random = np.int64(bits)
+    return np.int64(bits >> np.uint64(11)) / 2.0**53
 
 
 @inlined
@@ -81,7 +87,7 @@ def _best_node(
     state.counters[0].steps += state.counters[0].region
     for position in range(state.counters[0].region):
         node = state.region[position]
-        is_free = has_room(model, state, group.shape, node)
+        is_free = has_room(model, state, group.need_row, node)
         if not (is_free or evicts) or model.domain[level, node] != domain:
             continue
         if not accepts(model.pool_classes, group.pool, model.node_class[node]):
@@ -91,7 +97,7 @@ def _best_node(
         if is_free and full_limit(model, state, group, slot, node) < 0:
             cost = -1 / (1 + state.room[node, 0] + 2 * uniform(state))
         elif evicts:
-            cost = _clearing_cost(model, state, group.shape, state.slots[slot].job, node) * (1 + uniform(state))
+            cost = _clearing_cost(model, state, group.need_row, state.slots[slot].job, node) * (1 + uniform(state))
         else:
             continue
         if cost < least:
@@ -125,7 +131,7 @@ def _clearing_cost(model: Model, state: State, shape: int, job: int, node: int) 
 def _fits(model: Model, samples: Samples, state: State, group: Any, slot: int, node: int, evicts: bool) -> bool:
     """Whether the worker fits on the node and in its domains' limits, after any evictions."""
     job = state.slots[slot].job
-    while not has_room(model, state, group.shape, node):
+    while not has_room(model, state, group.need_row, node):
         if not (evicts and _evict_from(model, state, node, job)):
             return False
     for _ in range(_TRIES):

@@ -57,7 +57,7 @@ def full_row(model: Model, state: State, entry: Any) -> int:
 @inlined
 def _take_room(model: Model, state: State, group: Any, slot: int, node: int, sign: int) -> None:
     for resource in range(state.room.shape[1]):
-        state.room[node, resource] -= sign * model.need[group.shape, resource]
+        state.room[node, resource] -= sign * model.need[group.need_row, resource]
     for index in range(group.first_charge, group.end_charge):
         charge = model.charges[index]
         row = charge.first_row + model.domain[charge.level, node]

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from rubick_opt.arrays import Floats, Ints
 
@@ -19,13 +19,17 @@ ENTRY = _record("job layout is_stay first_use end_use", "value price stake")
 # Its entries begin with waiting. It has a slot for each worker of its largest entry.
 JOB = _record("first_entry end_entry first_slot")
 LAYOUT = _record("first_group end_group level is_distinct workers", "gpus")
-GROUP = _record("shape workers pool segment_workers segment_level first_charge end_charge")
+GROUP = _record("need_row workers pool segment_workers segment_level first_charge end_charge")
 USE = _record("row", "amount")  # of a side constraint that spans the cluster
 CHARGE = _record("level first_row counts_jobs", "amount")  # of one worker, to a limit per domain
 # A worker. Those on one node form a linked list.
 SLOT = _record("job node previous next home node_before")
 ATTEMPT = _record("entry", "key")
 COUNTERS = _record("random move changed region attempts broken_rows steps", "gain total_gain")
+
+# Of an LP. Its coefficients are uses, from each column's `first` to its `end`.
+COLUMN = _record("first end", "value lower upper step amount point anchor")
+ROW = _record("", "upper least_dual step dual point anchor activity")
 
 
 def records(dtype: np.dtype[np.void], length: int, **fields: ArrayLike) -> Records:

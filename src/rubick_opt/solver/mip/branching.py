@@ -17,7 +17,6 @@ from rubick_opt.solver.presolve.problem import Problem
 
 Limits = dict[int, tuple[float, float]]  # the columns that a branch has narrowed
 
-_SMALL_SHARE = 2e-3  # of all GPUs: a job this small is simply rounded, and placement absorbs the error
 _MAX_PLUNGE = 30
 
 
@@ -43,7 +42,7 @@ class Tree:
         self._model, self._program = model, model.program
         self._upper = problem.size[problem.owner[model.options]].astype(float)
         self._gpus = np.maximum(problem.layouts.gpus[problem.layout[model.options]], 0.5)
-        self._small = _SMALL_SHARE * problem.cluster.capacity[:, 0].sum()
+        self._small = problem.params.small_job_share * problem.cluster.capacity[:, 0].sum()
         self._applied: Limits = {}
         self._ticket = count()
         self._open: list[tuple[float, int, Limits]] = [(-np.inf, next(self._ticket), {})]

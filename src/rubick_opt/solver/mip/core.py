@@ -7,7 +7,7 @@ import numpy as np
 from rubick_opt.arrays import Floats, Ints
 from rubick_opt.solver.mip.branching import Branchable, rounded
 from rubick_opt.solver.mip.highs import Entries, Program, joined
-from rubick_opt.solver.relaxation.lagrangian import Quote, Relaxation
+from rubick_opt.solver.relaxation.lagrangian import Bound, Quote, Relaxation
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class Core:
         own_row = len(left) + np.searchsorted(cohorts, problem.owner[self.options])
         entries = joined(relaxation.entries(self.options), Entries(np.arange(count), own_row, np.ones(count)))
         return np.r_[np.full(len(left), -np.inf), sizes], np.r_[left, sizes], entries
+
+    def bound(self, inside: float) -> Bound:
+        """Given one on all that the core can express."""
+        return Bound(max(inside, self.outside_bound), self.relaxation.goal)
 
     def outside_value(self) -> float:
         return float(self.relaxation.goal.value[np.delete(self.base, self.jobs)].sum())

@@ -24,8 +24,6 @@ from rubick_opt.solver.presolve.side_constraints import Bill
 Picker = Callable[[Sequence[int] | None, int, Container[int]], int | None]
 Seat = tuple[int, int, Hosts, WorkerDevices | None]  # an option, its layout, and where
 
-_GLANCE = 24  # fitting rooms to compare before settling for the best of them
-
 
 @dataclass(frozen=True)
 class Solution:
@@ -206,7 +204,7 @@ class Packing:
     def _best_room(self, need: int, types: Sequence[int], avoid: Container[int]) -> int | None:
         if self._stale:
             self._refile()
-        guards, best, least, looks = self._guards, None, 1e18, _GLANCE
+        guards, best, least, looks = self._guards, None, 1e18, self.problem.params.best_fit_rooms
         for gpus in range(need & self._gpu_mask, self._most_gpus + 1):
             for gpu_type in types:
                 for room, nodes in self._rooms[gpu_type][gpus].items():

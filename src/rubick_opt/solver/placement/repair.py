@@ -12,8 +12,6 @@ from rubick_opt.solver.placement.packing import Packing, Solution
 from rubick_opt.solver.presolve.current_placement import Hosts
 from rubick_opt.solver.relaxation.lagrangian import Goal, Quote
 
-_ALTERNATIVES = 4
-
 
 def repair(packing: Packing, failed: Sequence[int], goal: Goal, quote: Quote, clock: Clock) -> None:
     """Give jobs that found no room their next best options, evicting jobs that are worth less."""
@@ -29,7 +27,9 @@ def repair(packing: Packing, failed: Sequence[int], goal: Goal, quote: Quote, cl
         _, job = heapq.heappop(queue)
         first, end = problem.start[problem.cohort[job] : problem.cohort[job] + 2].tolist()
         ranked = first + 1 + np.argsort(-quote.reduced[first + 1 : end], kind="stable")
-        options = ranked[(quote.reduced[ranked] > quote.reduced[first]) & ~problem.kept[ranked]][:_ALTERNATIVES]
+        options = ranked[(quote.reduced[ranked] > quote.reduced[first]) & ~problem.kept[ranked]][
+            : problem.params.repair_options
+        ]
         budgets = (goal.value[options] - goal.value[first]).tolist()
         for victim, _ in squeeze_in(clearing, job, list(zip(options.tolist(), budgets))) or ():
             heapq.heappush(queue, (-surplus[victim], victim))
@@ -56,7 +56,9 @@ def outrank(packing: Packing) -> None:
             prices.pop(by_standing.pop()[1], None)
         first, end = problem.start[problem.cohort[job] : problem.cohort[job] + 2].tolist()
         options = first + np.flatnonzero((standing[first:end] == -negated) & ~problem.kept[first:end])
-        options = options[np.lexsort((-problem.worth[options], gpus[problem.layout[options]]))][:_ALTERNATIVES]
+        options = options[np.lexsort((-problem.worth[options], gpus[problem.layout[options]]))][
+            : problem.params.repair_options
+        ]
         kind = (problem.payers.of_job[job], *problem.layout[options].tolist())
         if kind in hopeless or (packing.option[job] == packing.stay[job] and packing.spare < 1):
             continue

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rubick_opt.arrays import Flags, Floats, Ints, items_of, one_of_each, unique_rows
-from rubick_opt.problem.instance import Limit, Plan
+from rubick_opt.problem.instance import Instance, Plan
 from rubick_opt.solver.presolve.cluster import Cluster
 from rubick_opt.solver.presolve.shapes import ShapeCatalogue, Shapes
 from rubick_opt.solver.presolve.variants import Variants
@@ -70,9 +70,9 @@ class Layouts:
         return sorted(range(len(groups)), key=choosy.__getitem__)
 
 
-def compile_layouts(variants: Variants, cluster: Cluster, limits: Sequence[Limit]) -> tuple[Layouts, Ints]:
+def compile_layouts(variants: Variants, cluster: Cluster, instance: Instance) -> tuple[Layouts, Ints]:
     """Return the layouts, and each variant's."""
-    catalogue = ShapeCatalogue(cluster, limits)
+    catalogue = ShapeCatalogue(cluster, instance)
     seen: dict[Hashable, int] = {}
     layouts: dict[tuple[tuple[tuple[int, int], ...], int, bool], int] = {((), 0, False): IDLE}
     keys = zip(variants.form, map(itemgetter(1), variants.all), map(itemgetter(2), variants.all))

@@ -12,6 +12,7 @@ from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.access import must_leave
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.problem.quotas import Account
+from rubick_opt.solver.params import DEFAULT_PARAMS, Params
 from rubick_opt.solver.presolve.cluster import Cluster, compile_cluster
 from rubick_opt.solver.presolve.current_placement import Hosts, find_homes
 from rubick_opt.solver.presolve.guarantees import guarantees_in_force
@@ -61,6 +62,7 @@ class Problem:
     worth: Floats  # the objective's values, scaled to at most 1
     scale: float
     is_admitted: bool  # whether admission has said who runs, under fair share
+    params: Params
 
     @property
     def idle(self) -> Ints:
@@ -99,6 +101,7 @@ def compile_problem(
     guarantees: Sequence[float] | None = None,
     *,
     is_admitted: bool = False,
+    params: Params = DEFAULT_PARAMS,
 ) -> Problem:
     """The arguments after the first are what admission has settled, if anything."""
     offers, values, instance = appraisal.offers, appraisal.values, appraisal.offers.instance
@@ -106,7 +109,7 @@ def compile_problem(
     cluster = compile_cluster(instance, sorts, any(map(shares_gpus, offers.needs.forms)))
     payers = find_payers(instance, cluster, caps)
     variants = list_variants(offers, sorts, cluster, payers.typed[payers.of_job])
-    layouts, variant_layout = compile_layouts(variants, cluster, instance.limits)
+    layouts, variant_layout = compile_layouts(variants, cluster, instance)
     bills = Bills(payers, layouts, cluster)
 
     running = np.flatnonzero((variants.stay >= 0) & layouts.may_fit[variant_layout[variants.stay]])
@@ -184,6 +187,7 @@ def compile_problem(
         scale=normalise(worth),
         worth=worth,
         is_admitted=is_admitted,
+        params=params,
     )
 
 

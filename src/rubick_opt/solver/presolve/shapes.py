@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rubick_opt.arrays import Flags, Floats, Ints, items_of, numbered, unique_rows
-from rubick_opt.problem.instance import Limit, WorkerGroup
+from rubick_opt.problem.instance import Instance, WorkerGroup
+from rubick_opt.problem.limit_usage import unlisted_resources
 from rubick_opt.solver.presolve.cluster import DEVICE, Cluster, slots
 from rubick_opt.solver.presolve.eligibility import Pools
 
@@ -76,10 +77,10 @@ class Shapes:
 class ShapeCatalogue:
     """Numbers the shapes as they come up."""
 
-    def __init__(self, cluster: Cluster, limits: Sequence[Limit]) -> None:
-        self._cluster, self._limits = cluster, limits
+    def __init__(self, cluster: Cluster, instance: Instance) -> None:
+        self._cluster, self._limits = cluster, instance.limits
         self._resources = cluster.resources[: cluster.share_resource or None]
-        self._known = {*self._resources, *[limit.resource for limit in limits]}
+        self._known = {*self._resources, *unlisted_resources(instance.nodes, instance.limits)}
         self._classes_of_type = defaultdict[str | None, set[int]](set)
         for node_class, name in enumerate(cluster.types):
             self._classes_of_type[name].add(node_class)

@@ -5,18 +5,20 @@ generated: *options*, which ask for workers of some classes; *stays*, which keep
 some state; and *fills*, which turn a node in some state into workers.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rubick_opt.arrays import Flags, Floats, Ints
+from rubick_opt.arrays import Flags, Floats, Ints, items_of, ranges
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.mip.branching import Branchable, rounded
-from rubick_opt.solver.mip.highs import Entries, Program, joined, summed
+from rubick_opt.solver.kernels.loading import Kernels
+from rubick_opt.solver.mip.branching import rounded
+from rubick_opt.solver.mip.highs import NO_ENTRIES, Entries, joined, summed
 from rubick_opt.solver.placement.packing import Solution
 from rubick_opt.solver.presolve.problem import Problem
+from rubick_opt.solver.relaxation.first_order import RoughProgram
 from rubick_opt.solver.relaxation.lagrangian import Quote, Relaxation
-from rubick_opt.solver.relaxation.pricing import Knapsacks, is_coarse
+from rubick_opt.solver.relaxation.pricing import Knapsacks
 from rubick_opt.solver.relaxation.rack_bundles import Racks
 
 _PINS = 4  # running jobs per node whose staying is tied to it; any others count as mere workers
@@ -24,21 +26,34 @@ _SUBSETS = np.arange(1 << _PINS)[:, None] >> np.arange(_PINS) & 1
 
 
 def is_tractable(problem: Problem) -> bool:
-    """The program has a row per cohort and node."""
-    return len(problem.size) + len(problem.cluster.room) <= 20_000 and is_coarse(problem)
+    cluster, params = problem.cluster, problem.params
+    return (
+        0 < cluster.capacity[:, 0].max(initial=0) <= params.most_node_gpus and len(cluster.types) <= params.most_grids
+    )
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """A solution of the program in whole numbers. Its parts need not quite agree."""
+
+    choice: Ints
+    starts: Ints  # options, once per job that may take them, the most certain first
+    worker_node: Ints  # per worker that the nodes' fills hold, like the next
+    worker_class: Ints
+    class_of: Ints  # per shape
 
 
 class Patterns:
     """The rows are the pooled relaxation's with the classes and bundles, then cohorts, nodes, racks and states."""
 
     def __init__(
-        self, pooled: Relaxation, quote: Quote, incumbent: Solution, scale: float, *, fine: bool = False
+        self, pooled: Relaxation, quote: Quote, incumbent: Solution, scale: float, kernels: Kernels, operations: float
     ) -> None:
-        """`scale` is about the size of the optimum. A `fine` grid rounds needs less, and takes longer."""
+        """`scale` is about the size of the optimum. With more `operations` per round, needs are rounded less."""
         problem = self._problem = pooled.problem
         layouts, nodes = problem.layouts, len(problem.cluster.room)
         likely = problem.workers_under(np.r_[incumbent.choice, quote.best_options()[problem.cohort]])
-        sacks = self._sacks = Knapsacks(problem, likely, fine=fine)
+        sacks = self._sacks = Knapsacks(problem, likely, kernels, operations)
         groups = np.flatnonzero(sacks.class_of[layouts.group_shape] >= 0)
         asks = layouts.group_layout[groups], sacks.class_of[layouts.group_shape[groups]], layouts.group_workers[groups]
         self._pooled = pooled
@@ -48,7 +63,7 @@ class Patterns:
         if racks.bundles:
             self._relaxation = self._relaxation.with_rows(racks.asks, np.zeros(racks.bundles))
         self._classes = slice(pooled.first_tenant, pooled.first_tenant + sacks.classes)
-        self._factor = 1e3 / scale
+        self._factor, self._node_gpus = 1e3 / scale, problem.cluster.capacity[:, 0].max()
         self.quote = replace(quote, bound=np.inf)  # the best of its own, once there is one
 
         self._pin = _pins(problem, quote)  # node by seat: an option to stay, or -1
@@ -76,41 +91,88 @@ class Patterns:
         lower = np.full(len(upper), -np.inf)
         required = np.flatnonzero(~np.isfinite(pooled.goal.value[problem.start[:-1]]))
         lower[self._first_cohort + required] = problem.size[required]
-        self._program = Program(lower, upper)
+        self._program = RoughProgram(lower, upper, kernels)
         self._reached = unpinned > 0  # per state
         self._option_column = np.full(len(problem.owner), -1)
         self._stay_column = np.full(self._state.shape, -1)
         self._fills: set[tuple[int, float]] = set()
+        self._fill_states, self._fill_workers = [NO_ENTRIES], [NO_ENTRIES]  # by column of the program
+        self._pricing_work = 0.0
         self._marks = np.random.default_rng(0).integers(1 << 40, size=sacks.classes).astype(float)
         self._seed(incumbent, np.flatnonzero(quote.regret <= 1e-9))
 
-    def improve(self, tolerance: float, pivots: float, clock: Clock) -> None:
-        """Generate columns until the program is within `tolerance` of the bound, or the pivots are spent."""
-        width = -1
-        while width < self._program.width and self._program.pivots < pivots and not clock.is_up():
-            width = self._program.width
-            vertex = self._program.solve_lp(clock=clock)
-            if vertex is None:
-                return
-            self._generate(vertex.duals / self._factor)
-            if vertex.objective / self._factor >= self.quote.bound - tolerance:
+    @property
+    def work(self) -> float:
+        return self._program.work + self._pricing_work
+
+    def improve(self, enough: float, tolerance: float, clock: Clock) -> None:
+        """Generate columns until the bound is low `enough`, or within `tolerance` of what the program reaches."""
+        params, problem = self._problem.params, self._problem
+        for _ in range(params.most_generation_rounds):
+            estimate = self._program.improve(params.master_iterations)
+            self._generate(estimate.duals / self._factor)
+            self._pricing_work += 2e-3 + 1e-9 * self._sacks.operations + 5e-8 * (len(problem.owner) + self._state.size)
+            has_converged = abs(self.quote.bound - estimate.objective / self._factor) <= tolerance
+            if has_converged or self.quote.bound <= enough or clock.is_up():
                 return
 
-    def branchable(self, extra: int) -> Branchable:
-        """The program as it stands, with `extra` more options of low regret. Its bounds prove nothing."""
-        regret = np.where(self._option_column < 0, self.quote.regret, np.inf)
-        self._add_options(np.argsort(regret, kind="stable")[: min(extra, np.isfinite(regret).sum())])
-        options = np.flatnonzero(self._option_column >= 0)
-        return Branchable(self._program, self._factor, 0.0, self._option_column[options], options, self._choice_at)
-
-    def _choice_at(self, columns: Floats) -> Ints:
-        problem, columns = self._problem, np.append(columns, 0)
-        amounts = columns[self._option_column]
-        amounts[self._pinned] = (columns[self._stay_column] @ _SUBSETS)[self._pin >= 0]
-        amounts[problem.start[:-1]] = problem.size - np.add.reduceat(amounts, problem.start[:-1])
+    def rounded(self, clock: Clock) -> Rounding:
+        problem, amounts = self._problem, np.append(self._dive(clock), 0)
+        # Each node keeps its likeliest set of jobs.
+        subset = np.where(self._pin[:, 0] >= 0, amounts[self._stay_column].argmax(axis=1), 0)
+        wanted = amounts[self._option_column]
+        is_kept = _SUBSETS[subset][self._pin >= 0] > 0
+        wanted[problem.options_of(problem.owner[self._pinned[is_kept]])[0]] = 0
+        wanted[self._pinned] = is_kept
+        wanted /= np.maximum(np.add.reduceat(wanted, problem.start[:-1]) / problem.size, 1)[problem.owner]
+        options = np.flatnonzero((wanted > 0.01) & ~problem.kept)
+        times = np.ceil(wanted[options] - 0.01).astype(np.intp)
+        options, certainty = (
+            options.repeat(times),
+            np.minimum(wanted[options].repeat(times) - ranges(0 * times, times), 1),
+        )
+        starts = options[np.lexsort((-problem.layouts.workers[problem.layout[options]], -certainty.round(1)))]
+        wanted[problem.start[:-1]] = problem.size - np.add.reduceat(wanted, problem.start[:-1])
         choice = np.empty(len(problem.cohort), dtype=np.intp)
-        choice[np.argsort(problem.cohort, kind="stable")] = np.arange(len(amounts)).repeat(rounded(amounts))
-        return choice
+        choice[np.argsort(problem.cohort, kind="stable")] = np.arange(len(wanted)).repeat(rounded(wanted))
+        workers = self._planned_workers(amounts, self._state[np.arange(len(subset)), subset])
+        return Rounding(choice, starts, *workers, self._sacks.class_of)
+
+    def _dive(self, clock: Clock) -> Floats:
+        """Fix the gangs' options to whole numbers a few at a time, and let the small jobs adapt. Returns all columns."""
+        problem, program = self._problem, self._program
+        amounts = program.improve(problem.params.master_iterations).columns
+        gpus = problem.layouts.gpus[problem.layout]
+        is_large = gpus > max(problem.params.small_job_share * problem.cluster.capacity[:, 0].sum(), self._node_gpus)
+        options = np.flatnonzero(is_large & (self._option_column >= 0))
+        columns = self._option_column[options]
+        for _ in range(problem.params.dive_rounds):
+            doubt = np.abs(amounts[columns] - np.rint(amounts[columns]))
+            open_ones = np.flatnonzero((doubt > 0.05) & (program.columns["lower"] < program.columns["upper"])[columns])
+            if not len(open_ones) or clock.is_up():
+                break
+            by_stake = open_ones[np.argsort(-gpus[options[open_ones]] * (1 - doubt[open_ones]), kind="stable")]
+            fixed = columns[by_stake[: 1 + len(by_stake) // 4]]
+            program.columns["lower"][fixed] = program.columns["upper"][fixed] = np.rint(amounts[fixed])
+            amounts = program.improve(problem.params.master_iterations).columns
+        return amounts
+
+    def _planned_workers(self, amounts: Floats, node_state: Ints) -> tuple[Ints, Ints]:
+        """Give the nodes in each state its fills, in proportion to their amounts. Returns each worker's node and class."""
+        fills, workers = joined(*self._fill_states), joined(*self._fill_workers)
+        order = np.argsort(fills.row, kind="stable")
+        state, column = fills.row[order], fills.column[order]
+        ends = np.r_[0, (amounts[column] + 1e-9).cumsum()]
+        nodes = np.argsort(node_state, kind="stable")
+        nodes = nodes[np.isin(node_state[nodes], state)]
+        own = node_state[nodes]
+        low, high = (ends[state.searchsorted(own, side)] for side in ("left", "right"))
+        first, end = (own.searchsorted(own, side) for side in ("left", "right"))
+        position = low + (high - low) * (np.arange(len(nodes)) - first + 0.5) / (end - first)
+        chosen = column[np.clip(ends.searchsorted(position) - 1, 0, len(column) - 1)]
+        order = np.argsort(workers.column, kind="stable")
+        at, owner = items_of(workers.column[order].searchsorted(np.arange(self._program.width + 1)), chosen)
+        return nodes[owner], workers.row[order[at]]
 
     def _seed(self, incumbent: Solution, favourites: Ints) -> None:
         """The incumbent makes the program feasible from the start."""
@@ -134,7 +196,7 @@ class Patterns:
         prices = np.maximum(duals[: self._first_cohort], 0)
         sacks.solve(class_price := prices[self._classes].copy())
         # The program prices a class that it does not use at anything. Others' bids for its room are a free raise.
-        prices[self._classes] = np.maximum(class_price, sacks.bids())
+        prices[self._classes] = np.maximum(class_price, sacks.room_values())
         quote = self._relaxation.quote(prices)
         # A pinned job needs no worker from the market. Its node decides whether it stays.
         loose = quote.reduced.copy()
@@ -159,7 +221,7 @@ class Patterns:
             self.quote = replace(quote, bound=bound, reduced=loose, surplus=surplus)
         self._add_stays(favourites)
         rent = np.where(self._reached, duals[self._first_state :], np.inf)
-        self._add_fills(*sacks.sets_that_pay(self._states, rent, self._common, class_price))
+        self._add_fills(*sacks.sets_that_pay(self._states, rent, self._common))
 
     def _open_racks(self, worth: Floats, prices: Floats) -> float:
         """What the racks earn. In `worth`, each node is paid just what it loses by opening, so its best stays."""
@@ -219,14 +281,17 @@ class Patterns:
                 each, self._first_state + self._states.searchsorted([key[0] for key in positions]), np.ones(len(each))
             ),
         )
-        self._add(np.zeros(len(each)), entries)
+        added = self._add(np.zeros(len(each)), entries)
+        self._fill_states.append(
+            Entries(added, np.array([key[0] for key in positions], dtype=np.intp), np.ones(len(each)))
+        )
+        self._fill_workers.append(Entries(added[column[owner[new]]], classes[new], np.ones(new.sum())))
 
     def _entries(self, options: Ints) -> Entries:
         own = Entries(np.arange(len(options)), self._first_cohort + self._problem.owner[options], np.ones(len(options)))
         return joined(self._relaxation.entries(options), own)
 
     def _add(self, values: Floats, entries: Entries, upper: Floats | float = np.inf) -> Ints:
-        # The rows imply `upper`, but with it the dual simplex method takes half the time.
         first = self._program.width
         self._program.add_columns(values * self._factor, upper, entries)
         return np.arange(first, self._program.width)

@@ -13,10 +13,6 @@ from rubick_opt.solver.presolve.cluster import slots
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.relaxation.lagrangian import Relaxation
 
-_MAX_CANDIDATES = 200  # the most heavily used layouts lend their shapes as units
-_MAX_CUTS = 24
-_MIN_EXCESS = 1e-3  # as a share of the bulk of the whole choice
-
 
 def cut_off(relaxation: Relaxation, choice: Ints) -> Relaxation | None:
     """The relaxation with rows that `choice` breaks, or None if it breaks none."""
@@ -27,7 +23,9 @@ def cut_off(relaxation: Relaxation, choice: Ints) -> Relaxation | None:
     used = np.flatnonzero(bulk)
     if not len(used):
         return None
-    unit, types, bundle, level = _candidates(problem, used[np.argsort(-bulk[used], kind="stable")[:_MAX_CANDIDATES]])
+    unit, types, bundle, level = _candidates(
+        problem, used[np.argsort(-bulk[used], kind="stable")[: problem.params.cut_candidates]]
+    )
 
     room, fixed = room_beside_the_immovable(relaxation)
     first, alike = unique_rows(np.column_stack((cluster.type, room)))
@@ -46,9 +44,9 @@ def cut_off(relaxation: Relaxation, choice: Ints) -> Relaxation | None:
     excess = (counts.sum(axis=1) - capacity) / demand * ((counts > 0) @ bulk[used]) / bulk.sum()
     shares = counts / demand[:, None]
     picked: list[int] = []
-    for i in np.argsort(-excess, kind="stable")[: np.count_nonzero(excess > _MIN_EXCESS)].tolist():
+    for i in np.argsort(-excess, kind="stable")[: np.count_nonzero(excess > problem.params.least_violation)].tolist():
         # Rows that count nearly the same jobs would cut nearly the same.
-        if len(picked) < _MAX_CUTS and (np.abs(shares[picked] - shares[i]).sum(axis=1) > 0.2).all():
+        if len(picked) < problem.params.most_cuts and (np.abs(shares[picked] - shares[i]).sum(axis=1) > 0.2).all():
             picked.append(i)
     if not picked:
         return None
@@ -56,27 +54,6 @@ def cut_off(relaxation: Relaxation, choice: Ints) -> Relaxation | None:
     coefficients = _count(problem, live, unit[picked], types[picked], bundle[picked], level[picked])
     row, at = np.nonzero(coefficients)
     return relaxation.with_rows(Entries(live[at], row, coefficients[row, at]), capacity[picked])
-
-
-def cap_gangs(relaxation: Relaxation, wanted: Ints, placed: Ints) -> Relaxation | None:
-    """With rows that allow no more gangs of a size, span and pool than were placed. Valid decisions may break them."""
-    problem = relaxation.problem
-    layouts = problem.layouts
-    gangs = np.flatnonzero(layouts.level)
-    pool = layouts.shapes.pool_array[layouts.group_shape[layouts.group_start[gangs]]]
-    keys = np.column_stack((pool, layouts.level[gangs], layouts.gpus[gangs]))
-    kinds = keys[unique_rows(keys)[0]]
-    counted = (keys[:, 0] == kinds[:, :1]) & (keys[:, 1:] >= kinds[:, None, 1:]).all(axis=2)
-    asked, got = (
-        counted @ np.bincount(problem.layout[each], minlength=len(layouts.all))[gangs] for each in (wanted, placed)
-    )
-    short = asked > got
-    row, at = np.nonzero(counted[short])
-    return (
-        relaxation.with_rows(Entries(gangs[at], row, np.ones(len(at))), got[short].astype(float))
-        if short.any()
-        else None
-    )
 
 
 def room_beside_the_immovable(relaxation: Relaxation) -> tuple[Floats, Ints]:

@@ -9,9 +9,6 @@ from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.mip.highs import Entries, Program, joined
 from rubick_opt.solver.relaxation.lagrangian import Quote, Relaxation
 
-_BLOCKS = 16  # more of them take fewer rounds, each with a larger master
-_TOLERANCE = 1e-4
-_MAX_ROUNDS = 100
 _LATE_TOLERANCE, _LATE_ROUNDS = 0.02, 20
 _FEW_JOBS = 100
 
@@ -54,20 +51,22 @@ class _Master:
 def find_prices(relaxation: Relaxation, start: Quote, feasible: Ints, clock: Clock) -> Pricing:
     problem, rows = relaxation.problem, len(relaxation.capacity)
     # No block straddles tenants, so that each tenant's price is learnt apart from the others.
-    slices = max(1, _BLOCKS // len(problem.payers.chains))
+    slices = max(1, problem.params.price_blocks // len(problem.payers.chains))
     _, block = np.unique(problem.payers.of_job * slices + problem.cohort % slices, return_inverse=True)
     master = _Master(relaxation, block, relaxation.capacity)
     master.propose(feasible)
     best = latest = start
     mix = None
-    for done in range(_MAX_ROUNDS):
+    for done in range(problem.params.most_price_rounds):
         master.propose(latest.best_options()[problem.cohort])
         vertex = master.program.solve_lp(primal=True)
         if vertex is None:
             break
         mix = vertex.columns
         # Prices from the first few rounds make a worthless decision, so even a late search goes on for a while.
-        tolerance = _TOLERANCE if not clock.is_up() else _LATE_TOLERANCE if done < _LATE_ROUNDS else np.inf
+        tolerance = (
+            problem.params.price_tolerance if not clock.is_up() else _LATE_TOLERANCE if done < _LATE_ROUNDS else np.inf
+        )
         if best.bound - vertex.objective <= tolerance * max(abs(best.bound), relaxation.goal.size, 1e-9):
             break
         # The master's own prices swing wildly, so stay halfway to the best so far.

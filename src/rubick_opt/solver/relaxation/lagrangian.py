@@ -41,14 +41,21 @@ class Goal:
 
     value: Floats
     floors: Sequence[tuple[Floats, float]] = ()
-    is_fragile: bool = False  # whether it has a floor that placement cannot be trusted to uphold
     size: float = 0.0  # what tolerances are relative to, where penalties may cancel the values out
+
+
+class Bound(NamedTuple):
+    """Proof that no decision which reaches the goal's floors is worth more. A program's own bound is a mere float."""
+
+    value: float
+    goal: Goal
 
 
 @dataclass(frozen=True)
 class Quote:
     """The relaxation at some prices. A choice is worth at most `bound` less the regrets of its options."""
 
+    goal: Goal
     prices: Floats
     bound: float
     reduced: Floats  # per option: its value less the price of what it uses
@@ -59,6 +66,12 @@ class Quote:
     @cached_property
     def regret(self) -> Floats:
         return self.surplus.repeat(self.lengths) - self.reduced
+
+    @cached_property
+    def price(self) -> Floats:
+        """Per option: that of what it uses, or 0 if it is banned."""
+        is_allowed = np.isfinite(self.reduced) & np.isfinite(self.goal.value)
+        return np.subtract(self.goal.value, self.reduced, out=np.zeros(len(self.reduced)), where=is_allowed)
 
     def loss_if_idle(self, problem: Problem) -> Floats:
         """Per job: the regret of waiting, which is infinite if it must run."""
@@ -165,7 +178,7 @@ class Relaxation:
             reduced += price * level
         surplus = np.maximum.reduceat(reduced, problem.start[:-1])
         bound = float((surplus * problem.size).sum() + (prices * self.capacity).sum())
-        return Quote(prices, bound, reduced, surplus, problem.owner, np.diff(problem.start))
+        return Quote(self.goal, prices, bound, reduced, surplus, problem.owner, np.diff(problem.start))
 
 
 def supply_of(problem: Problem, entries: Entries, capacity: Floats, names: Sequence[Row]) -> Supply:

@@ -12,10 +12,6 @@ from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.presolve.side_constraints import DomainLimit
 from rubick_opt.solver.relaxation.lagrangian import Relaxation, Row, Supply, supply_of
 
-_MAX_POOLS = 96
-_MAX_LIMITS = 16
-_LEAST_FILL = 0.96
-
 PoolRow = tuple[Row, Floats, float]  # with what each of the pool's layouts uses, and the capacity
 
 
@@ -24,9 +20,13 @@ def pool_supply(problem: Problem) -> Supply:
     live = np.flatnonzero(layouts.may_fit[layouts.group_layout])
     group_pool = shapes.pool_array[layouts.group_shape[live]]
     demand = np.bincount(group_pool, minlength=shapes.pools.count)
-    sets = shapes.pools.table(np.argsort(-demand, kind="stable")[: min(np.count_nonzero(demand), _MAX_POOLS)])
+    sets = shapes.pools.table(
+        np.argsort(-demand, kind="stable")[: min(np.count_nonzero(demand), problem.params.most_pools)]
+    )
     covered = sets.sum(axis=0)
-    if (len(sets) == _MAX_POOLS or (covered > 1).any()) and not (sets >= (covered > 0)).all(axis=1).any():
+    if (len(sets) == problem.params.most_pools or (covered > 1).any()) and not (sets >= (covered > 0)).all(
+        axis=1
+    ).any():
         sets = np.vstack((sets, np.ones_like(sets[0])))
 
     names: list[Row] = []
@@ -45,7 +45,7 @@ def pool_supply(problem: Problem) -> Supply:
 def with_every_pool(relaxation: Relaxation) -> Relaxation | None:
     """With plain rows for all pools, or None if they are few enough to have had theirs."""
     cluster, layouts, shapes = relaxation.problem.cluster, relaxation.problem.layouts, relaxation.problem.layouts.shapes
-    if shapes.pools.count <= _MAX_POOLS:
+    if shapes.pools.count <= relaxation.problem.params.most_pools:
         return None
     need = shapes.need[layouts.group_shape] * layouts.group_workers[:, None] / cluster.full
     group, resource = np.nonzero(need * layouts.may_fit[layouts.group_layout, None])
@@ -78,7 +78,7 @@ class _Pool:
     def bundle_rows(self) -> Iterator[PoolRow]:
         """A node with 7 GPUs holds one worker of 4, not 1.75. So too for gangs and segments in their domains."""
         cluster, gpus, node_gpus = self._cluster, self._need[:, 0], self._capacity[:, 0]
-        for bundle, count in _bundles(gpus, node_gpus):
+        for bundle, count in _bundles(gpus, node_gpus, self._problem.params.least_fill):
             yield Row(self._classes, 0, bundle, "node"), self._per_layout(gpus // bundle), count
         layout_gpus, layout_level = self._per_layout(gpus), self._problem.layouts.level[self.layouts]
         segment_workers, segment_level = self._shapes.segment_table[self._shape].T
@@ -86,14 +86,14 @@ class _Pool:
             whole = layout_gpus * (layout_level >= level)
             segment = gpus * segment_workers * (segment_level >= level) * (whole[self._position] == 0)
             domain_gpus = np.bincount(cluster.domain[level, self._nodes], node_gpus).astype(float)
-            for bundle, count in _bundles(np.r_[whole, segment], domain_gpus):
+            for bundle, count in _bundles(np.r_[whole, segment], domain_gpus, self._problem.params.least_fill):
                 per_layout = whole // bundle + self._per_layout(segment // bundle / np.maximum(segment_workers, 1))
                 yield Row(self._classes, 0, bundle, cluster.levels[level]), per_layout, count
         # Likewise a device holds one share of 0.6.
         shares = self._shapes.size[self._shape] - gpus if cluster.share_resource else gpus[:0]
         sizes, uses = np.unique(shares[(shares > 0) & (shares < 1)], return_counts=True)
         sizes = sizes[np.argsort(-uses * sizes, kind="stable")]
-        for size in sizes[DEVICE // sizes * sizes < _LEAST_FILL][:4].tolist():
+        for size in sizes[DEVICE // sizes * sizes < self._problem.params.least_fill][:4].tolist():
             per_layout = self._per_layout(gpus * (DEVICE // size) + shares // size)
             row = Row(self._classes, cluster.share_resource, size, "device")
             yield row, per_layout, node_gpus.sum() * (DEVICE // size)
@@ -118,12 +118,14 @@ def _limits_that_may_bind(problem: Problem) -> list[tuple[DomainLimit, Floats]]:
         jobs = len(problem.cohort) if limit.source.jobs is None else len(limit.source.jobs)
         if not limit.counts_jobs or jobs * len(cluster.types) > limit.capacity * len(cluster.members[limit.level]):
             limits.append((index, limit))
-    return [(limit, problem.layouts.shapes.charges_to(index)) for index, limit in limits[:_MAX_LIMITS]]
+    return [
+        (limit, problem.layouts.shapes.charges_to(index)) for index, limit in limits[: problem.params.most_limit_rows]
+    ]
 
 
-def _bundles(sizes: Floats, domains: Floats) -> Iterator[tuple[int, float]]:
+def _bundles(sizes: Floats, domains: Floats, least_fill: float) -> Iterator[tuple[int, float]]:
     """The sizes whose whole bundles leave a share of the domains' GPUs unused, with how many bundles fit."""
     for size in np.unique(sizes[sizes > 1])[-8:].tolist():
         count = (domains // size).sum()
-        if count * size < _LEAST_FILL * domains.sum():
+        if count * size < least_fill * domains.sum():
             yield int(size), count

@@ -19,13 +19,13 @@ from rubick_opt.solver.admission.outcome import Admission
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.placement.packing import Solution
 from rubick_opt.solver.presolve.problem import Problem, compile_problem
+from rubick_opt.solver.relaxation.lagrangian import Bound
 from rubick_opt.solver.report.obstacles import NEVER, PATIENT, Obstacles, possible
 from rubick_opt.solver.report.prices import list_prices
 from rubick_opt.solver.report.reasons import Reasons
 from rubick_opt.solver.search.lexicographic import Result
 
 _ROUNDING = 2.0**-36  # the most by which the search's values, relative to themselves, fall short of the true ones
-_NOISE = 1e-5  # well above HiGHS's tolerances
 
 
 def decode(
@@ -39,7 +39,7 @@ def decode(
 ) -> Decision:
     """`start_seconds` says when some of the waiting jobs should start."""
     offers, values, offer = appraisal.offers, appraisal.values, problem.offer[result.solution.choice]
-    objective, bound = math.fsum(values[offer[offer >= 0]].tolist()), float(result.bound) * problem.scale
+    objective = math.fsum(values[offer[offer >= 0]].tolist())
     assignments = list_assignments(offers, problem, result.solution)
     waiting = list_waiting(Reasons(offers, problem, result), clock)
     if start_seconds or (admission and admission.due_gpus):
@@ -52,7 +52,7 @@ def decode(
         reservations=admission.reservations if admission else (),
         objective_name=objective_name,
         objective=objective,
-        bound=_reported(bound, objective, problem.scale),
+        bound=_reported(result.bound, objective, problem.scale) if result.bound else None,
         levels_proven=result.levels_proven,
         stopped_by=result.stopped_by,
         prices=list_prices(offers.instance, problem, result),
@@ -87,9 +87,8 @@ def _with_outlook(
     return entries
 
 
-def _reported(bound: float, objective: float, scale: float) -> float | None:
-    if bound < objective - _NOISE * max(objective, scale):  # the decision itself refutes it
-        return None
+def _reported(proven: Bound, objective: float, scale: float) -> float:
+    bound = float(proven.value) * scale
     return objective if bound <= objective * (1 + 4 * _ROUNDING) else bound * (1 + _ROUNDING)
 
 

@@ -10,6 +10,7 @@ from rubick_opt.arrays import Flags, Floats, Ints
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.decision import Cause
 from rubick_opt.problem.instance import Limit, Plan, Reservation
+from rubick_opt.problem.limit_usage import unlisted_resources
 from rubick_opt.problem.wording import counted, duration, some_nodes
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.mip.feasibility import GRACE_SECONDS, find_surely
@@ -48,7 +49,7 @@ def possible(problem: Problem, options: Ints, clock: Clock) -> Flags:
 class Obstacles:
     def __init__(self, offers: Offers, problem: Problem, solution: Solution, otherwise: Reason = _LEFT_OUT) -> None:
         self.offers, self.problem, self.solution, self._otherwise = offers, problem, solution, otherwise
-        self._limited = {limit.resource for limit in offers.instance.limits}
+        self._limited = unlisted_resources(offers.instance.nodes, offers.instance.limits)
         self._known: dict[tuple[int, ...], Reason] = {}
         self._access = cache(self._open_and_reserved)
         self._reserved: dict[tuple[int, int, int], tuple[Reservation, list[str]] | None] = {}

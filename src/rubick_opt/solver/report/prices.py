@@ -3,7 +3,8 @@
 import numpy as np
 
 from rubick_opt.problem.decision import Price
-from rubick_opt.problem.instance import Instance
+from rubick_opt.problem.instance import Instance, Limit
+from rubick_opt.problem.quotas import Account
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.search.lexicographic import Result
 
@@ -20,11 +21,19 @@ def list_prices(instance: Instance, problem: Problem, result: Result) -> tuple[P
             nodes = tuple(
                 instance.nodes[node].name for node in np.flatnonzero(np.isin(cluster.type, row.types)).tolist()
             )
-        if price or not (row.bundle or row.resource or nodes):
+        if row.limit:
+            source, each = row.limit.source, price / (row.limit.capacity or 1)
+            if price:
+                listed.append(
+                    Price(source.resource or "job", each, names, within=source.per, nodes=nodes, limit=source.name)
+                )
+        elif price or not (row.bundle or row.resource or nodes):
             each = price if row.bundle else price / per_unit[row.resource]
             listed.append(Price(cluster.resources[row.resource], each, names, None, row.bundle, row.within, nodes))
-    for account, price in zip(problem.payers.accounts, prices[relaxation.first_tenant :]):
-        if price:
-            resource = "job" if account.rule == "max_jobs" else "gpu"
-            listed.append(Price(resource, price, (account.gpu_type,) if account.gpu_type else None, account.tenant))
+    for source, price in zip(problem.payers.rows, prices[relaxation.first_tenant :]):
+        if price and isinstance(source, Limit):
+            listed.append(Price(source.resource or "job", price, None, limit=source.name))
+        elif price and isinstance(source, Account):
+            resource = "job" if source.rule == "max_jobs" else "gpu"
+            listed.append(Price(resource, price, (source.gpu_type,) if source.gpu_type else None, source.tenant))
     return tuple(listed)

@@ -17,7 +17,7 @@ def above(problem: Problem, value: Floats, floors: Sequence[float], ruled_out: F
     Options that are `ruled_out`, or that alone would break a floor, are banned.
     A floor that the bans cannot uphold becomes a row.
     """
-    ranking, value, rows, is_fragile = problem.ranking, value.copy(), [], False
+    ranking, value, rows = problem.ranking, value.copy(), []
     if ruled_out is not None:
         value[ruled_out] = -np.inf
     unfilled = set(ranking.open_levels(floors))
@@ -36,8 +36,7 @@ def above(problem: Problem, value: Floats, floors: Sequence[float], ruled_out: F
         value[options[loss > best @ problem.size - floor]] = -np.inf
         if floor and loss[np.isfinite(value[options])].any():
             rows.append((adds, floor))
-            is_fragile |= level >= len(ranking.fixed) or ranking.fixed[level].name != KEPT
-    return Goal(value, rows, is_fragile)
+    return Goal(value, rows)
 
 
 def holding(problem: Problem, value: Floats, choice: Ints, levels: int) -> Goal:

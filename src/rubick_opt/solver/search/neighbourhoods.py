@@ -24,18 +24,6 @@ def neighbourhood(
     return _core_on(nodes, packing, relaxation, quote, rng)
 
 
-def two_racks(packing: Packing, relaxation: Relaxation, quote: Quote, rng: random.Random) -> tuple[Core, Ints]:
-    """Two of the narrowest domains with one GPU type, the likelier the more their jobs lack, and their core."""
-    cluster = packing.problem.cluster
-    racks, regret = cluster.members[-2], quote.regret[packing.option]
-    lack = np.array([regret[[job for node in rack for job in packing.residents[node]]].sum() for rack in racks]) + 1e-12
-    first = rng.choices(range(len(racks)), lack.tolist())[0]
-    names = [cluster.types[packing.type[rack[0]]] for rack in racks]
-    lack *= [1 if name == names[first] else 1e-6 for name in names]
-    lack[first] = 0
-    return _core_on({*racks[first], *rng.choices(racks, lack.tolist())[0]}, packing, relaxation, quote, rng)
-
-
 def _core_on(
     nodes: set[int], packing: Packing, relaxation: Relaxation, quote: Quote, rng: random.Random
 ) -> tuple[Core, Ints]:

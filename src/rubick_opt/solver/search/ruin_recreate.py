@@ -3,29 +3,37 @@
 import numpy as np
 
 from rubick_opt.arrays import Flags, Floats, Ints, items_of, ranges
+from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.kernels import records as r
+from rubick_opt.solver.kernels.loading import Kernels
 from rubick_opt.solver.placement.packing import Packing
 from rubick_opt.solver.presolve.problem import Problem
-from rubick_opt.solver.relaxation.lagrangian import Quote, Relaxation
+from rubick_opt.solver.relaxation.lagrangian import Relaxation
 
-ENTRIES_PER_JOB = 12
-MOST_WORKERS = 128
+_MOST_STEPS = 2_000_000  # between two looks at the clock
 _BANNED = -1e3  # the value of waiting for a job that must run, where no value is above 1
 
 
 class Annealer:
     """Jobs that share a GPU, and very large gangs, stay as the packing has them."""
 
-    def __init__(self, packing: Packing, relaxation: Relaxation, value: Floats, price: Floats, seed: int) -> None:
-        """The relaxation gives the side constraints, and `price` what each option uses at the dual prices."""
-        problem = self._problem = packing.problem
+    def __init__(self, packing: Packing, relaxation: Relaxation, price: Floats, seed: int) -> None:
+        """The relaxation gives the values and the side constraints, and `price` what each option uses at the dual prices."""
+        problem, value = packing.problem, relaxation.goal.value
+        self._problem = problem
         self._packing, self._choice = packing, np.array(packing.option)
         self._jobs, self._option, job = _select_entries(problem, self._choice, value, value - price)
         first_entry = job.searchsorted(np.arange(len(self._jobs) + 1))
         layout = problem.layout[self._option]
-        slots = np.maximum.reduceat(problem.layouts.workers[layout], first_entry[:-1]).astype(np.intp) if len(job) else job
+        slots = (
+            np.maximum.reduceat(problem.layouts.workers[layout], first_entry[:-1]).astype(np.intp) if len(job) else job
+        )
         jobs = r.records(
-            r.JOB, len(slots), first_entry=first_entry[:-1], end_entry=first_entry[1:], first_slot=slots.cumsum() - slots
+            r.JOB,
+            len(slots),
+            first_entry=first_entry[:-1],
+            end_entry=first_entry[1:],
+            first_slot=slots.cumsum() - slots,
         )
         column, row, amount = relaxation.side_entries(self._option)
         order = np.argsort(column, kind="stable")
@@ -56,19 +64,21 @@ class Annealer:
             np.ascontiguousarray(cluster.domain),
             r.Lists(pools.start, pools.node_class),
         )
-        self._samples = _samples(problem, self._model, r.lists_of(row[amount > 0], job[column[amount > 0]], len(capacity)))
+        self._samples = _samples(
+            problem, self._model, r.lists_of(row[amount > 0], job[column[amount > 0]], len(capacity))
+        )
         self._state = self._first_state(slots, used, seed)
         self._first_nodes = self._state.slots["node"].copy()
 
-    @property
-    def gain(self) -> float:
-        return float(self._state.counters["total_gain"][0])
+    def anneal(self, kernels: Kernels, steps: int, temperature: float, clock: Clock) -> None:
+        while steps > 0 and len(self._jobs) and not clock.is_up():
+            kernels.anneal(self._model, self._samples, self._state, min(steps, _MOST_STEPS), float(temperature))
+            steps -= _MOST_STEPS
 
-    def anneal(self, steps: int, temperature: float, tuning) -> None:
-        from rubick_opt.solver.kernels.annealing import anneal
-
-        if len(self._jobs):
-            anneal(self._model, self._samples, self._state, steps, temperature, tuning)
+    def choice(self) -> Ints:
+        choice = self._choice.copy()
+        choice[self._jobs] = self._option[self._state.entry]
+        return choice
 
     def write_back(self) -> None:
         """Bring the packing to the search's present state."""
@@ -112,13 +122,13 @@ class Annealer:
             entry=np.flatnonzero(self._option == self._choice[self._jobs][entries["job"]]),
             slots=slots,
             first_slot=first_on_node,
-            counters=r.records(r.COUNTERS, 1, random=seed),
+            counters=r.records(r.COUNTERS, 1, random=np.random.default_rng(seed).integers(1, 2**62)),
             changed=zeros(count),
             changed_in=zeros(count),
             entry_before=zeros(count),
-            region=zeros(4 * MOST_WORKERS),
+            region=zeros(4 * problem.params.most_moved_workers),
             region_in=zeros(nodes),
-            attempts=r.records(r.ATTEMPT, 4 * MOST_WORKERS * ENTRIES_PER_JOB),
+            attempts=r.records(r.ATTEMPT, 4 * problem.params.most_moved_workers * problem.params.entries_per_job),
         )
 
 
@@ -129,7 +139,7 @@ def _slots_of(first_slot: Ints, hosts: list[tuple[int, ...]]) -> Ints:
 def _movable_layouts(problem: Problem) -> Flags:
     layouts = problem.layouts
     shares = np.bincount(layouts.group_layout, np.array(layouts.shapes.share)[layouts.group_shape], len(layouts.all))
-    return (shares == 0) & (layouts.workers <= MOST_WORKERS)
+    return (shares == 0) & (layouts.workers <= problem.params.most_moved_workers)
 
 
 def _select_entries(problem: Problem, choice: Ints, value: Floats, net_value: Floats) -> tuple[Ints, Ints, Ints]:
@@ -144,9 +154,11 @@ def _select_entries(problem: Problem, choice: Ints, value: Floats, net_value: Fl
         is_allowed &= ~(problem.kept[options] & np.isin(job, list(problem.pins)))
     best = np.maximum.reduceat(net_value, problem.start[:-1])[problem.owner[options]]
     with np.errstate(invalid="ignore"):
-        loss = (np.minimum(best, net_value[present] / 2 + best / 2) - net_value[options]) / (1 + np.maximum(gpus[options], gpus[present]))
+        loss = (np.minimum(best, net_value[present] / 2 + best / 2) - net_value[options]) / (
+            1 + np.maximum(gpus[options], gpus[present])
+        )
     loss[(options == problem.stay[job]) | (options == problem.restart[job])] = -np.inf
-    if is_allowed.sum() > (most := ENTRIES_PER_JOB * len(jobs)):
+    if is_allowed.sum() > (most := problem.params.entries_per_job * len(jobs)):
         is_allowed &= loss <= np.partition(loss[is_allowed], most)[most]
     is_taken = is_needed | is_allowed
     has_choice = np.bincount(position, is_taken & (problem.offer[options] >= 0), len(jobs)) > 0
@@ -192,7 +204,7 @@ def _layout_records(problem: Problem) -> tuple[r.Records, r.Records]:
     ), r.records(
         r.GROUP,
         len(shape),
-        shape=shape,
+        need_row=shape,
         workers=layouts.group_workers,
         pool=shapes.pool_array[shape],
         segment_workers=shapes.segment_table[shape, 0],

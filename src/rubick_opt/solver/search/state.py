@@ -1,48 +1,56 @@
-"""The state of the search on one level: the incumbent's value, the bound, and the prices behind it."""
+"""The state of the search on one level: the incumbent's value, the bound, and the dual prices behind it."""
 
+import logging
 import math
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from rubick_opt.arrays import Flags, Floats, Ints
 from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.kernels.loading import LOADER, Kernels
 from rubick_opt.solver.mip.core import Core, select_core
 from rubick_opt.solver.placement.construction import place
 from rubick_opt.solver.placement.demand import Demand
 from rubick_opt.solver.placement.devices import new_packing
+from rubick_opt.solver.placement.packing import Packing
 from rubick_opt.solver.placement.repair import anchor, outrank, repair
 from rubick_opt.solver.presolve.ranking import TIE
-from rubick_opt.solver.relaxation.lagrangian import Quote, Relaxation
+from rubick_opt.solver.relaxation.lagrangian import Bound, Quote, Relaxation
 from rubick_opt.solver.search.incumbent import Incumbent
 
-WIDE_GAP = 0.015  # worth dearer steps
-FAR_GAP = 0.05  # worth a longer try of the exact models
-_PLACEMENTS = 3
+_log = logging.getLogger(__name__)
+
 _NOISE = 1e-6
+_SOLVER_TOLERANCE = 1e-5  # relative, and well above those of HiGHS
+
+
+@dataclass
+class Budget:
+    """What the searches of one solve share."""
+
+    clock: Clock
+    work: float  # that is left
+    is_cut_short: bool = False  # by the clock
 
 
 class Search:
-    def __init__(self, relaxation: Relaxation, incumbent: Incumbent, gap: float, clock: Clock) -> None:
-        self.relaxation, self.incumbent, self.clock = relaxation, incumbent, clock
-        self.problem, self.goal = relaxation.problem, relaxation.goal
-        self.gap = max(gap, 10 * TIE)
+    def __init__(self, relaxation: Relaxation, incumbent: Incumbent, gap: float, budget: Budget, level: int) -> None:
+        """`level` is the position in the ranking of what the relaxation's goal maximises."""
+        self.relaxation, self.incumbent, self.budget, self.level = relaxation, incumbent, budget, level
+        self.problem, self.goal, self.clock = relaxation.problem, relaxation.goal, budget.clock
+        self.params, self.gap = self.problem.params, max(gap, 10 * TIE)
         self.quote = relaxation.quote(np.zeros(len(relaxation.capacity)))  # the one with the lowest bound
         self.bound = self.quote.bound
         self._step = 0.0 if self.goal.size else _common_step(self.goal.value)
-        self._scored = self.goal.value
 
-    def branch(self, value: Floats) -> "Search":
-        """A new search, with every step, on values no greater than this one's. It needs to beat the same incumbent."""
-        goal = replace(self.goal, value=value, is_fragile=False)
-        branch = Search(Relaxation(self.problem, self.relaxation.supply, goal), self.incumbent, self.gap, self.clock)
-        branch._scored, branch._step = self._scored, self._step
-        branch.prove(self.bound)
-        return branch
+    @property
+    def is_objective(self) -> bool:
+        return self.level == len(self.problem.ranking.most)
 
     @property
     def value(self) -> float:
-        return float(self._scored[self.incumbent.best.choice].sum())
+        return float(self.goal.value[self.incumbent.best.choice].sum())
 
     @property
     def size(self) -> float:
@@ -55,6 +63,11 @@ class Search:
         allowed = self.gap * (self.size if self.goal.size else self.value / max(1 - self.gap, 1e-12))
         return self.value + max(allowed, 0.99 * self._step)
 
+    @property
+    def pass_work(self) -> float:
+        """Of pricing or placing every job once."""
+        return 5e-4 + 8e-6 * len(self.problem.cohort) + 1e-7 * len(self.problem.owner)
+
     def is_proven(self) -> bool:
         return self.bound - self.value <= self.gap * self.size
 
@@ -62,25 +75,37 @@ class Search:
         # A gain on an earlier level may leave the incumbent with options that this goal bans.
         return self.is_proven() or self.clock.is_up() or self.value == -math.inf
 
-    def is_wide(self, gap: float = WIDE_GAP) -> bool:
-        return not self.may_stop() and self.bound - self.value > gap * self.size
+    def kernels(self) -> Kernels | None:
+        kernels = LOADER.load(self.clock)
+        self.budget.is_cut_short |= not (kernels or LOADER.has_failed)
+        return kernels
 
-    def prove(self, bound: float) -> None:
+    def prove(self, proven: Bound) -> None:
+        if proven.goal is not self.goal:
+            raise ValueError("the bound is that of another goal")
+        bound = proven.value
         if self._step and math.isfinite(bound):
             bound = math.floor(bound / self._step * (1 + 1e-8) + 1e-4) * self._step
         # Noise above 0 would be a gap of 100%, and would scale programs up until HiGHS cycles.
         if 0 < bound < _NOISE and not self.goal.size:
-            bound = bound if 2 * bound >= self._scored.min(where=self._scored > 0, initial=1) else 0.0
+            bound = bound if 2 * bound >= self.goal.value.min(where=self.goal.value > 0, initial=1) else 0.0
         self.bound = min(self.bound, bound)
 
     def adopt(self, quote: Quote) -> None:
+        self.prove(Bound(quote.bound, quote.goal))
         if quote.bound <= self.quote.bound:
             self.quote = quote
-            self.prove(quote.bound)
 
-    def is_hopeless(self, quote: Quote, cap: float = math.inf) -> Flags:
+    def final_bound(self) -> Bound | None:
+        """None if the incumbent refutes it, which is a fault of the solver."""
+        if self.bound < self.value - _SOLVER_TOLERANCE * max(self.value, 1):
+            _log.error("a decision worth %r refutes the bound %r on level %d", self.value, self.bound, self.level)
+            return None
+        return Bound(self.bound, self.goal)
+
+    def is_hopeless(self, cap: float = math.inf) -> Flags:
         """Per option: whether every choice with it is worth less than the incumbent, where all above `cap` is alike."""
-        return quote.regret > quote.bound - min(self.value, cap) + 1e-7 * self.size
+        return self.quote.regret > self.quote.bound - min(self.value, cap) + 1e-7 * self.size
 
     def promising(self, most: int) -> Core:
         """Up to `most` of the options whose regret does not already rule them out."""
@@ -92,20 +117,23 @@ class Search:
         """Place it. If gangs that matter find no room, try again with their like in front."""
         problem, goal, demand = self.problem, self.goal, Demand(self.problem, choice)
         urgency = np.zeros(len(problem.layouts.all), dtype=np.intp)
-        for _ in range(_PLACEMENTS):
+        for _ in range(self.params.placement_tries):
             packing = new_packing(problem, demand)
             failed = place(packing, choice, goal, quote, urgency)
-            repair(packing, failed, goal, quote, self.clock)
-            anchor(packing, goal, self.incumbent.best)
-            if problem.ranking.open_levels(problem.ranking.sums(np.array(packing.option))):
-                outrank(packing)
+            self.complete(packing, failed, quote)
             self.incumbent.offer(packing)
             lost = choice[failed][problem.layouts.workers[problem.layout[choice[failed]]] > 1]
-            if self.may_stop() or (goal.value[lost] - goal.value[problem.start[problem.owner[lost]]]).sum() < 0.2 * (
-                self.bound - self.value
-            ):
+            lost_value = (goal.value[lost] - goal.value[problem.start[problem.owner[lost]]]).sum()
+            if self.may_stop() or lost_value < 0.2 * (self.bound - self.value):
                 return
             urgency[problem.layout[lost]] += 1
+
+    def complete(self, packing: Packing, failed: list[int], quote: Quote) -> None:
+        """Find room for the jobs that placement left out, and for all that the goal or the ranking requires."""
+        repair(packing, failed, self.goal, quote, self.clock)
+        anchor(packing, self.goal, self.incumbent.best)
+        if self.problem.ranking.open_levels(self.problem.ranking.sums(np.array(packing.option))):
+            outrank(packing)
 
 
 def _common_step(values: Floats) -> float:

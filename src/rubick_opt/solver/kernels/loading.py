@@ -1,0 +1,121 @@
+"""Load the compiled kernels. If they have never been compiled here, another process does that.
+
+Compiling takes some seconds and cannot be interrupted. In this process it would overrun the time limit, and hold up the
+caller's other threads. The other process finishes even if this one ends first, and leaves the code in Numba's cache.
+"""
+
+import logging
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.kernels.records import COLUMN, ROW, USE, empty_search, records
+
+_log = logging.getLogger(__name__)
+
+_LOADING_SECONDS = 0.6  # that importing Numba and reading its cache may take, and that no clock can cut short
+
+
+class Kernels(NamedTuple):
+    anneal: Callable[..., None]
+    fill_table: Callable[..., None]
+    trace_sets: Callable[..., None]
+    iterate: Callable[..., None]
+
+
+class _NotCachedError(Exception):
+    pass
+
+
+def compile_kernels() -> Kernels:
+    """From the cache, or else in this process."""
+    import numba
+
+    from rubick_opt.solver.kernels.annealing import anneal
+    from rubick_opt.solver.kernels.knapsack import fill_table, trace_sets
+    from rubick_opt.solver.kernels.pdhg import iterate
+
+    table, rows, prices = np.zeros((1, 1, 1, 1)), np.zeros((1, 1), dtype=np.intp), np.zeros(1)
+    examples: list[tuple[Any, tuple[Any, ...]]] = [
+        (anneal, (*empty_search(), 0, 0.0)),
+        (fill_table, (table, rows, prices, prices > 0)),
+        (trace_sets, (table, rows, prices, rows, rows)),
+        (iterate, (records(COLUMN, 0), records(ROW, 0), records(USE, 0), 0)),
+    ]
+    for function, arguments in examples:
+        function.compile(tuple(map(numba.typeof, arguments)))
+    return Kernels(anneal, fill_table, trace_sets, iterate)
+
+
+def _from_cache() -> Kernels | None:
+    from numba.core import event
+
+    ours = threading.current_thread()
+
+    class Refusal(event.Listener):
+        def on_start(self, _: Any) -> None:
+            if threading.current_thread() is ours:
+                raise _NotCachedError
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    try:
+        with event.install_listener("numba:compile", Refusal()):
+            return compile_kernels()
+    except _NotCachedError:
+        return None
+
+
+class _Loader:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._kernels: Kernels | None = None
+        self._compiler: subprocess.Popen[bytes] | None = None
+        self.has_failed = False
+        os.register_at_fork(after_in_child=self._forget_other_threads)
+
+    def load(self, clock: Clock) -> Kernels | None:
+        """None if they cannot be had before the clock is up."""
+        while not (self._kernels or self.has_failed) and clock.seconds_left() > _LOADING_SECONDS:
+            if self._lock.acquire(timeout=0.05):
+                try:
+                    self._advance()
+                finally:
+                    self._lock.release()
+        return self._kernels
+
+    def _advance(self) -> None:
+        if self._compiler and self._compiler.poll() is None:
+            time.sleep(0.05)
+            return
+        try:
+            self._kernels = self._kernels or _from_cache()
+            if not self._kernels and self._compiler:
+                raise RuntimeError(f"the compiler exited with status {self._compiler.returncode}")
+            if not self._kernels:
+                self._compiler = _start_compiler()
+        except (OSError, RuntimeError) as error:  # Numba raises the latter if it has no folder for its cache
+            self.has_failed = True
+            _log.warning("Searching without compiled code (%s). Set NUMBA_CACHE_DIR to a writable folder.", error)
+
+    def _forget_other_threads(self) -> None:
+        self._lock, self._compiler = threading.Lock(), None
+
+
+def _start_compiler() -> "subprocess.Popen[bytes]":
+    code = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import compile_kernels; compile_kernels()"
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen(
+        [sys.executable, "-c", code, *sys.path], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
+    )
+
+
+LOADER = _Loader()

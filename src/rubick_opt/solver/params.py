@@ -1,0 +1,68 @@
+"""Every threshold that steers the search. Work is counted, so that the same input takes the same path on any machine.
+
+Its unit is the *nominal second*: about what a count of steps takes on one core of an ordinary server.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Params:
+    # When to stop
+    gap: float = 0.01  # the target, unless the caller gives one
+    objective_work: float = 2.2  # the most for the objective
+    level_work: float = 1.0  # and for all earlier levels together
+    least_gain: float = 0.004  # in gap per unit of work, that an operator must promise
+    level_stake: float = 0.01  # the gap that a shortfall on an earlier level counts as, however small it is
+    jobs_at_full_work: int = 5000  # with more, the work grows in proportion
+    most_level_searches: int = 16  # later levels keep what the first decision gave them
+    tiny_options: int = 100  # up to here a proof of optimality usually takes milliseconds, so it is tried
+    tiny_work: float = 0.05
+
+    # Choosing an operator
+    first_share: float = 0.3  # of the gap, that one which has not run is expected to close
+    share_decay: float = 0.25  # the least part of its last expectation that one keeps
+    disabled: frozenset[str] = frozenset()  # by name, for ablations
+
+    # The pooled relaxation
+    most_pools: int = 96  # that have rows from the start
+    most_limit_rows: int = 16  # per pool
+    least_fill: float = 0.96  # a size whose bundles fill less of the GPUs gets a row
+    one_program_options: int = 900  # up to here, an LP over all options is quicker than cutting planes
+    price_blocks: int = 16  # more of them take fewer rounds, each with a larger master
+    price_tolerance: float = 1e-4
+    most_price_rounds: int = 100
+    most_cuts: int = 24  # per round
+    cut_candidates: int = 200  # the most heavily used layouts lend their shapes as units
+    least_violation: float = 1e-3  # of a cut, as a share of the whole choice
+
+    # The core, and the exact model
+    first_core: int = 300  # options
+    wide_core: int = 2500
+    small_job_share: float = 2e-3  # of all GPUs: such a job is simply rounded, and placement absorbs the error
+    giant_share: float = 0.3  # such a job is worth a search with it and one without
+    most_exact_columns: int = 5000
+    neighbourhood_nodes: int = 8
+
+    # Placement
+    placement_tries: int = 3
+    repair_options: int = 4  # per job
+    best_fit_rooms: int = 24  # to compare before settling for the best of them
+
+    # The compiled operators
+    least_compiled_nodes: int = 17  # with fewer, the exact model is quicker than loading Numba
+    annealing_steps: int = 1500  # per node and running job, in the first run
+    temperature: float = 0.02  # at the start of a run, as a share of a node's value
+    entries_per_job: int = 20
+    most_moved_workers: int = 128  # in one job
+    pricing_operations: float = 1e8  # per round of column generation, in the first run
+    most_node_gpus: int = 128  # the knapsack tables have a layer for each
+    most_grids: int = 700
+    most_grids_by_kind: int = 24  # with more, nodes of one class share a grid
+    states_priced_per_class: int = 12
+    master_iterations: int = 200  # of the first-order method, per round
+    most_generation_rounds: int = 30
+    dive_rounds: int = 12
+
+
+DEFAULT_PARAMS = Params()

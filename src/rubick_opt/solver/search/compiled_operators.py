@@ -1,0 +1,128 @@
+"""Operators that run compiled code: the ruin-and-recreate search, and the configuration LP with its roundings."""
+
+import math
+
+import numpy as np
+
+from rubick_opt.arrays import Floats
+from rubick_opt.solver.kernels.loading import Kernels
+from rubick_opt.solver.placement.packing import Packing
+from rubick_opt.solver.placement.pattern_rounding import follow_patterns
+from rubick_opt.solver.relaxation.configuration_lp import Patterns, is_tractable
+from rubick_opt.solver.relaxation.lagrangian import Relaxation
+from rubick_opt.solver.search import goals
+from rubick_opt.solver.search.loop import Operator
+from rubick_opt.solver.search.ruin_recreate import Annealer
+from rubick_opt.solver.search.state import Search
+
+_WORK_PER_STEP = 1.3e-8
+_STAGES = 20  # of falling temperature
+
+
+class _CompiledOperator(Operator):
+    _is_unavailable = False
+
+    def _may_compile(self) -> bool:
+        return not self._is_unavailable and len(self.search.problem.cluster.room) >= self.params.least_compiled_nodes
+
+    def _kernels(self) -> Kernels | None:
+        kernels = self.search.kernels()
+        self._is_unavailable = kernels is None
+        return kernels
+
+
+class RuinAndRecreate(_CompiledOperator):
+    name = "ruin and recreate"
+
+    def expected_work(self) -> float:
+        return self._steps() * _WORK_PER_STEP + 2 * self.search.pass_work if self._may_compile() else math.inf
+
+    def run(self) -> float:
+        kernels = self._kernels()
+        return anneal(self.search, self.search.incumbent.unpacked(), kernels, self._steps()) if kernels else 0.0
+
+    def _steps(self) -> float:
+        return _first_steps(self.search) * 2 ** min(self.runs, 12)
+
+
+class ConfigurationLp(_CompiledOperator):
+    """Tighten the bound by column generation, on a finer grid each time. Then round its solution, and anneal that."""
+
+    name = "configuration LP"
+
+    def expected_work(self) -> float:
+        if not (self._may_compile() and is_tractable(self.search.problem)) or self.runs > 2:
+            return math.inf
+        return 0.02 * 4**self.runs + 10 * self.search.pass_work
+
+    def run(self) -> float:
+        search, kernels = self.search, self._kernels()
+        if kernels is None:
+            return 0.0
+        operations = self.params.pricing_operations * 6**self.runs
+        patterns = Patterns(search.relaxation, search.quote, search.incumbent.best, search.size, kernels, operations)
+        patterns.improve(search.enough, (search.bound - search.value) / 50, search.clock.share(0.6))
+        search.adopt(patterns.quote)
+        work = 2 * search.pass_work
+        if not search.may_stop():
+            rounding = patterns.rounded(search.clock)
+            for is_guided in (True, False):
+                if search.may_stop() or ("guided" if is_guided else "dive") in self.params.disabled:
+                    continue
+                if is_guided:
+                    packing, failed = follow_patterns(search.problem, rounding)
+                    search.complete(packing, failed, patterns.quote)
+                    work += search.pass_work + anneal(search, packing, kernels, _first_steps(search), 0.3)
+                else:
+                    search.try_choice(rounding.choice, patterns.quote)
+                    work += search.pass_work
+        return work + patterns.work
+
+
+def anneal(search: Search, packing: Packing, kernels: Kernels, steps: float, heat: float = 1.0) -> float:
+    """Improve the packing without lowering an earlier level, and offer it. Returns the work that this took."""
+    problem, choice = search.problem, np.array(packing.option)
+    value, price = _guidance(search)
+    floors = np.minimum(problem.ranking.sums(choice), search.incumbent.rank[:-2])[: search.level].tolist()
+    goal = goals.above(problem, value, floors)
+    seed = round(search.value * 1e6 + steps) % 2**31
+    annealer = Annealer(packing, Relaxation(problem, search.relaxation.supply, goal), price, seed)
+    temperature = heat * search.params.temperature * max(value[choice].sum(), 0) / len(packing.free)
+    target, stage = search.bound - search.gap * search.size, 0
+    while stage < _STAGES and not search.clock.is_up():
+        stage += 1
+        annealer.anneal(kernels, int(steps / _STAGES), temperature * (1 - stage / _STAGES) ** 2, search.clock)
+        if search.goal.value[annealer.choice()].sum() >= target:
+            break
+    annealer.write_back()
+    search.incumbent.offer(packing)
+    return stage / _STAGES * steps * _WORK_PER_STEP + 2 * search.pass_work
+
+
+def _first_steps(search: Search) -> float:
+    problem = search.problem
+    running = np.count_nonzero(problem.offer[search.incumbent.best.choice] >= 0)
+    return float(search.params.annealing_steps * (len(problem.cluster.room) + running))
+
+
+def _guidance(search: Search) -> tuple[Floats, Floats]:
+    """Per option: what annealing maximises, and the price of what it uses.
+
+    On an earlier level most options are worth the same, and the prices may all be 0. There it also prefers to place
+    bulky jobs and to give them lean plans, so that those left out are small enough to fit.
+    """
+    problem, value, price = search.problem, search.goal.value, search.quote.price
+    if search.is_objective:
+        return problem.worth, price
+    layouts, value = problem.layouts, problem.ranking.value(search.level)
+    per_worker = (layouts.shapes.need / problem.cluster.capacity.max(axis=0, initial=1)).mean(axis=1)
+    bulk = np.bincount(layouts.group_layout, per_worker[layouts.group_shape] * layouts.group_workers, len(layouts.all))
+    bulk = bulk[problem.layout] + 1e-6 * (problem.offer >= 0)
+    leanest = np.minimum.reduceat(np.where(value > 0, bulk, np.inf), problem.start[:-1])[problem.owner]
+    leanest = np.where(value > 0, leanest, 0)
+    per_bulk = value.sum() / leanest.sum()
+    if search.bound >= problem.ranking.most[search.level] * (1 - 1e-6):  # if all may fit, weights do not matter
+        value, price = leanest**1.2 * per_bulk, np.zeros(len(value))
+    value = value + 0.02 * per_bulk * (leanest - np.minimum(bulk, 10 * leanest) / 2)
+    value += 1e-3 * per_bulk * problem.worth / ((problem.worth / (bulk + 1e-9)).max() or 1)
+    return value, np.maximum(price, 0.5 * per_bulk * bulk * (not price.any()))

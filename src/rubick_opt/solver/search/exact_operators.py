@@ -1,0 +1,82 @@
+"""Operators that give HiGHS the exact model: of a few nodes, or of the whole cluster."""
+
+import math
+import random
+from dataclasses import replace
+
+import numpy as np
+
+from rubick_opt.solver.mip.exact import ExactModel
+from rubick_opt.solver.presolve.layouts import IDLE
+from rubick_opt.solver.search.loop import Operator
+from rubick_opt.solver.search.neighbourhoods import neighbourhood
+from rubick_opt.solver.search.state import Search
+
+
+class NeighbourhoodMip(Operator):
+    """Solve a few nodes at a time again. Unlike annealing, it also moves jobs that share a GPU."""
+
+    name = "neighbourhood MIP"
+
+    def __init__(self, search: Search) -> None:
+        super().__init__(search)
+        self._rng = random.Random(0)
+        # A few visits reach only so much of a large cluster.
+        self.share *= min(2 * self.params.neighbourhood_nodes / max(len(search.problem.cluster.room), 1), 1)
+
+    def expected_work(self) -> float:
+        if len(self.search.problem.cluster.room) <= 2 * self.params.neighbourhood_nodes:
+            return math.inf
+        return (0.02 + self.search.pass_work) * 2 ** (self.runs + 1)
+
+    def run(self) -> None:
+        search, size = self.search, self.params.neighbourhood_nodes + 4 * (self.runs % 3)
+        packing = search.incumbent.unpacked()
+        for _ in range(2 ** (self.runs + 1)):
+            if search.may_stop():
+                return
+            model = ExactModel(packing, *neighbourhood(packing, search.relaxation, search.quote, size, self._rng))
+            outcome = model.solve(search.clock, scale=search.size, gap=search.gap / 50 * search.size, polls=6 * size)
+            if outcome.improved and not search.incumbent.offer(packing):
+                packing = search.incumbent.unpacked()
+
+
+class WholeMip(Operator):
+    """The exact model of all nodes, over ever more of the options that reduced-cost fixing leaves."""
+
+    name = "whole MIP"
+    _is_exhausted = False
+
+    def expected_work(self) -> float:
+        nodes = len(self.search.problem.cluster.room)
+        if self._is_exhausted or 16 * nodes > self._most_columns:
+            return math.inf
+        return 0.01 * max(nodes / 8, 1) ** 2 * 3**self.runs
+
+    @property
+    def _most_columns(self) -> int:
+        return self.params.most_exact_columns * (4 if self.search.budget.work == math.inf else 1)
+
+    def run(self) -> None:
+        search, problem = self.search, self.search.problem
+        core = search.promising(30 * 4**self.runs)
+        jobs = np.union1d(core.jobs, np.flatnonzero(problem.layout[core.base] != IDLE))
+        jobs = jobs[np.argsort(problem.cohort[jobs], kind="stable")]
+        core = replace(core, jobs=jobs, options=np.union1d(core.options, core.base[jobs]))
+        packing = search.incumbent.unpacked()
+        model = ExactModel(packing, core, np.arange(len(problem.cluster.room)))
+        if model.width > self._most_columns:
+            self._is_exhausted = True
+            return
+        is_complete = core.outside_bound <= search.enough
+        gap = 0.99 * (search.enough - search.value)
+        polls = 300 * 4**self.runs / max(1, len(problem.cluster.room) / 12, model.width / 1000) ** 2
+        outcome = model.solve(search.clock, scale=search.size, gap=gap, polls=polls)
+        search.prove(core.bound(outcome.bound))
+        if outcome.improved:
+            search.incumbent.offer(packing)
+            # HiGHS shuffles jobs whose moves are free, and placement does not.
+            search.try_choice(search.incumbent.best.choice, search.quote)
+        self._is_exhausted = is_complete and outcome.finished
+        if outcome.finished:  # it lacked only options, and the next run has more
+            self.share = self.params.first_share / self.params.share_decay

@@ -1,0 +1,186 @@
+"""Operators on the pooled relaxation: pricing and rounding it, cutting it, and branching on it."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from rubick_opt.solver.mip.branching import Tree
+from rubick_opt.solver.mip.core import select_core
+from rubick_opt.solver.relaxation.cuts import cut_off
+from rubick_opt.solver.relaxation.cutting_planes import find_prices
+from rubick_opt.solver.relaxation.lagrangian import Bound, Quote, Relaxation
+from rubick_opt.solver.search.loop import Operator
+from rubick_opt.solver.search.state import Search
+
+
+class PooledChoice:
+    """An option per job that obeys the pooled rows, and the tree of branch and bound that can refine it."""
+
+    def __init__(self, search: Search) -> None:
+        self._search, self.quote = search, search.quote  # the best prices for the pooled rows alone
+        self.price()
+
+    def price(self) -> None:
+        """Find the dual prices, fix the jobs with a clear best option, and settle the core of the others."""
+        search, params, relaxation = self._search, self._search.params, self._search.relaxation
+        base, rivals, sizes = search.incumbent.best.choice, None, [params.one_program_options]
+        if np.isfinite(search.goal.value).sum() > params.one_program_options:
+            pricing = find_prices(relaxation, self.quote, base, search.clock)
+            base, rivals, sizes = pricing.choice, pricing.rivals, [params.first_core]
+            self._adopt(pricing.quote)
+        if len(search.problem.owner) >= 20 * params.first_core:  # a wider core is then cheap beside the rest
+            sizes.append(5 * params.first_core)
+        tolerance = max(search.gap, 1e-3) / 20 * search.size
+        for most in sizes:
+            self.core = select_core(relaxation, self.quote, base, most, rivals=rivals)
+            self.tree, self.choice = Tree(search.problem, self.core.pooled(search.size)), base
+            self.branch(tolerance, 20)
+            if self.tree.root_duals is not None:
+                self._adopt(relaxation.quote(self.tree.root_duals[: len(relaxation.capacity)]))
+            # Rounding a large gang can take more give than a small core has.
+            if search.bound - self.tree.best_value <= 2 * tolerance:
+                break
+
+    def branch(self, tolerance: float, nodes: int) -> bool:
+        """Returns whether that found a better choice."""
+        choice = self.tree.grow(tolerance, nodes, self._search.clock)
+        self._search.prove(self.core.bound(self.tree.bound))
+        self.choice = self.choice if choice is None else choice
+        return choice is not None
+
+    def place(self) -> None:
+        self._search.try_choice(self.choice, self.quote)
+
+    def _adopt(self, quote: Quote) -> None:
+        self._search.adopt(quote)
+        if quote.bound <= self.quote.bound:
+            self.quote = quote
+
+    @property
+    def rounding_share(self) -> float:
+        """The part of the gap that is due to jobs being whole, and not to their packing."""
+        search = self._search
+        return min((search.bound - self.tree.best_value) / (search.bound - search.value), 1.0)
+
+
+class _PooledOperator(Operator):
+    def __init__(self, search: Search, pooled: PooledChoice) -> None:
+        super().__init__(search)
+        self._pooled = pooled
+
+
+class Cuts(_PooledOperator):
+    """Add rows that the choice broke by not being packable, and price again."""
+
+    name = "cuts"
+    _is_exhausted = False
+
+    def expected_work(self) -> float:
+        return math.inf if self._is_exhausted else 3 * self.search.pass_work
+
+    def run(self) -> float | None:
+        search = self.search
+        if (tighter := cut_off(search.relaxation, self._pooled.choice)) is None:
+            self._is_exhausted = True
+            return search.pass_work / 2
+        added = np.zeros(len(tighter.capacity) - len(search.relaxation.capacity))
+        self._pooled.quote = tighter.quote(np.insert(self._pooled.quote.prices, search.relaxation.first_tenant, added))
+        search.relaxation = tighter
+        self._pooled.price()
+        if not search.may_stop():
+            self._pooled.place()
+        return None
+
+
+class Branching(_PooledOperator):
+    """Branch and bound on a wider core. It is quick, but has no cuts of its own."""
+
+    name = "branching"
+
+    def expected_work(self) -> float:
+        if self._pooled.rounding_share < 0.25 or self._is_exhausted:
+            return math.inf
+        return 2 * self.search.pass_work + 0.003 * 2**self.runs
+
+    _is_exhausted = False
+
+    def run(self) -> None:
+        search, pooled = self.search, self._pooled
+        if not self.runs and pooled.core.outside_bound > search.enough:
+            pooled.core = search.promising(self.params.wide_core)
+            pooled.tree = Tree(
+                search.problem, pooled.core.pooled(search.size), max(search.value, pooled.tree.best_value)
+            )
+        nodes = pooled.tree.nodes
+        if pooled.branch(search.gap / 5 * search.size, 25 * 2**self.runs) and not search.may_stop():
+            pooled.place()
+        self._is_exhausted = pooled.tree.nodes == nodes
+
+
+class CoreMip(_PooledOperator):
+    """HiGHS on the core. Its cover cuts close in a moment what a few huge gangs leave open to plain branching."""
+
+    name = "core MIP"
+    _is_exhausted = False
+
+    def expected_work(self) -> float:
+        if self._pooled.rounding_share < 0.5 or self._is_exhausted:
+            return math.inf
+        return (0.02 + 5e-5 * min(len(self.search.problem.owner), self.params.wide_core)) * 3**self.runs
+
+    def run(self) -> None:
+        search = self.search
+        core = search.promising(self.params.wide_core * 2**self.runs)
+        model = core.pooled(search.size)
+        start = np.bincount(core.options.searchsorted(core.base[core.jobs]), minlength=len(core.options)).astype(float)
+        gap = search.gap / 2 * search.size * model.factor
+        outcome = model.program.solve_mip(search.clock.share(0.3), gap=gap, polls=100 * 3**self.runs, start=start)
+        search.prove(core.bound(outcome.bound / model.factor + model.offset))
+        self._is_exhausted = outcome.finished and core.outside_bound <= search.enough
+        if outcome.columns is not None and not search.may_stop():
+            search.try_choice(core.choice(outcome.columns.astype(float)), search.quote)
+
+
+class RootBranching(Operator):
+    """Price with and without a giant job that the prices leave undecided. It shifts them more than a core can follow."""
+
+    name = "root branching"
+
+    def expected_work(self) -> float:
+        if self.runs or _undecided_giant(self.search) is None:
+            return math.inf
+        return 8 * self.search.pass_work
+
+    def run(self) -> None:
+        self.search.prove(Bound(_bound_by_branching(self.search, depth=2), self.search.goal))
+
+
+def _undecided_giant(search: Search) -> int | None:
+    """An option of it."""
+    problem = search.problem
+    gpus, least_gpus = problem.layouts.gpus, search.params.giant_share * problem.cluster.capacity[:, 0].sum()
+    if gpus.max() < least_gpus:
+        return None
+    gpus = gpus[problem.layout]
+    is_tied = (search.quote.regret <= 0.05 * (search.bound - search.value)) & (problem.size == 1)[problem.owner]
+    swing = gpus - np.minimum.reduceat(np.where(is_tied, gpus, np.inf), problem.start[:-1])[problem.owner]
+    giant = int(np.where(is_tied, swing, 0).argmax())
+    return giant if swing[giant] >= least_gpus else None
+
+
+def _bound_by_branching(search: Search, depth: int) -> float:
+    """Every decision is in one of the two branches, and has the same value there."""
+    problem, giant = search.problem, _undecided_giant(search) if depth and not search.may_stop() else None
+    if giant is None:
+        return search.bound
+    gpus, bounds = problem.layouts.gpus[problem.layout], []
+    own = problem.owner == problem.owner[giant]
+    for is_left_out in (own & (gpus >= gpus[giant]), own & (gpus < gpus[giant])):
+        # A penalty serves as a ban, and leaves the incumbent a choice to start from.
+        goal = replace(search.goal, value=search.goal.value - 2 * search.size * is_left_out)
+        relaxation = Relaxation(problem, search.relaxation.supply, goal)
+        branch = Search(relaxation, search.incumbent, search.gap, search.budget, search.level)
+        PooledChoice(branch).place()
+        bounds.append(branch.bound if branch.bound <= search.enough else _bound_by_branching(branch, depth - 1))
+    return max(bounds)
