@@ -11,7 +11,7 @@ class Params:
     # When to stop
     gap: float = 0.01  # the target, unless the caller gives one
     objective_work: float = 2.2  # the most for the objective
-    level_work: float = 1.0  # and for all earlier levels together
+    level_work: float = 0.7  # and for all earlier levels together
     least_gain: float = 0.004  # in gap per unit of work, that an operator must promise
     level_stake: float = 0.01  # the gap that a shortfall on an earlier level counts as, however small it is
     jobs_at_full_work: int = 5000  # with more, the work grows in proportion
@@ -21,7 +21,7 @@ class Params:
 
     # Choosing an operator
     first_share: float = 0.3  # of the gap, that one which has not run is expected to close
-    share_decay: float = 0.25  # the least part of its last expectation that one keeps
+    share_decay: float = 0.4  # the least part of its last expectation that one keeps
     disabled: frozenset[str] = frozenset()  # by name, for ablations
 
     # The pooled relaxation
@@ -50,7 +50,8 @@ class Params:
     best_fit_rooms: int = 24  # to compare before settling for the best of them
 
     # The compiled operators
-    least_compiled_nodes: int = 17  # with fewer, the exact model is quicker than loading Numba
+    small_cluster_nodes: int = 16  # up to here, the exact model is usually quicker than loading Numba
+    loading_work: float = 0.3
     annealing_steps: int = 1500  # per node and running job, in the first run
     temperature: float = 0.02  # at the start of a run, as a share of a node's value
     entries_per_job: int = 20

@@ -16,6 +16,7 @@ class Verdict(NamedTuple):
     bound: float  # on all that the model can express
     improved: bool
     finished: bool
+    work: float
 
 
 class ExactModel:
@@ -39,7 +40,7 @@ class ExactModel:
                 packing.seat(job, *seat)
         self.width = self._hosting.width
 
-    def solve(self, clock: Clock, *, scale: float, gap: float, polls: float) -> Verdict:
+    def solve(self, clock: Clock, *, scale: float, gap: float, work: float) -> Verdict:
         """Move the packing to the best solution found.
 
         `scale` is about the size of the optimum, and `gap` is absolute.
@@ -62,9 +63,9 @@ class ExactModel:
 
         present = np.searchsorted(core.options, core.base[core.jobs]).tolist()
         start = hosting.encode([(index, *seat[2:]) for index, seat in zip(present, self._seats)])
-        outcome = program.solve_mip(clock, gap=gap * factor, polls=polls, start=start)
+        outcome = program.solve_mip(clock, gap=gap * factor, work=work, start=start)
         if outcome.columns is None:  # the start is a solution, so this proves nothing
-            return Verdict(np.inf, False, False)
+            return Verdict(np.inf, False, False, outcome.work)
         improved = bool(values @ outcome.columns > values @ start + 1e-7)
         if improved:
             for job in self._jobs:
@@ -73,4 +74,4 @@ class ExactModel:
                 option = int(core.options[index])
                 if hosts:
                     packing.seat(job, option, int(problem.layout[option]), hosts, devices)
-        return Verdict(outcome.bound / factor + core.outside_value(), improved, outcome.finished)
+        return Verdict(outcome.bound / factor + core.outside_value(), improved, outcome.finished, outcome.work)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import count
 from threading import TIMEOUT_MAX, Thread, current_thread
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,6 +17,7 @@ _T = TypeVar("_T")
 _Status = highspy.HighsModelStatus
 _GRACE_SECONDS = 0.1
 _PROBING, _ENUMERATION = 1 << 15, 1 << 16  # rules of presolve
+_WORK_PER_PIVOT, _WORK_PER_POLL = 1.5e-8, 3e-7  # in nominal seconds, for each coefficient of a MIP
 _OWN_THREAD = "rubick_opt HiGHS"
 
 
@@ -65,6 +65,7 @@ class Outcome:
     columns: Ints | None  # the best solution found
     bound: float  # inf if nothing was proven
     finished: bool
+    work: float = 0.0
 
 
 class Program:
@@ -117,8 +118,10 @@ class Program:
     def is_infeasible(self) -> bool:
         return bool(self._highs.getModelStatus() == _Status.kInfeasible)
 
-    def solve_mip(self, clock: Clock, *, gap: float, polls: float, start: Floats | None = None) -> Outcome:
-        """Solve with every column an integer, to an absolute `gap`, within a count of work.
+    def solve_mip(
+        self, clock: Clock, *, gap: float, polls: float = np.inf, work: float = np.inf, start: Floats | None = None
+    ) -> Outcome:
+        """Solve with every column an integer, to an absolute `gap`, within so many `polls` and so much `work`.
 
         HiGHS `polls` for an interrupt at fixed points of its search, about once per round of cuts or branch.
         """
@@ -130,13 +133,23 @@ class Program:
         self._set(
             **{f"mip_heuristic_run_{name}": False for name in ("feasibility_jump", "rins", "rens", "root_reduced_cost")}
         )
-        if polls < np.inf:  # strong branching makes the cost of a branch unpredictable
+        if min(polls, work) < np.inf:  # strong branching makes the cost of a branch unpredictable
             self._set(mip_pscost_minreliable=0, mip_allow_cut_separation_at_nodes=False)
             self._set(presolve_rule_off=_PROBING | _ENUMERATION)  # in a short search they take half the time
         if start is not None:
             _check(highs.setSolution(self.width, everything, start))
-        polled = count()
-        highs.cbMipInterrupt.subscribe(lambda event: event.interrupt(clock.is_up() or next(polled) > polls))
+        coefficients, polled = highs.getNumNz() + 500, 0
+
+        def work_for(pivots: int) -> float:
+            return coefficients * (pivots * _WORK_PER_PIVOT + (polled + 10) * _WORK_PER_POLL)
+
+        def poll(event: Any) -> None:
+            nonlocal polled
+            polled += 1
+            pivots = event.data_out.mip_total_lp_iterations
+            event.interrupt(clock.is_up() or polled > polls + 1 or work_for(pivots) > work)
+
+        highs.cbMipInterrupt.subscribe(poll)
         if not self._run_in_time(clock):
             return Outcome(None, np.inf, False)
         if self.is_infeasible():
@@ -149,7 +162,8 @@ class Program:
         columns = np.rint(highs.getSolution().col_value).astype(np.intp) if found else None
         ended = (_Status.kOptimal, _Status.kSolutionLimit, _Status.kTimeLimit, _Status.kInterrupt)
         proven = highs.getModelStatus() in ended and np.isfinite(info.mip_dual_bound)
-        return Outcome(columns, info.mip_dual_bound if proven else np.inf, highs.getModelStatus() == _Status.kOptimal)
+        bound, is_optimal = info.mip_dual_bound if proven else np.inf, highs.getModelStatus() == _Status.kOptimal
+        return Outcome(columns, bound, is_optimal, work_for(info.simplex_iteration_count))
 
     def _run_in_time(self, clock: Clock) -> bool:
         """HiGHS overruns its own limit and cannot be killed, so a late run is left to end by itself."""

@@ -102,6 +102,11 @@ class Patterns:
         self._seed(incumbent, np.flatnonzero(quote.regret <= 1e-9))
 
     @property
+    def is_exact(self) -> bool:
+        """Whether a finer grid would change nothing."""
+        return self._sacks.is_exact
+
+    @property
     def work(self) -> float:
         return self._program.work + self._pricing_work
 
@@ -116,8 +121,9 @@ class Patterns:
             if has_converged or self.quote.bound <= enough or clock.is_up():
                 return
 
-    def rounded(self, clock: Clock) -> Rounding:
-        problem, amounts = self._problem, np.append(self._dive(clock), 0)
+    def rounded(self, rng: np.random.Generator | None, clock: Clock) -> Rounding:
+        """At random, or without a generator to the nearest whole numbers."""
+        problem, amounts = self._problem, np.append(self._dive(rng, clock), 0)
         # Each node keeps its likeliest set of jobs.
         subset = np.where(self._pin[:, 0] >= 0, amounts[self._stay_column].argmax(axis=1), 0)
         wanted = amounts[self._option_column]
@@ -138,10 +144,11 @@ class Patterns:
         workers = self._planned_workers(amounts, self._state[np.arange(len(subset)), subset])
         return Rounding(choice, starts, *workers, self._sacks.class_of)
 
-    def _dive(self, clock: Clock) -> Floats:
+    def _dive(self, rng: np.random.Generator | None, clock: Clock) -> Floats:
         """Fix the gangs' options to whole numbers a few at a time, and let the small jobs adapt. Returns all columns."""
         problem, program = self._problem, self._program
-        amounts = program.improve(problem.params.master_iterations).columns
+        program.restore_start()
+        amounts = program.columns["amount"].copy()
         gpus = problem.layouts.gpus[problem.layout]
         is_large = gpus > max(problem.params.small_job_share * problem.cluster.capacity[:, 0].sum(), self._node_gpus)
         options = np.flatnonzero(is_large & (self._option_column >= 0))
@@ -151,9 +158,10 @@ class Patterns:
             open_ones = np.flatnonzero((doubt > 0.05) & (program.columns["lower"] < program.columns["upper"])[columns])
             if not len(open_ones) or clock.is_up():
                 break
-            by_stake = open_ones[np.argsort(-gpus[options[open_ones]] * (1 - doubt[open_ones]), kind="stable")]
-            fixed = columns[by_stake[: 1 + len(by_stake) // 4]]
-            program.columns["lower"][fixed] = program.columns["upper"][fixed] = np.rint(amounts[fixed])
+            stake = gpus[options[open_ones]] * (1 - doubt[open_ones]) * (rng.random(len(open_ones)) if rng else 1)
+            fixed = columns[open_ones[np.argsort(-stake, kind="stable")[: 1 + len(open_ones) // 4]]]
+            whole = np.floor(amounts[fixed] + (rng.uniform(0.1, 0.9, len(fixed)) if rng else 0.5))
+            program.columns["lower"][fixed] = program.columns["upper"][fixed] = whole
             amounts = program.improve(problem.params.master_iterations).columns
         return amounts
 
@@ -234,7 +242,7 @@ class Patterns:
         return earned
 
     def _add_options(self, options: Ints) -> None:
-        options = np.setdiff1d(options, self._pinned)
+        options = np.setdiff1d(options[np.isfinite(self._pooled.goal.value[options])], self._pinned)
         options = options[(self._option_column[options] < 0) & (self._problem.offer[options] >= 0)]
         self._option_column[options] = self._add(
             self._pooled.goal.value[options],

@@ -8,7 +8,7 @@ import numpy as np
 
 from rubick_opt.arrays import Floats
 from rubick_opt.solver.kernels.loading import Kernels
-from rubick_opt.solver.kernels.records import COLUMN, ROW, USE, records
+from rubick_opt.solver.kernels.records import COLUMN, ROW, USE, Records, records
 from rubick_opt.solver.mip.highs import Entries, Vertex
 
 _WORK_PER_UPDATE = 1.1e-9  # of a coefficient, a row or a column
@@ -22,6 +22,7 @@ class RoughProgram:
         self._rows, self._kernels = records(ROW, len(row_upper), upper=row_upper, least_dual=least_dual), kernels
         self.columns, self._coefficients = records(COLUMN, 0), records(USE, 0)
         self.work = 0.0
+        self._start: tuple[Records, Records] | None = None
 
     @property
     def width(self) -> int:
@@ -34,6 +35,11 @@ class RoughProgram:
         added = records(COLUMN, len(values), value=values, upper=upper, first=start[:-1], end=start[1:])
         coefficients = records(USE, len(order), row=entries.row[order], amount=entries.coefficient[order])
         self.columns, self._coefficients = np.r_[self.columns, added], np.r_[self._coefficients, coefficients]
+
+    def restore_start(self) -> None:
+        """Go back to the bounds and the solution that it had at the first call of this."""
+        self._start = self._start or (self.columns, self._rows)
+        self.columns, self._rows = (each.copy() for each in self._start)
 
     def improve(self, iterations: int) -> Vertex:
         """Its objective is only an estimate, since its columns may break the rows a little."""

@@ -22,6 +22,7 @@ class _Grid:
     resources: Ints  # per axis
     step: Floats
     extent: tuple[int, ...]
+    is_exact: bool  # whether rounding lets no likely worker shrink where that matters
 
     def cells(self, amounts: Floats) -> Ints:
         return np.ascontiguousarray(amounts[..., self.resources] // self.step, dtype=np.intp)
@@ -64,6 +65,7 @@ class Knapsacks:
             _grid_for(room, need[here], workers[live[here]], operations * share / np.clip(here.sum() / 3, 1, 300))
             for room, here, share in zip(capacity, fits, shares)
         ]
+        self.is_exact = all([grid.is_exact for grid in grids])
         # Random marks stand for a row of states, one per grid.
         marks, rng = np.zeros(len(live), dtype=np.int64), np.random.default_rng(0)
         for grid, here in zip(grids, fits):
@@ -145,9 +147,12 @@ def _grid_for(capacity: Floats, need: Floats, workers: Floats, most_states: floa
     tightness /= tightness.max() or 1
     # The smallest step that leaves a node so many cells.
     steps = np.maximum(capacity, 1)[:, None] / (_CELL_COUNTS + 1) * (1 + 1e-9)
-    rounded = need[:, :, None] // steps / np.maximum(_CELL_COUNTS, 1)
-    shrinkage = np.maximum(share[:, :, None] - np.maximum(rounded, share[:, :1, None]), 0)
-    loss = np.tensordot(weight, shrinkage, 1) * tightness[:, None] ** 3 / (weight @ share[:, 0] or 1)
+    # Where all needs are multiples of one unit, losing less than that unit changes nothing.
+    unit = np.maximum(np.gcd.reduce(np.minimum(need, 2.0**62).astype(np.int64)), 1)[:, None]
+    shrinkage = np.tensordot(weight, need[:, :, None] % steps // unit * unit, 1) / np.maximum(capacity, 1)[:, None]
+    # A resource matters only as far as workers take it faster than they take GPUs.
+    pressure = weight @ np.maximum(share - share[:, :1], 0)
+    loss = np.minimum(shrinkage, pressure[:, None]) * tightness[:, None] ** 2 / (weight @ share[:, 0] or 1)
     resources = 1 + np.argsort(-loss[1:, 0], kind="stable")[: _AXES - 1]
     # Charge ever more for the table's size, until it is small enough.
     charges = np.geomspace(1e-4, 10, 80)[:, None, None] * np.log(_CELL_COUNTS + 1)
@@ -160,4 +165,5 @@ def _grid_for(capacity: Floats, need: Floats, workers: Floats, most_states: floa
         np.r_[np.zeros(1 + unused, dtype=np.intp), resources],
         np.r_[1.0, np.full(unused, 1e300), steps[resources, chosen]],
         (int(capacity[0]) + 1, *[1] * unused, *(_CELL_COUNTS[chosen] + 1).astype(int).tolist()),
+        bool(loss[resources, chosen].sum() + np.delete(loss[1:, 0], resources - 1).sum() < 1e-3),
     )

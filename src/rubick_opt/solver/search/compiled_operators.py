@@ -11,19 +11,25 @@ from rubick_opt.solver.placement.pattern_rounding import follow_patterns
 from rubick_opt.solver.relaxation.configuration_lp import Patterns, is_tractable
 from rubick_opt.solver.relaxation.lagrangian import Relaxation
 from rubick_opt.solver.search import goals
+from rubick_opt.solver.search.incumbent import best_of
 from rubick_opt.solver.search.loop import Operator
 from rubick_opt.solver.search.ruin_recreate import Annealer
 from rubick_opt.solver.search.state import Search
 
-_WORK_PER_STEP = 1.3e-8
+_WORK_PER_STEP = 1.6e-8
 _STAGES = 20  # of falling temperature
 
 
 class _CompiledOperator(Operator):
     _is_unavailable = False
 
-    def _may_compile(self) -> bool:
-        return not self._is_unavailable and len(self.search.problem.cluster.room) >= self.params.least_compiled_nodes
+    @property
+    def _loading_work(self) -> float:
+        """Loading happens once in a process, but is always counted, so that the search takes the same path."""
+        if self._is_unavailable:
+            return math.inf
+        is_small = len(self.search.problem.cluster.room) <= self.params.small_cluster_nodes
+        return self.params.loading_work if is_small and not self.search.has_kernels else 0.0
 
     def _kernels(self) -> Kernels | None:
         kernels = self.search.kernels()
@@ -35,7 +41,7 @@ class RuinAndRecreate(_CompiledOperator):
     name = "ruin and recreate"
 
     def expected_work(self) -> float:
-        return self._steps() * _WORK_PER_STEP + 2 * self.search.pass_work if self._may_compile() else math.inf
+        return self._steps() * _WORK_PER_STEP + 2 * self.search.pass_work + self._loading_work
 
     def run(self) -> float:
         kernels = self._kernels()
@@ -46,37 +52,60 @@ class RuinAndRecreate(_CompiledOperator):
 
 
 class ConfigurationLp(_CompiledOperator):
-    """Tighten the bound by column generation, on a finer grid each time. Then round its solution, and anneal that."""
+    """Tighten the bound by column generation, on a finer grid each time."""
 
     name = "configuration LP"
+    patterns: Patterns | None = None
 
     def expected_work(self) -> float:
-        if not (self._may_compile() and is_tractable(self.search.problem)) or self.runs > 2:
+        is_exact = self.patterns and self.patterns.is_exact
+        if not is_tractable(self.search.problem) or is_exact or self.runs > 2:
             return math.inf
-        return 0.02 * 4**self.runs + 10 * self.search.pass_work
+        return (0.01 + 6 * self.search.pass_work) * 8**self.runs + self._loading_work
 
     def run(self) -> float:
         search, kernels = self.search, self._kernels()
         if kernels is None:
             return 0.0
         operations = self.params.pricing_operations * 6**self.runs
-        patterns = Patterns(search.relaxation, search.quote, search.incumbent.best, search.size, kernels, operations)
-        patterns.improve(search.enough, (search.bound - search.value) / 50, search.clock.share(0.6))
+        self.patterns = patterns = Patterns(
+            search.relaxation, search.quote, search.incumbent.best, search.size, kernels, operations
+        )
+        patterns.improve(search.enough, (search.bound - search.value) / 30, search.clock.share(0.6))
         search.adopt(patterns.quote)
-        work = 2 * search.pass_work
-        if not search.may_stop():
-            rounding = patterns.rounded(search.clock)
-            for is_guided in (True, False):
-                if search.may_stop() or ("guided" if is_guided else "dive") in self.params.disabled:
-                    continue
-                if is_guided:
-                    packing, failed = follow_patterns(search.problem, rounding)
-                    search.complete(packing, failed, patterns.quote)
-                    work += search.pass_work + anneal(search, packing, kernels, _first_steps(search), 0.3)
-                else:
-                    search.try_choice(rounding.choice, patterns.quote)
-                    work += search.pass_work
-        return work + patterns.work
+        return 2 * search.pass_work + patterns.work
+
+
+class PatternRounding(_CompiledOperator):
+    """Round the configuration LP's solution, differently each time, place that, and anneal it."""
+
+    name = "pattern rounding"
+
+    def __init__(self, search: Search, source: ConfigurationLp) -> None:
+        super().__init__(search)
+        self._source, self._rng = source, np.random.default_rng(0)
+        self._rounded: Patterns | None = None
+
+    def expected_work(self) -> float:
+        if self._source.patterns is None:
+            return math.inf
+        if self._source.patterns is not self._rounded:
+            self.share = max(self.share, 2 * self.params.first_share)
+        return _first_steps(self.search) * _WORK_PER_STEP + (6 + self.runs / 2) * self.search.pass_work
+
+    def run(self) -> float:
+        search, kernels, patterns = self.search, self._kernels(), self._source.patterns
+        if kernels is None or patterns is None:
+            return 0.0
+        before = patterns.work
+        rounding = patterns.rounded(self._rng if patterns is self._rounded else None, search.clock)
+        self._rounded = patterns
+        # Patterns fit single workers together snugly, and construction is better at clearing racks for gangs.
+        guided, failed = follow_patterns(search.problem, rounding)
+        search.complete(guided, failed, patterns.quote)
+        best = best_of([guided, search.try_choice(rounding.choice, patterns.quote)])
+        work = 3 * search.pass_work + patterns.work - before
+        return work if search.may_stop() else work + anneal(search, best, kernels, _first_steps(search), 0.3)
 
 
 def anneal(search: Search, packing: Packing, kernels: Kernels, steps: float, heat: float = 1.0) -> float:

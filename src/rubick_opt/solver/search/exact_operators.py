@@ -29,37 +29,38 @@ class NeighbourhoodMip(Operator):
             return math.inf
         return (0.02 + self.search.pass_work) * 2 ** (self.runs + 1)
 
-    def run(self) -> None:
+    def run(self) -> float:
         search, size = self.search, self.params.neighbourhood_nodes + 4 * (self.runs % 3)
-        packing = search.incumbent.unpacked()
-        for _ in range(2 ** (self.runs + 1)):
-            if search.may_stop():
-                return
+        packing, allowed, work = search.incumbent.unpacked(), self.expected_work(), 0.0
+        while work < allowed and not search.may_stop():
             model = ExactModel(packing, *neighbourhood(packing, search.relaxation, search.quote, size, self._rng))
-            outcome = model.solve(search.clock, scale=search.size, gap=search.gap / 50 * search.size, polls=6 * size)
+            outcome = model.solve(search.clock, scale=search.size, gap=search.gap / 50 * search.size, work=0.02)
+            work += outcome.work + 2 * search.pass_work
             if outcome.improved and not search.incumbent.offer(packing):
                 packing = search.incumbent.unpacked()
+        return work
 
 
 class WholeMip(Operator):
     """The exact model of all nodes, over ever more of the options that reduced-cost fixing leaves."""
 
     name = "whole MIP"
+    _unfinished = 0  # runs
     _is_exhausted = False
 
     def expected_work(self) -> float:
         nodes = len(self.search.problem.cluster.room)
         if self._is_exhausted or 16 * nodes > self._most_columns:
             return math.inf
-        return 0.01 * max(nodes / 8, 1) ** 2 * 3**self.runs
+        return 0.02 * max(nodes / 12, 1) ** 2 * 3**self._unfinished
 
     @property
     def _most_columns(self) -> int:
         return self.params.most_exact_columns * (4 if self.search.budget.work == math.inf else 1)
 
-    def run(self) -> None:
+    def run(self) -> float:
         search, problem = self.search, self.search.problem
-        core = search.promising(30 * 4**self.runs)
+        core = search.promising(30 * 4 ** min(self.runs, 8))
         jobs = np.union1d(core.jobs, np.flatnonzero(problem.layout[core.base] != IDLE))
         jobs = jobs[np.argsort(problem.cohort[jobs], kind="stable")]
         core = replace(core, jobs=jobs, options=np.union1d(core.options, core.base[jobs]))
@@ -67,11 +68,10 @@ class WholeMip(Operator):
         model = ExactModel(packing, core, np.arange(len(problem.cluster.room)))
         if model.width > self._most_columns:
             self._is_exhausted = True
-            return
+            return 4 * search.pass_work
         is_complete = core.outside_bound <= search.enough
         gap = 0.99 * (search.enough - search.value)
-        polls = 300 * 4**self.runs / max(1, len(problem.cluster.room) / 12, model.width / 1000) ** 2
-        outcome = model.solve(search.clock, scale=search.size, gap=gap, polls=polls)
+        outcome = model.solve(search.clock, scale=search.size, gap=gap, work=self.expected_work())
         search.prove(core.bound(outcome.bound))
         if outcome.improved:
             search.incumbent.offer(packing)
@@ -80,3 +80,6 @@ class WholeMip(Operator):
         self._is_exhausted = is_complete and outcome.finished
         if outcome.finished:  # it lacked only options, and the next run has more
             self.share = self.params.first_share / self.params.share_decay
+        else:
+            self._unfinished += 1
+        return outcome.work + 4 * search.pass_work

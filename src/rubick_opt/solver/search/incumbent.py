@@ -1,5 +1,7 @@
 """The best solution so far."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from rubick_opt.arrays import Ints
@@ -18,6 +20,10 @@ _MAX_ENFORCEMENTS = 4
 def rank_of(problem: Problem, choice: Ints) -> list[float]:
     """The levels in order, the objective, and last the jobs kept, so that nothing is disturbed for no gain."""
     return [*problem.ranking.sums(choice), float(problem.worth[choice].sum()), float(problem.kept[choice].sum())]
+
+
+def best_of(packings: Sequence[Packing]) -> Packing:
+    return max(packings, key=lambda packing: rank_of(packing.problem, np.array(packing.option)))
 
 
 class Incumbent:

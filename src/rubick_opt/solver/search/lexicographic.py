@@ -18,15 +18,12 @@ from rubick_opt.solver.relaxation.lagrangian import Bound, Goal, Quote, Relaxati
 from rubick_opt.solver.relaxation.pooled_rows import pool_supply
 from rubick_opt.solver.search import goals
 from rubick_opt.solver.search.compaction import compact, gather_gangs
-from rubick_opt.solver.search.compiled_operators import ConfigurationLp, RuinAndRecreate
+from rubick_opt.solver.search.compiled_operators import ConfigurationLp, PatternRounding, RuinAndRecreate
 from rubick_opt.solver.search.exact_operators import NeighbourhoodMip, WholeMip
 from rubick_opt.solver.search.incumbent import Incumbent, rank_of
-from rubick_opt.solver.search.loop import improve
+from rubick_opt.solver.search.loop import Operator, improve
 from rubick_opt.solver.search.pooled_operators import Branching, CoreMip, Cuts, PooledChoice, RootBranching
 from rubick_opt.solver.search.state import Budget, Search
-
-POOLED_OPERATORS = Cuts, Branching, CoreMip
-OTHER_OPERATORS = RuinAndRecreate, ConfigurationLp, RootBranching, NeighbourhoodMip, WholeMip
 
 
 @dataclass(frozen=True)
@@ -49,6 +46,7 @@ def optimise(
     incumbent = Incumbent(problem, clock, start)
     if is_revision:
         incumbent.settle_start()
+        problem = replace(problem, params=replace(problem.params, level_work=problem.params.level_work / 10))
     result, search = _Lexicographic(problem, gap, clock, incumbent).run()
     # No value says how close a gang is, so that may use up what the gap has to spare.
     gather_gangs(problem, incumbent, min((1 - search.gap) * search.bound, incumbent.rank[-2]))
@@ -119,12 +117,16 @@ class _Lexicographic:
                 continue
             searches += 1
             is_proven = False
-            if work > 0 and searches <= params.most_level_searches:
+            if (
+                work > 0
+                and (level < len(ranking.fixed) or self._unproven is None or not self._is_limited)
+                and searches <= params.most_level_searches
+            ):
                 budget = Budget(self._clock.share(0.7 if level < len(ranking.fixed) else 0.3), work)
                 is_proven, work = self._prove(level, budget), budget.work
                 self._is_cut_short |= budget.is_cut_short
             if not is_proven and self._unproven is None:
-                self._unproven, work = level, work / 4  # a better decision there could undo whatever the rest gain
+                self._unproven, work = level, work / 8  # a better decision there could undo whatever the rest gain
 
     def _prove(self, level: int, budget: Budget) -> bool:
         ranking = self._problem.ranking
@@ -166,6 +168,21 @@ class _Lexicographic:
         return Search(Relaxation(self._problem, self._supply, goal), self._incumbent, gap, budget, level)
 
 
+def operators_for(search: Search, pooled: PooledChoice) -> list[Operator]:
+    configuration_lp = ConfigurationLp(search)
+    return [
+        Cuts(search, pooled),
+        Branching(search, pooled),
+        CoreMip(search, pooled),
+        RootBranching(search),
+        RuinAndRecreate(search),
+        configuration_lp,
+        PatternRounding(search, configuration_lp),
+        NeighbourhoodMip(search),
+        WholeMip(search),
+    ]
+
+
 def _search_with_all_operators(search: Search) -> Quote:
     """Returns the prices of the relaxation as it was given. The first search always places a choice of its own."""
     is_first = not search.incumbent.is_settled
@@ -176,6 +193,5 @@ def _search_with_all_operators(search: Search) -> Quote:
         pooled.place()
     quote = search.quote
     if not search.is_proven():
-        operators = [each(search, pooled) for each in POOLED_OPERATORS]
-        improve(search, [*operators, *[each(search) for each in OTHER_OPERATORS]])
+        improve(search, operators_for(search, pooled))
     return quote

@@ -129,17 +129,18 @@ class CoreMip(_PooledOperator):
             return math.inf
         return (0.02 + 5e-5 * min(len(self.search.problem.owner), self.params.wide_core)) * 3**self.runs
 
-    def run(self) -> None:
+    def run(self) -> float:
         search = self.search
         core = search.promising(self.params.wide_core * 2**self.runs)
         model = core.pooled(search.size)
         start = np.bincount(core.options.searchsorted(core.base[core.jobs]), minlength=len(core.options)).astype(float)
         gap = search.gap / 2 * search.size * model.factor
-        outcome = model.program.solve_mip(search.clock.share(0.3), gap=gap, polls=100 * 3**self.runs, start=start)
+        outcome = model.program.solve_mip(search.clock.share(0.3), gap=gap, work=self.expected_work(), start=start)
         search.prove(core.bound(outcome.bound / model.factor + model.offset))
         self._is_exhausted = outcome.finished and core.outside_bound <= search.enough
         if outcome.columns is not None and not search.may_stop():
             search.try_choice(core.choice(outcome.columns.astype(float)), search.quote)
+        return outcome.work + 2 * search.pass_work
 
 
 class RootBranching(Operator):

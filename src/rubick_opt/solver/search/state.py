@@ -17,7 +17,7 @@ from rubick_opt.solver.placement.packing import Packing
 from rubick_opt.solver.placement.repair import anchor, outrank, repair
 from rubick_opt.solver.presolve.ranking import TIE
 from rubick_opt.solver.relaxation.lagrangian import Bound, Quote, Relaxation
-from rubick_opt.solver.search.incumbent import Incumbent
+from rubick_opt.solver.search.incumbent import Incumbent, best_of
 
 _log = logging.getLogger(__name__)
 
@@ -42,6 +42,7 @@ class Search:
         self.params, self.gap = self.problem.params, max(gap, 10 * TIE)
         self.quote = relaxation.quote(np.zeros(len(relaxation.capacity)))  # the one with the lowest bound
         self.bound = self.quote.bound
+        self.has_kernels = False
         self._step = 0.0 if self.goal.size else _common_step(self.goal.value)
 
     @property
@@ -76,7 +77,7 @@ class Search:
         return self.is_proven() or self.clock.is_up() or self.value == -math.inf
 
     def kernels(self) -> Kernels | None:
-        kernels = LOADER.load(self.clock)
+        kernels, self.has_kernels = LOADER.load(self.clock), True
         self.budget.is_cut_short |= not (kernels or LOADER.has_failed)
         return kernels
 
@@ -113,20 +114,23 @@ class Search:
             self.relaxation, self.quote, self.incumbent.best.choice, most, self.quote.bound - self.enough
         )
 
-    def try_choice(self, choice: Ints, quote: Quote) -> None:
-        """Place it. If gangs that matter find no room, try again with their like in front."""
+    def try_choice(self, choice: Ints, quote: Quote) -> Packing:
+        """Place it. If gangs that matter find no room, try again with their like in front. Returns the best try."""
         problem, goal, demand = self.problem, self.goal, Demand(self.problem, choice)
         urgency = np.zeros(len(problem.layouts.all), dtype=np.intp)
+        packings = []
         for _ in range(self.params.placement_tries):
             packing = new_packing(problem, demand)
             failed = place(packing, choice, goal, quote, urgency)
             self.complete(packing, failed, quote)
             self.incumbent.offer(packing)
+            packings.append(packing)
             lost = choice[failed][problem.layouts.workers[problem.layout[choice[failed]]] > 1]
             lost_value = (goal.value[lost] - goal.value[problem.start[problem.owner[lost]]]).sum()
             if self.may_stop() or lost_value < 0.2 * (self.bound - self.value):
-                return
+                break
             urgency[problem.layout[lost]] += 1
+        return packings[0] if len(packings) == 1 else best_of(packings)
 
     def complete(self, packing: Packing, failed: list[int], quote: Quote) -> None:
         """Find room for the jobs that placement left out, and for all that the goal or the ranking requires."""
