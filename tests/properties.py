@@ -1,6 +1,7 @@
 """What holds for every instance and objective. The tests try each briefly, and `benchmarks.hunt` at length."""
 
 import copy
+import dataclasses
 import time
 from functools import partial
 
@@ -10,17 +11,16 @@ from formulations.exact_model import optimum
 from instances.generate import with_rules
 from instances.hurtful import HURTFUL, hurtful
 from rubick_opt import load, solve
-from rubick_opt.api import in_own_thread
 from rubick_opt.objectives.catalogue import OBJECTIVES
+from rubick_opt.solver.kernels.loading import compile_kernels
+from rubick_opt.solver.mip.highs import in_own_thread
+from rubick_opt.solver.params import Params
 from rubick_opt.solver.presolve.problem import compile_problem
-from rubick_opt.solver.presolve.ranking import outranks
 from rubick_opt.solver.relaxation.configuration_lp import Patterns, is_tractable
 from rubick_opt.solver.relaxation.cutting_planes import price_afresh
 from rubick_opt.solver.relaxation.lagrangian import Relaxation
 from rubick_opt.solver.relaxation.pooled_rows import pool_supply
-from rubick_opt.solver.search.assignment import Dealer
 from rubick_opt.solver.search.goals import above
-from rubick_opt.solver.search.incumbent import Incumbent
 from rubick_opt.solver.search.lexicographic import optimise
 
 from support import (
@@ -55,6 +55,40 @@ def brackets(find_best, gaps, instance, objective, rng):
     assert (decision.status == "optimal") == (decision.gap <= 1e-4)
 
 
+# With these, an instance of a few nodes takes the paths of a large one.
+AS_IF_LARGE = Params(
+    tiny_options=0,
+    one_program_options=0,
+    first_core=2,
+    wide_core=4,
+    most_pools=2,
+    giant_share=0.1,
+    neighbourhood_nodes=1,
+    small_cluster_nodes=0,
+    most_grids_by_kind=3,
+    pricing_operations=3e3,
+    annealing_steps=200,
+    least_gain=0,
+    objective_work=0.1,
+    level_work=0.05,
+    disabled=frozenset({"whole MIP"}),
+)
+
+
+def holds_on_the_paths_of_large_instances(find_best, instance, objective, rng):
+    """No operator proves a false bound or a false level. Some are left out, so that the others get their turn."""
+    left_out = rng.sample(["cuts", "branching", "core MIP", "ruin and recreate", "configuration LP"], 2)
+    params = dataclasses.replace(AS_IF_LARGE, gap=0.0, disabled=AS_IF_LARGE.disabled.union(left_out))
+    result = solved(instance, objective, time_limit=120, params=params)
+    decision, (instance, value) = result.decision, for_oracles(instance, objective, result)
+    placement, best = placement_of(instance, decision), find_best(instance, value)
+    ours = rank_of(instance, placement, value)
+    has_the_best_levels = ours[:-1] == pytest.approx(best[:-1], abs=1e-5)
+    assert fits_together(instance, placement)
+    assert has_the_best_levels or not result.result.levels_proven
+    assert best[-1] <= decision.bound + 1e-5 * max(best[-1], 1)
+
+
 def ignores_order(instance, objective, rng):
     """That of the search. Admission breaks its ties by order, so where it sets other terms, the optima differ."""
     rounds = [solved(each, objective, gap=0) for each in (instance, _shuffled(instance, rng))]
@@ -80,7 +114,7 @@ def is_never_beaten(instance, objective, rng):
 
 
 def has_true_patterns(instance, objective, rng):
-    """The tightest relaxation, and its regrets, allow for a good decision. Dealing jobs out keeps its levels."""
+    """The tightest relaxation, and its reduced costs, allow for a good decision."""
     problem = compile_problem(OBJECTIVES[objective].appraise(load(instance)))
 
     def check(clock):
@@ -89,13 +123,9 @@ def has_true_patterns(instance, objective, rng):
         relaxation = Relaxation(problem, pool_supply(problem), above(problem, problem.worth, floors))
         quote = price_afresh(relaxation, best.choice, clock)
         if is_tractable(problem) and value:
-            patterns = Patterns(relaxation, quote, best, value, fine=True)
-            patterns.improve(0, rng.choice((50, 5000)), clock)
+            patterns = Patterns(relaxation, quote, best, value, compile_kernels(), rng.choice((1e3, 1e7)))
+            patterns.improve(0, rng.choice((0.2, 0.001)) * value, clock)
             assert value + patterns.quote.regret[best.choice].max() <= patterns.quote.bound + 1e-6 * value
-        incumbent = Incumbent(problem, clock)
-        incumbent.best = best
-        Dealer(relaxation, quote).deal(packing := incumbent.unpacked(), 3, clock)
-        assert not outranks([each * (1 - 1e-9) for each in floors], problem.ranking.sums(packing.snapshot().choice))
 
     in_own_thread(check, time.perf_counter() + 60)
 
@@ -195,6 +225,9 @@ PROPERTIES = {
     "brute-force": (partial(brackets, brute_force, (None, 0.0, 0.5)), partial(_mixture, 3, 4)),
     "oracle": (partial(brackets, optimum, (None, 1e-6)), partial(_mixture, 5, 8)),
     "hurtful-oracle": (partial(brackets, optimum, (1e-6,)), partial(_family, (20, 32), 7)),
+    "large-path-brute-force": (partial(holds_on_the_paths_of_large_instances, brute_force), partial(_mixture, 3, 4)),
+    "large-path-oracle": (partial(holds_on_the_paths_of_large_instances, optimum), partial(_mixture, 5, 8)),
+    "large-path-hurtful": (partial(holds_on_the_paths_of_large_instances, optimum), partial(_family, (20, 32), 7)),
     "order": (ignores_order, partial(_mixture, 5, 8)),
     "rival": (is_never_beaten, partial(_mixture, 24, 60)),
     "hurtful-rival": (is_never_beaten, partial(_family, (64, 128, 256), 128)),

@@ -31,12 +31,13 @@ from formulations.exact_model import (
     workers_of,
 )
 from rubick_opt import load, verify
-from rubick_opt.api import in_own_thread
 from rubick_opt.objectives.catalogue import OBJECTIVES, Appraisal
 from rubick_opt.objectives.offers import list_offers
 from rubick_opt.objectives.throughput import throughput
 from rubick_opt.problem.pricing import price_tier
 from rubick_opt.solver.admission.holds import running_holds
+from rubick_opt.solver.mip.highs import in_own_thread
+from rubick_opt.solver.params import DEFAULT_PARAMS
 from rubick_opt.solver.presolve.problem import compile_problem
 from rubick_opt.solver.solve import decide
 
@@ -332,9 +333,10 @@ def shares_gpus(plan):
     return any(group["resources"]["gpu"] % 1 for group in plan["workers"])
 
 
-def mixed_instance(rng, **sizes):
+def mixed_instance(rng, limits=True, **sizes):
     instance = random_instance(rng, **sizes)
-    return add_rules(rng, instance) if rng.random() < 0.75 else instance
+    instance = add_rules(rng, instance) if rng.random() < 0.75 else instance
+    return add_limits(rng, instance) if limits and rng.random() < 0.3 else instance
 
 
 def instances(**sizes):
@@ -463,10 +465,10 @@ def compiled(instance):
     return compile_problem(Appraisal(offers, throughput(offers)))
 
 
-def solved(instance, objective, gap=None, time_limit=10):
+def solved(instance, objective, gap=None, time_limit=10, params=DEFAULT_PARAMS):
     """A verified round, with the terms that admission set beside its decision."""
     checked, deadline = load(instance), time.perf_counter() + time_limit
-    result = in_own_thread(lambda clock: decide(checked, OBJECTIVES[objective], gap, clock), deadline)
+    result = in_own_thread(lambda clock: decide(checked, OBJECTIVES[objective], gap, clock, params), deadline)
     verify(checked, result.decision)
     return result
 

@@ -35,14 +35,14 @@ def test_the_example_runs_all_but_the_job_without_a_licence():
 @pytest.mark.parametrize("policy", POLICIES)
 def test_each_policy_gives_a_valid_decision_that_runs_something(policy):
     instance = load(EXAMPLE)
-    instance = instance.replace(jobs=[each.replace(remaining_work=3600) for each in instance.jobs])
+    instance = instance.replace(jobs=[each.replace(remaining_work=3600, deadline_seconds=86400) for each in instance.jobs])
     assert solve(instance, policy=policy).assignments
 
 
 @settings(max_examples=settings().max_examples // 2)
 @given(st.randoms(use_true_random=True))
 def test_the_pyomo_model_has_the_brute_force_optimum(rng):
-    instance = add_limits(rng, mixed_instance(rng))
+    instance = add_limits(rng, mixed_instance(rng, limits=False))
     model = to_pyomo(instance, "throughput")
     pyo.SolverFactory("highs").solve(model, options={"mip_rel_gap": 0})
     instance, _ = for_oracles(instance, "throughput", solved(instance, "throughput"))

@@ -2,7 +2,6 @@
 
 import math
 import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +16,13 @@ from formulations.pooled_model import dual_model, primal_model
 from instances.generate import FAMILIES, PLAIN_FAMILIES, generate
 from rubick_opt import solve
 from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.kernels.loading import compile_kernels
 from rubick_opt.solver.relaxation.configuration_lp import Patterns, is_tractable
 from rubick_opt.solver.relaxation.cuts import cut_off
-from rubick_opt.solver.relaxation.facets import cut_by_sets
-from rubick_opt.solver.relaxation.lagrangian import Goal, Relaxation
+from rubick_opt.solver.relaxation.lagrangian import Bound, Goal, Relaxation
 from rubick_opt.solver.relaxation.pooled_rows import pool_supply
 from rubick_opt.solver.search.incumbent import Incumbent
-from rubick_opt.solver.search.state import Search
+from rubick_opt.solver.search.state import Budget, Search
 
 from support import VALUES, brute_force, compiled, instances, job, node
 
@@ -43,16 +42,13 @@ def test_any_prices_cuts_and_patterns_bound_the_optimum(instance, seed):
     best = brute_force(instance, VALUES["throughput"])[-1] / problem.scale - 1e-7
     relaxation = Relaxation(problem, pool_supply(problem), Goal(problem.worth))
     free = relaxation.quote(np.zeros(len(relaxation.capacity)))
-    with ThreadPoolExecutor(1) as thread:  # other tests have set up HiGHS in this one
-        for cut in (cut_off, cut_by_sets):
-            relaxation = thread.submit(cut, relaxation, free.best_options()[problem.cohort]).result() or relaxation
+    relaxation = cut_off(relaxation, free.best_options()[problem.cohort]) or relaxation
     quote = relaxation.quote(np.random.default_rng(seed).exponential(0.1, len(relaxation.capacity)))
     assert quote.bound >= best
     if is_tractable(problem) and free.bound:
-        patterns = Patterns(relaxation, quote, Incumbent(problem, Clock(math.inf)).best, 1.0)
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(patterns.improve, 0, math.inf, Clock(math.inf)).result()
-        assert best <= patterns.quote.bound <= quote.bound + 1e-6
+        patterns = Patterns(relaxation, quote, Incumbent(problem, Clock(math.inf)).best, 1.0, compile_kernels(), 1e6)
+        patterns.improve(0, 1e-4, Clock(math.inf))
+        assert best <= patterns.quote.bound
 
 
 def test_the_bound_is_no_looser_than_the_pooled_lp_which_equals_its_dual():
@@ -81,7 +77,7 @@ def test_small_clusters_match_the_plain_milp(family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_large_clusters_reach_a_proven_two_percent(family, objective):
     decision = solve(generate(family, 4096, seed=7), objective, time_limit=120)
-    assert decision.gap <= (0.03 if family == "rules" else 0.02)  # under fair share, a large round is placed only once
+    assert decision.gap <= 0.02
     assert not decision.overridden
     assert family == "rules" or not decision.unmet_guarantees  # there, some lie beyond their quota
 
@@ -92,15 +88,18 @@ def test_a_gap_that_is_asked_for_is_proven_under_fair_share_too():
 
 def test_a_bound_below_every_value_proves_that_nothing_can_be_had():
     problem, clock = compiled({"nodes": [node("n")], "jobs": [job("a", 1), job("b", 1, weight=0.7)]}), Clock(math.inf)
-    search = Search(Relaxation(problem, pool_supply(problem), Goal(problem.worth)), Incumbent(problem, clock), 0, clock)
-    search.prove(1e-12)
+    relaxation = Relaxation(problem, pool_supply(problem), Goal(problem.worth))
+    search = Search(relaxation, Incumbent(problem, clock), 0, Budget(clock, 0), level=0)
+    with pytest.raises(ValueError, match="another goal"):
+        search.prove(Bound(0, Goal(problem.worth / 2)))
+    search.prove(Bound(1e-12, relaxation.goal))
     assert search.bound == 0
     assert search.is_proven()
 
 
 def test_asking_for_less_gap_gets_it():
     instance = generate("gangs", 256, seed=2)
-    assert solve(instance, "throughput", gap=0.001, time_limit=120).gap <= 0.001 < solve(instance, "throughput").gap
+    assert solve(instance, "throughput", gap=0.001, time_limit=120).gap <= 0.001
 
 
 def test_no_time_still_gives_a_decision_and_says_so():

@@ -13,6 +13,8 @@ from support import VALUES, brute_force, instances
 FEWER = {
     "oracle": 5,
     "hurtful-oracle": 60,
+    "large-path-oracle": 8,
+    "large-path-hurtful": 30,
     "rival": 40,
     "hurtful-rival": 60,
     "hurtful-patterns": 15,

@@ -1,5 +1,7 @@
 """The `cost` objective: the least money per unit of work."""
 
+from collections.abc import Container
+
 import numpy as np
 
 from rubick_opt.arrays import Floats
@@ -7,6 +9,7 @@ from rubick_opt.objectives.offers import Offers
 from rubick_opt.objectives.throughput import reward_staying
 from rubick_opt.objectives.timing import Timing
 from rubick_opt.problem.instance import Node, WorkerGroup
+from rubick_opt.problem.limit_usage import unlisted_resources
 from rubick_opt.problem.pricing import hourly_cost, price_tier
 
 
@@ -29,12 +32,13 @@ def _hourly_costs(offers: Offers) -> Floats:
     """A kept job pays for its own nodes, and any other offer for the dearest that it may land on."""
     nodes = {node.name: node for node in offers.instance.nodes}
     models = {(n.gpu_type, n.price_per_hour, *n.resources.items()): n for n in nodes.values()}.values()
+    unlisted = unlisted_resources(offers.instance.nodes, offers.instance.limits)
     ceilings, ceiling = np.unique(offers.ceilings, return_inverse=True)
     admitted = np.array([price_tier(node) for node in models]) <= ceilings[:, None]
 
     def dearest(shape: WorkerGroup) -> Floats:
         """Under each ceiling."""
-        costs = np.array([hourly_cost(node, shape) if _suits(node, shape) else -1 for node in models])
+        costs = np.array([hourly_cost(node, shape) if _suits(node, shape, unlisted) else -1 for node in models])
         most = np.where(admitted, costs, -1).max(axis=1, initial=-1)
         return np.where(most < 0, np.inf, most)
 
@@ -47,6 +51,8 @@ def _hourly_costs(offers: Offers) -> Floats:
     return hourly
 
 
-def _suits(node: Node, worker: WorkerGroup) -> bool:
-    has_room = all(node.resources.get(name, 0) >= amount for name, amount in worker.resources.items())
+def _suits(node: Node, worker: WorkerGroup, unlisted: Container[str]) -> bool:
+    has_room = all(
+        node.resources.get(name, 0) >= amount for name, amount in worker.resources.items() if name not in unlisted
+    )
     return has_room and (worker.gpu_type is None or node.gpu_type in worker.gpu_types)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 class Params:
     # When to stop
     gap: float = 0.01  # the target, unless the caller gives one
-    objective_work: float = 2.2  # the most for the objective
+    objective_work: float = 2.0  # the most for the objective
     level_work: float = 0.7  # and for all earlier levels together
-    least_gain: float = 0.004  # in gap per unit of work, that an operator must promise
+    least_gain: float = 0.008  # in gap per unit of work, that an operator must promise
     level_stake: float = 0.01  # the gap that a shortfall on an earlier level counts as, however small it is
     jobs_at_full_work: int = 5000  # with more, the work grows in proportion
     most_level_searches: int = 16  # later levels keep what the first decision gave them

@@ -152,8 +152,8 @@ class Program:
         highs.cbMipInterrupt.subscribe(poll)
         if not self._run_in_time(clock):
             return Outcome(None, np.inf, False)
-        if self.is_infeasible():
-            # Presolve has been known to call feasible models infeasible.
+        if highs.getModelStatus() in (_Status.kInfeasible, _Status.kSolveError):
+            # Presolve has been known to call feasible models infeasible, and to spoil their solutions.
             self._set(presolve="off")
             if not self._run_in_time(clock):
                 return Outcome(None, np.inf, False)

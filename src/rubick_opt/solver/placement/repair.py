@@ -150,7 +150,7 @@ def _in_the_way(packing: Packing, job: int, layout: int, hosts: Hosts) -> Collec
         if (packing.free[node] - load) & guards != guards:
             return packing.residents[node]
     if (account := packing.over_limit(job, layout)) is not None:
-        return list(_charged_to(packing, account, range(len(packing.option))))
+        return list(_charged_to(packing, account, packing.problem.payers.jobs_under(account)))
     for limit, row, amount in usage.usage_of(layout, hosts):
         if usage.used[row] + amount > limit.capacity:
             return usage.users_of(row)

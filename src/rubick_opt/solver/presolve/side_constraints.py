@@ -50,6 +50,18 @@ class Payers:
     domain_limits: Mapping[int, DomainLimit]
     domain_rows: int
 
+    def jobs_under(self, row: int) -> Sequence[int]:
+        """Those that may be charged to it."""
+        return self._jobs_by_account[row] if row < len(self.accounts) else range(len(self.of_job))
+
+    @cached_property
+    def _jobs_by_account(self) -> list[list[int]]:
+        jobs: list[list[int]] = [[] for _ in self.accounts]
+        for job, payer in enumerate(self.of_job.tolist()):
+            for account in self.chains[payer]:
+                jobs[account].append(job)
+        return jobs
+
     def domain_usage(self, cluster: Cluster, layouts: Layouts, layout: int, hosts: Sequence[int]) -> list[DomainCharge]:
         """What a job on these nodes takes from the rows per domain."""
         rows: dict[int, DomainCharge] = {}

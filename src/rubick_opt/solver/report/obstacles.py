@@ -32,9 +32,12 @@ _PLANS_NAMED = 3
 def possible(problem: Problem, options: Ints, clock: Clock) -> Flags:
     """Which of these options may fit the empty cluster. The others are proven not to."""
     cluster, starts, layouts = problem.cluster, problem.layouts.group_start, problem.layout[options]
-    # Compilation has settled this for one group of workers, unless it had to blur the nodes.
-    blurred = (cluster.kind_capacity[cluster.kind] != cluster.capacity).any()
-    doubtful = starts[layouts + 1] - starts[layouts] > (0 if blurred else 1)
+    # Presolve has settled this for one group of workers, unless it fits differently on nodes of one kind.
+    shapes, smallest = problem.layouts.shapes, cluster.kind_capacity.copy()
+    np.minimum.at(smallest, cluster.kind, cluster.capacity)
+    is_blurred = (slots(shapes.need, smallest) < shapes.slots).any(axis=1)
+    is_blurred = np.bincount(problem.layouts.group_layout, is_blurred[problem.layouts.group_shape], len(starts)) > 0
+    doubtful = (starts[layouts + 1] - starts[layouts] > 1) | is_blurred[layouts]
     doubtful |= np.array(problem.layouts.is_restricted)[layouts]
     fits = ~doubtful & (problem.offer[options] >= 0)
     if doubtful.any():

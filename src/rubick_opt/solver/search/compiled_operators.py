@@ -61,7 +61,9 @@ class ConfigurationLp(_CompiledOperator):
         is_exact = self.patterns and self.patterns.is_exact
         if not is_tractable(self.search.problem) or is_exact or self.runs > 2:
             return math.inf
-        return (0.01 + 6 * self.search.pass_work) * 8**self.runs + self._loading_work
+        if not self.runs:  # the wider the gap, the likelier it is that the bound is at fault
+            self.share = min(0.1 + 8 * (self.search.bound - self.search.value) / self.search.size, 0.8)
+        return (0.015 + 10 * self.search.pass_work) * 5**self.runs + self._loading_work
 
     def run(self) -> float:
         search, kernels = self.search, self._kernels()
@@ -91,7 +93,10 @@ class PatternRounding(_CompiledOperator):
             return math.inf
         if self._source.patterns is not self._rounded:
             self.share = max(self.share, 2 * self.params.first_share)
-        return _first_steps(self.search) * _WORK_PER_STEP + (6 + self.runs / 2) * self.search.pass_work
+        return self._steps() * _WORK_PER_STEP + 8 * self.search.pass_work
+
+    def _steps(self) -> float:
+        return _first_steps(self.search) * 1.4 ** min(self.runs, 24)
 
     def run(self) -> float:
         search, kernels, patterns = self.search, self._kernels(), self._source.patterns
@@ -105,7 +110,7 @@ class PatternRounding(_CompiledOperator):
         search.complete(guided, failed, patterns.quote)
         best = best_of([guided, search.try_choice(rounding.choice, patterns.quote)])
         work = 3 * search.pass_work + patterns.work - before
-        return work if search.may_stop() else work + anneal(search, best, kernels, _first_steps(search), 0.3)
+        return work if search.may_stop() else work + anneal(search, best, kernels, self._steps(), 0.3)
 
 
 def anneal(search: Search, packing: Packing, kernels: Kernels, steps: float, heat: float = 1.0) -> float:
