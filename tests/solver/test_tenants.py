@@ -292,3 +292,24 @@ def test_jobs_do_not_take_turns_stopping_each_other_while_nothing_changes(object
     for _ in range(4):
         instance = applied(instance, solve(instance, objective))
     assert solve(instance, objective).steps == ()
+
+
+@pytest.mark.parametrize("limit", ["max_jobs", "max_gpus"])
+def test_what_a_tenants_limit_keeps_it_from_using_goes_to_the_others_shares(limit):
+    tenants = [{"name": "a", "share": 1, limit: 2}, {"name": "b"}, {"name": "c"}]
+    jobs = [running(f"b{i}", 1, [i // 8], "b", restart_seconds=1) for i in range(32)]
+    instance = {"nodes": nodes(4), "tenants": tenants, "jobs": jobs + queue("a", 20, 1) + queue("c", 32, 1)}
+    decision = solve(instance)
+    assert held(instance, decision) == {"a": 2, "b": 15, "c": 15}
+    assert all("its fair share is 2." in each.reason for each in decision.waiting if each.job.startswith("a"))
+
+
+@pytest.mark.parametrize("parent", [None, "org"])
+def test_gpus_that_are_not_lent_are_in_nobodys_share(parent):
+    tenants = [{"name": "org"}, {"name": "idle", "quota": 24, "lending_limit": 8, "parent": parent}]
+    tenants += [{"name": "b"}, {"name": "c"}]
+    jobs = [running(f"b{i}", 1, [i // 8], "b", restart_seconds=1) for i in range(16)]
+    instance = {"nodes": nodes(4), "tenants": tenants, "jobs": jobs + queue("c", 32, 1)}
+    decision = solve(instance)
+    assert held(instance, decision) == {"b": 8, "c": 8}
+    assert "its fair share is 8." in decision.waiting[-1].reason

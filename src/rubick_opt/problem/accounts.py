@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from rubick_opt.problem.access import bars
 from rubick_opt.problem.instance import Instance, Job, Reservation
-from rubick_opt.problem.quotas import Account, by_type, lineages, list_accounts, quotas_of
+from rubick_opt.problem.quotas import Account, lineages, list_accounts, quotas_of, unlent
 
 _MOST_LENDERS = 4  # a limit is stated for each subset of so many
 
@@ -110,11 +110,10 @@ def _lent(instance: Instance, holdings: _Holdings) -> Iterator[Account]:
     """For a set of lenders that hold less than they keep for themselves, all other jobs must leave that much."""
     quotas, kept = quotas_of(instance), dict[str | None, dict[str, float]]()
     for tenant in instance.tenants:
-        quota, names = quotas[tenant.name], None
-        for gpu_type, most in by_type(tenant.lending_limit, quota, filter(None, quota)).items():
-            owned = sum(quota.values()) if gpu_type is None else quota.get(gpu_type, 0.0)
+        names = None
+        for gpu_type, gpus in unlent(tenant, quotas[tenant.name]).items():
             names = names or [job.name for job in holdings.jobs_under(tenant.name)]
-            if holdings.gpus(names, gpu_type) < (own := min(owned - most, holdings.supply[gpu_type])):
+            if holdings.gpus(names, gpu_type) < (own := min(gpus, holdings.supply[gpu_type])):
                 kept.setdefault(gpu_type, {})[tenant.name] = own
 
     def demand(tenant: str) -> float:

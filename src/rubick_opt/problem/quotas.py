@@ -73,6 +73,14 @@ def by_type(limit: Gpus | None, quota: Quota, gpu_types: Iterable[str]) -> Quota
     return dict.fromkeys(gpu_types, limit) if quota and None not in quota else {None: limit}
 
 
+def unlent(tenant: Tenant, quota: Quota) -> Quota:
+    """The part of its quota that stays free for it while it is idle."""
+    return {
+        gpu_type: (sum(quota.values()) if gpu_type is None else quota.get(gpu_type, 0.0)) - most
+        for gpu_type, most in by_type(tenant.lending_limit, quota, filter(None, quota)).items()
+    }
+
+
 def shares_between_tenants(instance: Instance) -> bool:
     """Whether fair share, and not the objective, divides the GPUs between tenants."""
     return any([tenant.quota is not None or tenant.share is not None for tenant in instance.tenants])

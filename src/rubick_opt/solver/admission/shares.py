@@ -5,11 +5,13 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rubick_opt.problem.instance import Instance
-from rubick_opt.problem.quotas import Quota, lineages, list_accounts, quotas_of, shares_between_tenants
+from rubick_opt.problem.instance import Instance, Tenant
+from rubick_opt.problem.quotas import Quota, lineages, list_accounts, quotas_of, shares_between_tenants, unlent
 
 SLACK = 1e-6  # GPUs
 _MOST_HALVINGS = 30  # of a weight, for past use
+
+_Want = tuple[bool, float]  # whether a job runs, and the GPUs that it could use
 
 
 @dataclass(eq=False)
@@ -28,6 +30,7 @@ class Group:
     children: list["Group"] = field(default_factory=list)
     path: list["Group"] = field(default_factory=list)  # itself, and all above it but the root
     demand: float = 0.0  # the GPUs that its jobs could use
+    withheld: float = 0.0  # the idle GPUs that it, or a tenant below it, does not lend
     due: float = 0.0  # its quota and its share of the rest, up to its demand
     held: float = 0.0
     held_by_type: defaultdict[str | None, float] = field(default_factory=lambda: defaultdict(float))
@@ -93,18 +96,20 @@ def build_shares(instance: Instance, demand: Sequence[float], supply: Quota) -> 
     teams = _teams(instance, root, supply) if by_tenant else defaultdict(lambda: root)
     positions: dict[Hashable, int] = {}
     queues: list[Group] = []
-    queue_of = []
+    queue_of, wants = [], defaultdict[Group, list[_Want]](list)
     for job, gpus in zip(instance.jobs, demand):
         team, user = teams[job.tenant], job.user and (job.tenant, job.user)
         position = positions.setdefault((team, job.priority, user), len(queues))
         if position == len(queues):
             queues.append(Group(team, team.tenant, priority=job.priority, user=user))
-        queues[position].demand += gpus
+        wants[queues[position]].append((job.running is not None, gpus))
         queue_of.append(position)
-    _sum_demand(root, _most_gpus(instance))
+    most_jobs = {tenant.name: tenant.max_jobs for tenant in instance.tenants if tenant.max_jobs is not None}
+    _sum_demand(root, wants, _most_gpus(instance), most_jobs)
+    _withhold(root, {tenant.name: tenant for tenant in instance.tenants})
     if instance.past_use:
         _discount_past_use(instance, root, teams)
-    _divide(root, sum(supply.values()))
+    _divide(root, max(sum(supply.values()) - root.withheld, 0.0))
     return Shares(root, queues, queue_of, has_fair_share(instance))
 
 
@@ -143,11 +148,29 @@ def _most_gpus(instance: Instance) -> dict[str | None, float]:
     return most
 
 
-def _sum_demand(group: Group, most_gpus: Mapping[str | None, float]) -> float:
-    if group.priority is None:
-        demand = sum([_sum_demand(child, most_gpus) for child in group.children])
-        group.demand = min(demand, most_gpus.get(group.tenant, math.inf))
-    return group.demand
+def _sum_demand(
+    group: Group,
+    wants: Mapping[Group, list[_Want]],
+    most_gpus: Mapping[str | None, float],
+    most_jobs: Mapping[str, int],
+) -> list[_Want]:
+    """Returns the jobs that count. Under a limit on their number, those are the running ones and then the largest."""
+    jobs = wants.get(group) or [
+        each for child in group.children for each in _sum_demand(child, wants, most_gpus, most_jobs)
+    ]
+    if group.tenant in most_jobs:
+        jobs = sorted(jobs, reverse=True)[: most_jobs[group.tenant]]
+    below = sum([child.demand for child in group.children]) if group.children else math.inf
+    group.demand = min(sum([gpus for _, gpus in jobs]), below, most_gpus.get(group.tenant, math.inf))
+    return jobs
+
+
+def _withhold(group: Group, tenants: Mapping[str, Tenant]) -> float:
+    below = sum([_withhold(child, tenants) for child in group.children if child.priority is None])
+    is_tenant = group.parent is not None and group.tenant != group.parent.tenant
+    kept = unlent(tenants[group.tenant], group.quota) if is_tenant and group.tenant else {}
+    group.withheld = max(sum([max(gpus, 0.0) for gpus in kept.values()]) - group.demand, below)
+    return group.withheld
 
 
 def _discount_past_use(instance: Instance, root: Group, teams: Mapping[str | None, Group]) -> None:
@@ -184,7 +207,7 @@ def _divide(group: Group, gpus: float) -> None:
     """Water-filling: quotas first, in proportion if they do not all fit, and then the rest by weight."""
     group.due = gpus
     for siblings in _by_priority(group):
-        owed = [min(each.owned, each.demand) for each in siblings]
+        owed = [min(max(each.owned - each.withheld, 0.0), each.demand) for each in siblings]
         part = min(gpus / (sum(owed) or 1), 1)
         gpus -= part * sum(owed)
         weight = sum([each.weight for each in siblings])
