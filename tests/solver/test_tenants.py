@@ -313,3 +313,13 @@ def test_gpus_that_are_not_lent_are_in_nobodys_share(parent):
     decision = solve(instance)
     assert held(instance, decision) == {"b": 8, "c": 8}
     assert "its fair share is 8." in decision.waiting[-1].reason
+
+
+def test_a_victim_is_put_back_when_a_later_stop_leaves_room_for_both_claimants():
+    tenants = [{"name": "a", "quota": 24}, {"name": "b", "quota": 8}]
+    jobs = [running("gang", 8, [0, 1], "b", 36000), running("small", 1, [2], "b", 3600), running("a0", 4, [2], "a")]
+    jobs += [job("first", 4, tenant="a", age_seconds=2e5), job("second", 8, tenant="a")]
+    jobs.append(job("other", 4, count=3, tenant="b", age_seconds=2e4))
+    decision = solve({"nodes": nodes(3), "tenants": tenants, "jobs": jobs})
+    assert stopped(decision) == {"gang"}
+    assert actions(decision)["first"] == actions(decision)["second"] == "start"

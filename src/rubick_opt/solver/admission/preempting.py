@@ -26,9 +26,10 @@ class Preemptor:
         age_seconds = offers.per_job("age_seconds")
         self._loss = loss * (1 + 1e-6 * age_seconds / (age_seconds.max() or 1)) / (loss.sum() or 1) + 1e-12
         self._rank = np.unique(allocation.priority, return_inverse=True)[1] * 2.0
+        self._homes: dict[int, Seat] = {}  # of the running jobs that were victims, until they are put back
 
     def start(self, job: int, way: Way, grounds: Grounds, against: Sequence[Booking]) -> list[int] | None:
-        """Returns the victims. On None, nothing changed."""
+        """Returns the victims, and any earlier ones that are now spared. On None, nothing changed."""
         allocation, packing = self._allocation, self._allocation.packing
         candidates = self._in_the_way(job, way, np.flatnonzero(grounds.victims))
         if not len(candidates) or allocation.gpus[candidates].sum() + allocation.free_gpus < way.gpus - SLACK:
@@ -75,9 +76,49 @@ class Preemptor:
             < grounds.most_value + grounds.refill * max(sum(lost.values()) - way.gpus, 0)
             and self._is_a_good_moment(job, {each: gpus[each] for each in gpus if was_kept[each]}, lost, grounds)
         ):
+            if homes := {victim: seat for victim, seat in evicted if was_kept[victim]}:
+                spared = self._put_back_needless_victims(job)
+                self._homes |= homes
+                return [*lost, *spared]
             return list(lost)
         allocation.restore(before)
         return None
+
+    def _put_back_needless_victims(self, claimant: int) -> list[int]:
+        """The room that a stop leaves over may hold the jobs for which earlier victims went."""
+        allocation, spared = self._allocation, []
+        for victim in sorted(self._homes.keys() - {claimant}, key=lambda each: -self._rank[each] - self._loss[each]):
+            if allocation.free_gpus <= SLACK:
+                break
+            if not allocation.is_kept[victim] and self._put_back(victim, self._homes[victim]):
+                del self._homes[victim]
+                spared.append(victim)
+        return spared
+
+    def _put_back(self, victim: int, home: Seat) -> bool:
+        """The starts that were planned on its nodes go to other free room. On False, nothing changed."""
+        allocation, packing = self._allocation, self._allocation.packing
+        if allocation.problem.layouts.gpus[home[1]] > allocation.gpus[victim] + allocation.free_gpus + SLACK:
+            return False
+        guests = {job for node in home[2] for job in packing.residents[node] if not allocation.is_kept[job]} - {victim}
+        before = {
+            job: allocation.release(job) for job in [*sorted(guests, key=lambda job: -allocation.gpus[job]), victim]
+        }
+        if allocation.seat(victim, home) and all(self._reseat(job, before[job]) for job in before if job != victim):
+            return True
+        allocation.restore(before)
+        return False
+
+    def _reseat(self, job: int, seat: Seat) -> bool:
+        """With the same plan and on the same types of GPU, so that it counts against the same quotas."""
+        allocation, (option, layout, hosts, _) = self._allocation, seat
+        against = self._bookings.against(job)
+        with allocation.only_on(layout, allocation.gpus_by_type(layout, hosts)):
+            found = self._bookings.find(job, layout, against)
+        if not (found and allocation.seat(job, (option, layout, found, None))):
+            return False
+        self._bookings.note_start(job, against)
+        return True
 
     def _in_the_way(self, job: int, way: Way, jobs: Ints) -> Ints:
         """Without those that lie on one node which the way cannot use, unless they may free a limit."""
