@@ -106,3 +106,20 @@ def test_past_use_that_a_snapshot_states_fades_only_with_a_half_life(half_life_s
     scheduler.sync({"jobs": [], "past_use": [PastUse(800, "t")]})
     clock.now = 1000
     assert uses(scheduler) == {("t", None): left}
+
+
+@pytest.mark.parametrize(("b_share", "a_priority", "b_turns"), [(1, 0, 6), (1, 1, 6), (3, 0, 9)])
+def test_tenants_take_turns_on_one_node_by_share_without_a_half_life(b_share, a_priority, b_turns):
+    scheduler, clock = scheduler_on()
+    scheduler.set_tenant({"name": "a", "share": 1})
+    scheduler.set_tenant({"name": "b", "share": b_share})
+    scheduler.submit(*[job(f"a{i}", 8, tenant="a", priority=a_priority, age_seconds=60) for i in range(12)])
+    scheduler.submit(*[job(f"b{i}", 8, tenant="b") for i in range(12)])
+    turns = []
+    for _ in range(12):
+        (start,) = settle(scheduler)
+        clock.now += 1800
+        assert settle(scheduler) == []
+        scheduler.finish(start.job)
+        turns.append(start.job[0])
+    assert turns.count("b") == b_turns

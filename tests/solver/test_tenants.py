@@ -323,3 +323,24 @@ def test_a_victim_is_put_back_when_a_later_stop_leaves_room_for_both_claimants()
     decision = solve({"nodes": nodes(3), "tenants": tenants, "jobs": jobs})
     assert stopped(decision) == {"gang"}
     assert actions(decision)["first"] == actions(decision)["second"] == "start"
+
+
+@pytest.mark.parametrize("field", ["past_use", "recent_use"])
+@pytest.mark.parametrize(("b_share", "first"), [(1, "a"), (9, "b")])
+def test_a_tie_goes_to_the_least_use_per_share_whatever_the_ages_and_priorities(field, b_share, first):
+    tenants = [{"name": "a", "share": 1}, {"name": "b", "share": b_share}]
+    uses = [{"tenant": "a", "gpu_seconds": 1e4}, {"tenant": "b", "gpu_seconds": 2e4}]
+    jobs = [job(t, 8, tenant=t, **({} if t == first else {"priority": 1, "age_seconds": 9e4})) for t in "ab"]
+    assert actions(solve({"nodes": nodes(1), "tenants": tenants, "jobs": jobs, field: uses}))[first] == "start"
+
+
+@pytest.mark.parametrize("uses", [[], [{"tenant": "a", "gpu_seconds": 1e6}]])
+@pytest.mark.parametrize("holds_one", [False, True])
+def test_an_overdue_gang_gets_the_nodes_that_have_drained_for_it(uses, holds_one):
+    tenants = [{"name": name, "share": 1} for name in "ab"]
+    gang = job("gang", 7, count=2, tenant="b", age_seconds=1e5, restart_seconds=60)
+    jobs = [*queue("a", 20, 1, age_seconds=1e5 + 60), gang, *[running("long", 1, [0], "b")] * holds_one]
+    instance = {"nodes": nodes(2), "tenants": tenants, "jobs": jobs, "recent_use": uses}
+    decision = solve(instance)
+    assert actions(decision)["gang"] == "start"
+    assert solve(applied(instance, decision)).steps == ()

@@ -34,9 +34,10 @@ def check_consistency(instance: Instance) -> None:
             raise InstanceError(f"jobs: their plans number more than the limit of {limits.JOB_PLAN_PAIRS:,} in all")
     _check_reservations(instance, nodes, tenants)
     _check_limits(instance)
-    for i, use in enumerate(instance.past_use):
-        if use.tenant is not None and use.tenant not in tenants:
-            raise _dangling(f"past_use[{i}].tenant", use.tenant, "tenants", tenants)
+    for field, uses in (("past_use", instance.past_use), ("recent_use", instance.recent_use)):
+        for i, use in enumerate(uses):
+            if use.tenant is not None and use.tenant not in tenants:
+                raise _dangling(f"{field}[{i}].tenant", use.tenant, "tenants", tenants)
 
 
 def check_job(job: Job, instance: Instance, path: str) -> None:

@@ -291,6 +291,7 @@ class Instance(Record, frozen=True):
     reclaim_seconds: Amount = 14_400.0
     past_use: Many[PastUse] = ()
     limits: Many[Limit] = ()
+    recent_use: Many[PastUse] = ()  # it says whose turn it is, and changes no share; by default, `past_use` does
 
     def __post_init__(self) -> None:
         check_cluster_size(self.nodes)

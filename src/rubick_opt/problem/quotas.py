@@ -86,6 +86,11 @@ def shares_between_tenants(instance: Instance) -> bool:
     return any([tenant.quota is not None or tenant.share is not None for tenant in instance.tenants])
 
 
+def has_fair_share(instance: Instance) -> bool:
+    """Between tenants or between users."""
+    return shares_between_tenants(instance) or any([job.user for job in instance.jobs])
+
+
 def quotas_of(instance: Instance) -> dict[str, Quota]:
     """A tenant that states no quota has the sum of its children's."""
     children = defaultdict(list)

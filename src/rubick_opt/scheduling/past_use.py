@@ -1,45 +1,57 @@
 """GPU time by tenant and user, which counts for half as much after each half-life."""
 
 import math
-from collections.abc import Iterable
 
-from rubick_opt.problem.instance import PastUse
+from rubick_opt.problem.instance import Instance, PastUse
 from rubick_opt.problem.limits import LARGEST_NUMBER
+from rubick_opt.problem.quotas import has_fair_share
+from rubick_opt.problem.records import with_fields
 from rubick_opt.scheduling.state import Entry, State, Use
 
 _NEGLIGIBLE_GPU_SECONDS = 1.0
+_RECENT_HALF_LIFE_SECONDS = 86_400.0
 
 
 def charge(state: State, entry: Entry) -> None:
     """For what the job has held since its progress was last counted."""
-    if half_life_seconds := state.options.half_life_seconds:
-        _add_held(state.past_use, entry, state.now_seconds, half_life_seconds)
+    _add_held(state.past_use, entry, state.now_seconds, _half_life_seconds(state))
 
 
-def adopt(state: State, stated: Iterable[PastUse]) -> None:
+def adopt_stated(state: State) -> None:
     """What a snapshot states takes the place of our own count for that tenant and user."""
-    fresh: dict[str, Use] = {}
-    for each in stated:
+    cluster, fresh = state.cluster, dict[str, Use]()
+    field = _counted_field(state)
+    for each in getattr(cluster, field):
         _add(fresh, Use(each.tenant, each.user, each.gpu_seconds, state.now_seconds), math.inf)
-    state.past_use = state.past_use | fresh
+    if fresh or cluster.recent_use:
+        state.past_use = state.past_use | fresh
+        state.cluster = with_fields(cluster, **{"recent_use": (), field: ()})
 
 
-def past_use_of(state: State) -> tuple[PastUse, ...]:
-    """As of now. Without a half-life, it is what the cluster states."""
-    if not (half_life_seconds := state.options.half_life_seconds):
-        return tuple(state.cluster.past_use)
-    uses = dict(state.past_use)
+def with_use(instance: Instance, state: State) -> Instance:
+    """As of now. Without a half-life, our count only says whose turn it is, and only fair share asks that."""
+    if not (state.options.half_life_seconds or has_fair_share(instance)):
+        return instance
+    uses, half_life_seconds = dict(state.past_use), _half_life_seconds(state)
     for entry in state.entries.values():
         _add_held(uses, entry, state.now_seconds, half_life_seconds)
-    return tuple([
+    totals = tuple([
         PastUse(min(_faded(use, state.now_seconds, half_life_seconds), LARGEST_NUMBER), use.tenant, use.user)
         for use in _worth_keeping(state, uses, half_life_seconds).values()
     ])  # fmt: skip
+    return with_fields(instance, **{_counted_field(state): totals})
 
 
 def forget_negligible(state: State) -> None:
-    if half_life_seconds := state.options.half_life_seconds:
-        state.past_use = _worth_keeping(state, state.past_use, half_life_seconds)
+    state.past_use = _worth_keeping(state, state.past_use, _half_life_seconds(state))
+
+
+def _counted_field(state: State) -> str:
+    return "past_use" if state.options.half_life_seconds else "recent_use"
+
+
+def _half_life_seconds(state: State) -> float:
+    return state.options.half_life_seconds or _RECENT_HALF_LIFE_SECONDS
 
 
 def _worth_keeping(state: State, uses: dict[str, Use], half_life_seconds: float) -> dict[str, Use]:

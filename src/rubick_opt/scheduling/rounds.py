@@ -10,7 +10,7 @@ from rubick_opt.problem.limit_usage import limits_among
 from rubick_opt.problem.records import with_fields
 from rubick_opt.scheduling import failed_starts, reservations
 from rubick_opt.scheduling.failed_starts import Avoided
-from rubick_opt.scheduling.past_use import past_use_of
+from rubick_opt.scheduling.past_use import with_use
 from rubick_opt.scheduling.progress import job_at
 from rubick_opt.scheduling.sizes import seconds_left
 from rubick_opt.scheduling.speeds import corrected
@@ -44,10 +44,10 @@ def instance_of(state: State, believed: Mapping[str, Sequence[Plan]], avoided: A
     profiles = {name: believed.get(name) or cluster.profiles[name] for name in {job.profile: 0 for job in jobs} if name}
     changing = {
         "reservations": reservations.standing(state),
-        "past_use": past_use_of(state),
         "limits": limits_among(state.limits.values(), state.entries),
     }
     instance = failed_starts.kept_off(with_fields(cluster, jobs=tuple(jobs), profiles=profiles, **changing), avoided)
+    instance = with_use(instance, state)
     return with_fields(instance, jobs=_with_estimates(instance, state)) if state.options.learning else instance
 
 

@@ -70,9 +70,7 @@ def sync(state: State, snapshot: InstanceLike, taken_seconds: float | None, fold
     _adopt_cluster(state, cluster, known_limits, "nodes" in data or "reservations" in data, age)
     _adopt_jobs(state, seen, age)
     tenants.remove_again(state, before, age.since_seconds)
-    if state.options.half_life_seconds and state.cluster.past_use:
-        past_use.adopt(state, state.cluster.past_use)
-        state.cluster = with_fields(state.cluster, past_use=())
+    past_use.adopt_stated(state)
 
 
 def _stated(snapshot: InstanceLike, needs_jobs: bool) -> Mapping[str, Any]:

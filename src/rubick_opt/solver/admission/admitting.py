@@ -27,12 +27,15 @@ _MOST_BOOKINGS = 64  # each makes more kinds of node and job for the search
 class Admitter:
     def __init__(self, appraisal: Appraisal, problem: Problem, holds: Holds, clock: Clock) -> None:
         self.allocation = allocation = Allocation(appraisal.offers, problem)
-        self.bookings, self._causes = Bookings(allocation), Causes(allocation)
+        is_overdue = overdue_jobs(appraisal)
+        self.bookings, self._causes = Bookings(allocation), Causes(allocation, is_overdue)
         self._preemptor = Preemptor(allocation, self._causes, self.bookings)
         self._clock, self._fruitless, self._failed_bookings = clock, 0, 0
         self._shares, self._line = allocation.shares, Line(allocation.shares.root)
-        self._is_held = (holds.least_gpus >= 0) | overdue_jobs(appraisal)
+        self._is_held = (holds.least_gpus >= 0) | is_overdue
         self._age_seconds: list[float] = appraisal.offers.per_job("age_seconds").tolist()
+        for job in np.flatnonzero(is_overdue & (allocation.is_seated | problem.can_start)).tolist():
+            self._shares.note_overdue(job, self._age_seconds[job] * float(appraisal.offers.fewest_gpus[job]))
         self.urgency = _urgencies(appraisal, allocation)
         self.owned_types: dict[int, frozenset[str | None]] = {}  # of the jobs that started within a quota by type
         self.has_claim = self.allocation.is_seated.copy()  # it ran, or started within a quota or by preempting

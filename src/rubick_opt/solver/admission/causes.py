@@ -1,6 +1,7 @@
 """Whom a waiting job may disturb. Each function gives the grounds for one cause, or None if it does not apply."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -37,11 +38,11 @@ class Grounds:
 
 
 class Causes:
-    def __init__(self, allocation: Allocation) -> None:
+    def __init__(self, allocation: Allocation, is_overdue: Flags) -> None:
         self._allocation, self._shares, offers = allocation, allocation.shares, allocation.offers
         self._instance, self._queue_of = offers.instance, np.array(allocation.shares.queue_of)
         self._is_resumable = offers.per_job("is_resumable") > 0
-        self._is_elastic = offers.is_elastic
+        self._is_elastic, self._is_overdue = offers.is_elastic, is_overdue
         self._is_guaranteed = np.array(allocation.problem.guarantee) > 0
         self._is_pinned = np.array([job.protection == "none" for job in allocation.jobs])
         self._is_young = self._is_pinned & np.array([job.disruption == "any" for job in allocation.jobs])
@@ -49,6 +50,11 @@ class Causes:
         self.unsaved_seconds, self._elapsed = offers.per_job("unsaved_seconds"), offers.per_running("elapsed_seconds")
         self.waited_seconds = offers.per_job("age_seconds") - offers.per_job("run_seconds")
         self.fresh_seconds = _FRESH * self._instance.horizon_seconds
+        self._running_gpu_seconds = defaultdict[Group, float](float)
+        by_queue = np.bincount(self._queue_of, allocation.gpus * self._elapsed).tolist()
+        for queue, gpu_seconds in zip(self._shares.queues, by_queue):
+            for group in queue.path:
+                self._running_gpu_seconds[group] += gpu_seconds
 
     def for_guarantee(self) -> Grounds:
         return Grounds(self._exposed())
@@ -76,7 +82,7 @@ class Causes:
         if not (self._shares.applies and any([group.is_short for group in ours.path])):
             return None
         allowances, usable_gpus = dict[Allowance, float](), gpus
-        is_open = np.zeros(len(self._shares.queues), dtype=bool)
+        is_open, has_turn = np.zeros((2, len(self._shares.queues)), dtype=bool)
         for i, theirs in enumerate(self._shares.queues):
             if theirs is ours or not theirs.held:
                 continue
@@ -85,11 +91,12 @@ class Causes:
                 continue
             # Where the two would only trade places, a higher priority may start, but not grow.
             wins_tie = (ours.priority or 0) > (theirs.priority or 0) and not allocation.is_seated[job]
-            slack = SLACK if wins_tie else -SLACK
+            slack = SLACK if wins_tie and own.turn <= self._turn_before_present_runs(rival) else -SLACK
             rate = rival.weight / own.weight
             before, after = (own.borrowed_with(own.reserved + more) * rate for more in (0, gpus))
             if after <= rival.borrowed() + slack:
                 is_open[i], usable_gpus = True, max(usable_gpus, own.due - own.held)
+                has_turn[i] = bool(rival.overdue) and self._turn_before_present_runs(rival) < own.turn
                 for group in _up_to(theirs, rival):
                     keys = (None, *group.held_by_type) if group.is_typed else (None,) if group.owned else ()
                     allowances |= {Allowance(group, key): group.borrowed(key) + SLACK for key in keys}
@@ -97,6 +104,7 @@ class Causes:
                 allowances[Allowance(rival)] = rival.borrowed() - before + margin
         outranked = allocation.priority < allocation.priority[job]
         victims = self._exposed() & is_open[self._queue_of] & (self._may_restart() | outranked)
+        victims &= ~(self._is_overdue & has_turn[self._queue_of])  # it would be first in line again at once
         has_waited = self.waited_seconds[job] >= self._instance.reclaim_seconds
         return Grounds(victims, _sparing_running_jobs(allowances), usable_gpus=None if has_waited else usable_gpus)
 
@@ -119,6 +127,10 @@ class Causes:
         if ours.parent is theirs.parent:
             return (theirs.priority or 0) < (ours.priority or 0)
         return is_owed and bool(self._is_young[other]) and branches(ours, theirs)[1].borrowed() > SLACK
+
+    def _turn_before_present_runs(self, group: Group) -> tuple[float, float]:
+        """A turn that has begun is not cut short because of what it has used itself."""
+        return max(group.used - self._running_gpu_seconds[group], 0.0) / group.share, group.turn[1]
 
     def _exposed(self) -> Flags:
         return self._allocation.is_seated & ~self._is_pinned

@@ -40,6 +40,7 @@ class Line:
         self._latest: dict[Group, int] = {}  # the ticket of each group's one valid entry in its parent's heap
         self._heads: dict[Group, tuple[Group, Request]] = {}
         self._owed_to_siblings: dict[Group, float] = {}
+        self._next_turn: dict[tuple[Group, int | None], tuple[float, float]] = {}  # by parent and priority
 
     def push(self, queue: Group, request: Request) -> None:
         """It counts from the next `refresh` of its queue."""
@@ -85,19 +86,29 @@ class Line:
 
     def _claim(self, group: Group, queue: Group, request: Request) -> tuple[Any, ...]:
         """The least goes first. Between tenants or users, nothing that a job says about its speed or work counts."""
-        priority, gpus = queue.priority or 0, request.gpus
+        priority, gpus, is_growth = queue.priority or 0, request.gpus, request.option is not None
+        # A wait counts by GPUs, or a small job would take the nodes that have drained for a large one.
+        ties = *group.turn, -priority, request.submitted_seconds * (gpus or SLACK) * group.weight, request.job
+        is_passed_over = request.urgency == Urgency.OVERDUE and group.is_short and self._has_turn(group)
         if group is queue:  # a priority decides who runs, and not who grows
-            order = (request.option is not None, 0 if request.option is not None else -priority)
-            return *order, (group.held + group.reserved) / group.weight, request.submitted_seconds, request.job
-        ties = -priority, request.submitted_seconds, request.job
+            order = is_growth, 0 if is_growth else -priority
+            return *order, not is_passed_over, (group.held + group.reserved) / group.weight, *ties
         unused = group.unused(request.gpu_types) - group.reserved
         if group.owned and gpus <= unused + SLACK:
-            return 0, (group.held + group.reserved + gpus) / group.owned, *ties
+            return 0, not is_passed_over, (group.held + group.reserved + gpus) / group.owned, *ties
         borrowed = group.borrowed() + max(-unused, 0)
         # GPUs would idle in vain for a job that fits only once other owners want less, so it counts as started.
-        if request.option is not None or group.held + group.reserved + gpus > self._within_reach(group) + SLACK:
-            borrowed += gpus - max(unused, 0)
-        return 1, borrowed / group.weight, *ties
+        if is_growth or group.held + group.reserved + gpus > self._within_reach(group) + SLACK:
+            return 1, True, (borrowed + gpus - max(unused, 0)) / group.weight, *ties
+        return 1, not is_passed_over, borrowed / group.weight, *ties
+
+    def _has_turn(self, group: Group) -> bool:
+        """Among its siblings that wanted more than they held when this was first asked."""
+        parent = group.parent or self._root
+        if (family := (parent, group.priority)) not in self._next_turn:
+            wanting = [each for each in parent.children if each.priority == group.priority and each.demand > each.held]
+            self._next_turn[family] = min([each.turn for each in wanting], default=group.turn)
+        return group.turn <= self._next_turn[family]
 
     def _within_reach(self, group: Group) -> float:
         """What its parent is due, less the quota that its siblings have use for."""

@@ -5,8 +5,16 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rubick_opt.problem.instance import Instance, Tenant
-from rubick_opt.problem.quotas import Quota, lineages, list_accounts, quotas_of, shares_between_tenants, unlent
+from rubick_opt.problem.instance import Instance, PastUse, Tenant
+from rubick_opt.problem.quotas import (
+    Quota,
+    has_fair_share,
+    lineages,
+    list_accounts,
+    quotas_of,
+    shares_between_tenants,
+    unlent,
+)
 
 SLACK = 1e-6  # GPUs
 _MOST_HALVINGS = 30  # of a weight, for past use
@@ -24,7 +32,7 @@ class Group:
     parent: "Group | None"
     tenant: str | None
     quota: Quota = field(default_factory=dict)
-    weight: float = 1.0
+    share: float = 1.0
     priority: int | None = None  # of a queue
     user: Hashable = None
     children: list["Group"] = field(default_factory=list)
@@ -37,7 +45,11 @@ class Group:
     planned: float = 0.0  # of those held, by jobs that start or change in this round
     reserved: float = 0.0  # for its waiting jobs
 
+    used: float = 0.0  # GPU-seconds, lately
+    overdue: float = 0.0  # the most that one of its overdue jobs has of age times GPUs
+
     def __post_init__(self) -> None:
+        self.weight = self.share  # past use may lower it
         self.owned, self.is_typed = sum(self.quota.values()), any(self.quota)
         if self.parent:
             self.parent.children.append(self)
@@ -71,6 +83,11 @@ class Group:
     def is_short(self) -> bool:
         return self.held + self.reserved < self.due - SLACK
 
+    @property
+    def turn(self) -> tuple[float, float]:
+        """Among siblings, the least is next. Where no use is known, a long wait stands in for little use."""
+        return self.used / self.share, -self.overdue * self.weight
+
 
 @dataclass(frozen=True)
 class Shares:
@@ -85,9 +102,9 @@ class Shares:
     def team(self, job: int) -> Group:
         return self.queue(job).parent or self.root
 
-
-def has_fair_share(instance: Instance) -> bool:
-    return shares_between_tenants(instance) or any([job.user for job in instance.jobs])
+    def note_overdue(self, job: int, gpu_seconds: float) -> None:
+        for group in self.queue(job).path:
+            group.overdue = max(group.overdue, gpu_seconds)
 
 
 def build_shares(instance: Instance, demand: Sequence[float], supply: Quota) -> Shares:
@@ -108,7 +125,9 @@ def build_shares(instance: Instance, demand: Sequence[float], supply: Quota) -> 
     _sum_demand(root, wants, _most_gpus(instance), most_jobs)
     _withhold(root, {tenant.name: tenant for tenant in instance.tenants})
     if instance.past_use:
-        _discount_past_use(instance, root, teams)
+        _discount_past_use(root, _use_by_group(instance.past_use, teams, queues))
+    for group, gpu_seconds in _use_by_group(instance.recent_use or instance.past_use, teams, queues).items():
+        group.used = gpu_seconds
     _divide(root, max(sum(supply.values()) - root.withheld, 0.0))
     return Shares(root, queues, queue_of, has_fair_share(instance))
 
@@ -173,15 +192,21 @@ def _withhold(group: Group, tenants: Mapping[str, Tenant]) -> float:
     return group.withheld
 
 
-def _discount_past_use(instance: Instance, root: Group, teams: Mapping[str | None, Group]) -> None:
-    """As in Slurm, a weight is multiplied by 2^(-U/S): U is its part of its siblings' use, and S of their weight."""
+def _use_by_group(
+    uses: Sequence[PastUse], teams: Mapping[str | None, Group], queues: Sequence[Group]
+) -> dict[Group, float]:
     used, by_user = defaultdict[Group, float](float), defaultdict[Hashable, float](float)
-    for use in instance.past_use:
+    for use in uses:
         by_user[teams[use.tenant], use.user and (use.tenant, use.user)] += use.gpu_seconds
         for group in teams[use.tenant].path:
             used[group] += use.gpu_seconds
+    return {**used, **{queue: by_user[queue.parent, queue.user] for queue in queues}}
+
+
+def _discount_past_use(root: Group, used: Mapping[Group, float]) -> None:
+    """As in Slurm, a weight is multiplied by 2^(-U/S): U is its part of its siblings' use, and S of their weight."""
     for siblings in _families(root):
-        uses = [used[each] if each.priority is None else by_user[each.parent, each.user] for each in siblings]
+        uses = [used.get(each, 0.0) for each in siblings]
         total_use, total_weight = sum(uses) or 1.0, sum([each.weight for each in siblings])
         for group, gpu_seconds in zip(siblings, uses):
             group.weight *= 0.5 ** min(gpu_seconds / total_use * total_weight / group.weight, _MOST_HALVINGS)
