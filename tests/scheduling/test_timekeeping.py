@@ -58,3 +58,20 @@ def test_time_goes_on_after_a_clock_starts_again_from_nothing():
     scheduler.submit(job("b", 4))
     assert brief(scheduler.decide()) == [("start", "b")]
     assert scheduler.due_seconds < 2000
+
+
+@pytest.mark.parametrize(
+    ("next_seconds", "steps"), [(1.8e9 + 20, []), (1.8e12 + 1, [("stop", "gang"), ("start", "b")])]
+)
+def test_no_step_follows_from_a_leap_of_years_until_the_clock_goes_on_from_there(next_seconds, steps):
+    clock = Clock()
+    clock.now = 1.8e9
+    jobs = [job("gang", 8, ["n", "m"], count=2, tenant="a"), job("b", 1, tenant="b")]
+    tenants = [{"name": "a", "quota": 15}, {"name": "b", "quota": 1}]
+    scheduler = Scheduler({"nodes": [node("n"), node("m")], "tenants": tenants, "jobs": jobs}, clock=clock)
+    assert settle(scheduler) == []
+    clock.now = 1.8e12
+    assert scheduler.decide() == scheduler.decide() == []
+    assert scheduler.due_seconds == 1.8e12 + 1
+    clock.now = next_seconds
+    assert brief(settle(scheduler)) == steps

@@ -241,6 +241,7 @@ class Scheduler:
         A start that needs the room of a stop comes with the first call after that stop is confirmed.
         """
         state = self._now()
+        timekeeping.put_off_round_in_doubt(state)
         if state.due_seconds is not None and state.due_seconds <= state.now_seconds:
             with collector_paused():
                 self._run_round()

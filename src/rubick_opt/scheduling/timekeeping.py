@@ -12,6 +12,8 @@ from rubick_opt.scheduling.state import Entry, Leap, Progress, State
 _K = TypeVar("_K")
 _LEAP_SECONDS = 600.0  # past the time at which the caller was expected
 _SET_BACK_SECONDS = 3600.0
+_LONGEST_GAP_SECONDS = 366 * 86_400.0
+_CONFIRMING_SECONDS = 1.0
 _PROGRESS = Progress.__struct_fields__[1:]
 
 
@@ -36,6 +38,18 @@ def is_plain(state: State, seconds: float) -> bool:
     if seconds > state.now_seconds:
         return state.lagging_seconds is None and not _is_leap(state, seconds)
     return seconds >= state.now_seconds - _SET_BACK_SECONDS and not _is_within_leap(state.leap, seconds)
+
+
+def is_absurd(gap_seconds: float) -> bool:
+    """A leap of years is mostly a slip of units."""
+    return abs(gap_seconds) > _LONGEST_GAP_SECONDS
+
+
+def put_off_round_in_doubt(state: State) -> None:
+    """Steps cannot be taken back, so after an absurd leap no round runs until the clock has gone on from there."""
+    if (leap := state.leap) and is_absurd(leap.gap_seconds) and state.now_seconds == leap.to_seconds:
+        later_seconds = max(state.now_seconds + _CONFIRMING_SECONDS, math.nextafter(state.now_seconds, math.inf))
+        state.due_seconds = None if state.due_seconds is None else later_seconds
 
 
 def forget_old_leap(state: State) -> None:

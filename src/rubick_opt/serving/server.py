@@ -14,6 +14,7 @@ from rubick_opt.policies.catalogue import POLICIES
 from rubick_opt.problem.errors import InstanceError, did_you_mean
 from rubick_opt.reading import placed, read_data
 from rubick_opt.scheduling.scheduler import Scheduler
+from rubick_opt.scheduling.timekeeping import is_absurd
 from rubick_opt.serving.journal import EMPTY, Journal
 from rubick_opt.serving.requests import CHANGES, Request, arguments_of, lines_of, parse_line, request_of
 
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
 _LEAST_JOURNAL_BYTES = 1 << 18
 _MESSAGE_CHARACTERS = 2000
-_LONGEST_GAP_SECONDS = 366 * 86_400.0
 
 _log = logging.getLogger(__name__)
 
@@ -119,11 +119,11 @@ class Server:
         return result, record is not None
 
     def _check_leap(self, latest_seconds: float, seconds: float | None) -> None:
-        """A leap of years is mostly a slip of units. After a restart, or if the caller keeps to it, it is an outage."""
-        if seconds is None or not self._has_changed or seconds - latest_seconds <= _LONGEST_GAP_SECONDS:
+        """After a restart, or if the caller keeps to it, an absurd leap is an outage."""
+        if seconds is None or not self._has_changed or not is_absurd(max(seconds - latest_seconds, 0.0)):
             return
         refused_seconds, self._refused_seconds = self._refused_seconds, seconds
-        if refused_seconds is None or abs(seconds - refused_seconds) > _LONGEST_GAP_SECONDS:
+        if refused_seconds is None or is_absurd(seconds - refused_seconds):
             raise ValueError(
                 f"now_seconds: {seconds:g} is over a year after the latest change, at {latest_seconds:g}. Is it in "
                 "milliseconds? If it is right, send the request again"
