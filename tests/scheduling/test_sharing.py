@@ -123,3 +123,20 @@ def test_tenants_take_turns_on_one_node_by_share_without_a_half_life(b_share, a_
         scheduler.finish(start.job)
         turns.append(start.job[0])
     assert turns.count("b") == b_turns
+
+
+@pytest.mark.parametrize(
+    ("quota", "fields", "submitted", "started"),
+    [(15, {}, 10_000, 10_300), (15, {"min_run_seconds": 600}, 100, 600), (0, {"min_run_seconds": 600}, 100, 600)],
+)
+def test_a_round_is_due_as_soon_as_an_owner_may_take_its_gpus(quota, fields, submitted, started):
+    scheduler, clock = scheduler_on(node("n"), node("m"))
+    tenants = [{"name": "a", "quota": quota}, {"name": "b", "quota": 1}]
+    scheduler.sync({"jobs": [], "tenants": tenants, "reclaim_seconds": 300})
+    scheduler.submit(job("gang", 8, count=2, tenant="a", remaining_work=1e6, **fields))
+    settle(scheduler)
+    clock.now = submitted
+    scheduler.submit(job("own", 1, tenant="b", remaining_work=1e6))
+    while not settle(scheduler):
+        clock.now = scheduler.due_seconds
+    assert clock.now == started

@@ -344,3 +344,11 @@ def test_an_overdue_gang_gets_the_nodes_that_have_drained_for_it(uses, holds_one
     decision = solve(instance)
     assert actions(decision)["gang"] == "start"
     assert solve(applied(instance, decision)).steps == ()
+
+
+@pytest.mark.parametrize(("run_hours", "victims"), [(1, set()), (4, {"gang"})])
+def test_a_restart_does_not_renew_the_time_for_which_a_gang_may_keep_an_owner_waiting(run_hours, victims):
+    tenants = [{"name": "a", "quota": 31}, {"name": "b", "quota": 1}]
+    gang = running("gang", 8, range(4), "a", HOUR, run_seconds=run_hours * HOUR)
+    jobs = [gang, job("own", 1, tenant="b", age_seconds=5 * HOUR)]
+    assert stopped(solve({"nodes": nodes(4), "tenants": tenants, "jobs": jobs})) == victims

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from rubick_opt.problem.instance import Gpus, Instance, Tenant
 
 Quota = dict[str | None, float]  # GPUs by type, with None for any
+LAST_QUARTER = 0.75  # of `reclaim_seconds`, from when an owner takes its GPUs at the next fresh checkpoint
 
 
 class Account(NamedTuple):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rubick_opt.problem.instance import Instance, Job, Plan
 from rubick_opt.problem.limit_usage import limits_among
 from rubick_opt.problem.records import with_fields
-from rubick_opt.scheduling import failed_starts, reservations
+from rubick_opt.scheduling import claims, failed_starts, reservations
 from rubick_opt.scheduling.failed_starts import Avoided
 from rubick_opt.scheduling.past_use import with_use
 from rubick_opt.scheduling.progress import job_at
@@ -86,6 +86,8 @@ def next_round_seconds(state: State, wake_in_seconds: float | None) -> float | N
         waits = [horizon_seconds, max(min(young, default=horizon_seconds), horizon_seconds / 30)]
         waits.append((state.cluster.max_wait_seconds or np.inf) / 10)
     waits += reservations.waits_until_changes(state)
+    if state.options.policy is None:
+        waits += claims.waits_until_claims(state)
     if state.outdated:
         waits.append(_REGENERATING_SECONDS)
     retries = [

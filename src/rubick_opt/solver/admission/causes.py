@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rubick_opt.arrays import Flags
+from rubick_opt.problem.quotas import LAST_QUARTER
 from rubick_opt.solver.admission.allocation import Allocation, Way
 from rubick_opt.solver.admission.shares import SLACK, Group, branches
 
 _FRESH = 1 / 3  # of the horizon: a checkpoint this recent makes a good moment for a stop
-_LAST_QUARTER = 0.75  # of `reclaim_seconds`, from when an owner takes its GPUs at the next such moment
 
 
 class Allowance(NamedTuple):
@@ -174,11 +174,13 @@ class Causes:
     def _after_waiting(self, job: int, reclaim: Grounds) -> Grounds | None:
         """A large job that borrows only a little is stopped too, once it has kept the owner waiting long enough."""
         most_seconds, waited = self._instance.reclaim_seconds, self.waited_seconds[job]
-        if waited < _LAST_QUARTER * most_seconds:
+        if waited < LAST_QUARTER * most_seconds:
             return None
-        in_the_way_seconds = np.where(self._elapsed > 0, np.minimum(self._elapsed, waited), waited)
+        # A gang that has just begun is not stopped at once by a job that waited for something else.
+        served_seconds = np.maximum(self._elapsed, self._allocation.offers.per_job("run_seconds"))
+        in_the_way_seconds = np.where(served_seconds > 0, np.minimum(served_seconds, waited), waited)
         is_fresh = self._is_resumable & (self.unsaved_seconds <= self.fresh_seconds)
-        is_due = in_the_way_seconds >= most_seconds * np.where(is_fresh, _LAST_QUARTER, 1)
+        is_due = in_the_way_seconds >= most_seconds * np.where(is_fresh, LAST_QUARTER, 1)
         is_small = self._allocation.gpus <= self._allocation.offers.node_gpus
         victims = reclaim.victims & (is_due | is_small)
         return replace(self._with_more_allowance(reclaim, math.inf), victims=victims)
