@@ -101,3 +101,28 @@ def test_failures_are_forgotten():
     assert scheduler.instance().jobs[0].node_selector
     play(scheduler, clock, set(), 7200)
     assert not scheduler.instance().jobs[0].node_selector
+
+
+@pytest.mark.parametrize(
+    ("fields", "tenant", "spare_nodes"),
+    [({"priority": 1}, {}, 0), ({"min_throughput": 1}, {}, 0), ({"priority": 1}, {"max_jobs": 8}, 1)],
+)
+def test_a_job_whose_starts_keep_failing_takes_no_more_victims(fields, tenant, spare_nodes):
+    names = [f"n{i}" for i in range(8 + spare_nodes)]
+    scheduler, clock = scheduler_on(*map(node, names))
+    scheduler.set_tenant({"name": "t", **tenant})
+    scheduler.submit(*[job(f"j{i}", 8, tenant="t") for i in range(8)])
+    settle(scheduler)
+    clock.now = 36_000
+    scheduler.submit(job("bad", 8, tenant="t", **fields))
+    stops = []
+    while clock.now < 60_000:
+        while steps := scheduler.decide():
+            stops += [step for step in steps if step.action == "stop"]
+            for step in steps:
+                (scheduler.fail if step.job == "bad" else scheduler.confirm)(step.id)
+        clock.now = scheduler.due_seconds
+    assert len(stops) <= 3
+    assert "waits for free room" in scheduler.explain("bad").summary
+    scheduler.finish("j7")
+    assert brief(settle(scheduler)) == [("start", "bad")]

@@ -1,7 +1,8 @@
 """Keep jobs off the nodes on which starts have failed, as far as there is room elsewhere.
 
 Nobody says which node of a gang was at fault. So a job takes the nodes with the fewest failures, and those that it has
-to take again differ from try to try, until it leaves out the broken one.
+to take again differ from try to try, until it leaves out the broken one. A job that keeps failing may be
+at fault itself, so it is confined to free room.
 """
 
 import random
@@ -19,6 +20,7 @@ from rubick_opt.scheduling.state import Entry, State
 
 _MEMORY_HORIZONS = 2  # longer than any pause between tries
 _JOBS_TO_BLAME_A_NODE = 2
+_FAILURES_TO_BLAME_A_JOB = 4  # in a row; the second is often in the room of the first
 
 Avoided = dict[str, frozenset[str]]  # nodes by job
 
@@ -58,10 +60,19 @@ def forget_old(state: State) -> None:
     }
 
 
+def is_blamed(entry: Entry) -> bool:
+    """Whether it may start only in free room. Failures on nodes are forgotten in time, but this is not."""
+    return entry.failures >= _FAILURES_TO_BLAME_A_JOB and entry.seat is None and entry.start is None
+
+
 def nodes_to_avoid(state: State, instance: Instance) -> Avoided:
     """`instance` is the cluster with its standing reservations."""
     blamed = Counter([node for node, times in state.failed_starts.items() if len(times) >= _JOBS_TO_BLAME_A_NODE])
-    entries = [entry for entry in state.entries.values() if (blamed or entry.failed_on) and entry.start is None]
+    entries = [
+        entry
+        for entry in state.entries.values()
+        if (blamed or entry.failed_on or entry.failures) and entry.start is None
+    ]
     if not entries:
         return {}
     passes = passes_of(with_fields(instance, jobs=[entry.job for entry in entries]))
@@ -79,10 +90,12 @@ def nodes_to_avoid(state: State, instance: Instance) -> Avoided:
             avoided[job.name] = frozenset(failures).difference(entry.seat.nodes)
             continue
         # A first failure may be chance, and is no reason to stop a second victim.
-        priority = None if entry.failures == 1 else job.priority
+        priority = None if entry.failures == 1 or is_blamed(entry) else job.priority
         plans, room = instance.plans_of(job), room_beside(priority)
         limits = tuple(room.usage.limits_over(job.name))
-        key = job.name if entry.failed_on else (job.profile or repr(plans), its_pass, priority, limits)
+        key = (
+            job.name if entry.failed_on or entry.failures else (job.profile or repr(plans), its_pass, priority, limits)
+        )
         if key not in for_alike:
             needs_gpus = all([group.resources.get("gpu") for plan in plans for group in plan.workers])
             nodes = [
@@ -91,7 +104,11 @@ def nodes_to_avoid(state: State, instance: Instance) -> Avoided:
                 if (room.on_node[node.name].get("gpu") or not needs_gpus)
                 and not obstacle(its_pass, gate, instance.reservations)
             ]
-            for_alike[key] = _spared(instance, entry, _by_failures(nodes, failures, entry.failures), room, failures)
+            needed = _needed(instance, entry, _by_failures(nodes, failures, entry.failures), room, failures)
+            if is_blamed(entry):
+                for_alike[key] = frozenset([node.name for node in instance.nodes]).difference(needed or ())
+            else:  # for one that fits nowhere now, the round knows best
+                for_alike[key] = frozenset() if needed is None else frozenset(failures).difference(needed)
         avoided[job.name] = for_alike[key]
     return {name: nodes for name, nodes in avoided.items() if nodes}
 
@@ -100,7 +117,12 @@ def end_needless_pauses(state: State, avoided: Avoided) -> None:
     """A job need not wait to try again if it now leaves out a node that was part of every failure."""
     for name, nodes in avoided.items():
         entry = state.entries[name]
-        if entry.seat is None and entry.failures and any([entry.failed_on.get(n, 0) >= entry.failures for n in nodes]):
+        if (
+            entry.seat is None
+            and not is_blamed(entry)
+            and entry.failures
+            and any([entry.failed_on.get(n, 0) >= entry.failures for n in nodes])
+        ):
             entry.retry_seconds = None
 
 
@@ -109,12 +131,15 @@ def kept_off(instance: Instance, avoided: Avoided) -> Instance:
     if not avoided:
         return instance
     labels = {nodes: f"no-failed-start-{i}" for i, nodes in enumerate(dict.fromkeys(avoided.values()), 1)}
+    every_node = {node.name for node in instance.nodes}
 
     def labelled(node: Node) -> Node:
         more = {label: "true" for nodes, label in labels.items() if node.name not in nodes}
         return replace(node, labels={**node.labels, **more})
 
     def selecting(job: Job) -> Job:
+        if not job.running and avoided[job.name] >= every_node:
+            return replace(job, held=True)
         return replace(job, node_selector={**job.node_selector, labels[avoided[job.name]]: "true"})
 
     jobs = tuple([selecting(job) if job.name in avoided else job for job in instance.jobs])
@@ -142,16 +167,18 @@ def _by_failures(nodes: Sequence[Node], failures: Mapping[str, int], seed: int) 
     return [node for count in sorted(ranks) for node in ranks[count]]
 
 
-def _spared(
+def _needed(
     instance: Instance, entry: Entry, nodes: Sequence[Node], room: Room, failures: Counter[str]
-) -> frozenset[str]:
-    """The nodes with failures that the job can do without. For one that fits nowhere now, the round knows best."""
+) -> set[str] | None:
+    """Nodes with as few failures as may be on which the job fits, if there are any."""
     needed: set[str] | None = None
     for plan in instance.plans_of(entry.job):
-        if plan.throughput >= instance.guarantee_of(entry.job):
+        if plan.throughput >= instance.guarantee_of(entry.job) and (
+            not is_blamed(entry) or room.tenant_admits(entry.job, plan)
+        ):
             for taken in first_fits(instance, entry.job.name, plan, nodes, room):
                 if needed is None or sum(map(failures.__getitem__, taken)) < sum(map(failures.__getitem__, needed)):
                     needed = taken
         if needed is not None and needed.isdisjoint(failures):
             break
-    return frozenset() if needed is None else frozenset(failures).difference(needed)
+    return needed

@@ -4,8 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from rubick_opt.problem.instance import Instance, Node, Plan, WorkerGroup
+from rubick_opt.problem.instance import Instance, Job, Node, Plan, WorkerGroup
 from rubick_opt.problem.limit_usage import Domain, LimitUsage, domain_of, total_of, unlisted_resources
+from rubick_opt.problem.quotas import lineages, list_accounts
 from rubick_opt.scheduling.state import Entry, SchedulerStep, Seat, State
 
 _Amounts = dict[str, dict[str, float]]  # by node and resource
@@ -20,10 +21,12 @@ class Room:
         ample = dict.fromkeys(unlisted_resources(cluster.nodes, cluster.limits), math.inf)
         self.on_node: _Amounts = {node.name: {**node.available, **ample} for node in cluster.nodes}
         self.usage, charges = LimitUsage(cluster), []
+        self._cluster, self._places = cluster, list[tuple[Job, SchedulerStep | Seat]]()
         for entry in filter(stays, state.entries.values()):
             place: SchedulerStep | Seat | None = entry.seat if entry.start is None else state.steps[entry.start]
             if place:
                 self._take(place.plan, place.nodes)
+                self._places.append((entry.job, place))
                 charges.append(self.usage.charges(entry.job.name, place.plan.workers, place.nodes))
         self._held = total_of(charges)
 
@@ -31,6 +34,28 @@ class Room:
         """Whether they have room for one worker there."""
         charges = self.usage.charges(job, [group], [node.name])
         return not any([self.usage.is_exceeded(each, self._held[each] + more) for each, more in charges.items()])
+
+    def tenant_admits(self, job: Job, plan: Plan) -> bool:
+        """Whether the limits of the job's tenant have room for the plan. One by type binds only workers that need it."""
+        lineage, gpu_type = lineages(self._cluster), {node.name: node.gpu_type for node in self._cluster.nodes}
+        for account in list_accounts(self._cluster):
+            if account.tenant not in lineage[job.tenant]:
+                continue
+            places = [place for other, place in self._places if account.tenant in lineage[other.tenant]]
+            held = [
+                worker.resources.get("gpu", 0.0)
+                for place in places
+                for node, worker in zip(place.nodes, place.plan.each_worker)
+                if account.gpu_type in (None, gpu_type.get(node))
+            ]
+            asked = [
+                group.count * group.resources.get("gpu", 0.0)
+                for group in plan.workers
+                if account.gpu_type is None or {*(group.gpu_types or gpu_type.values())} == {account.gpu_type}
+            ]
+            if (len(places) + 1 if account.rule == "max_jobs" else sum(held + asked)) > account.limit + _ROUNDING:
+                return False
+        return True
 
     def _take(self, plan: Plan, nodes: Sequence[str]) -> None:
         for node, worker in zip(nodes, plan.each_worker):

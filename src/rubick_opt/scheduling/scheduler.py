@@ -293,6 +293,9 @@ class Scheduler:
             raise InstanceError(f"job {job!r}: it has ended")
         if rounds.is_fixed(entry, self._state.now_seconds):
             return Explanation(job, *steps.describe_in_flight(self._state, entry), (), ())
+        if failed_starts.is_blamed(entry):
+            summary = f"Its last {entry.failures} starts failed, so it stops no other job and waits for free room."
+            return Explanation(job, "wait", summary, (), ())
         if name := self._method.policy_name:
             raise InstanceError(
                 f"only the optimiser's decisions can be explained, and the policy {name!r} decides here"
