@@ -47,7 +47,9 @@ def is_absurd(gap_seconds: float) -> bool:
 
 def put_off_round_in_doubt(state: State) -> None:
     """Steps cannot be taken back, so after an absurd leap no round runs until the clock has gone on from there."""
-    if (leap := state.leap) and is_absurd(leap.gap_seconds) and state.now_seconds == leap.to_seconds:
+    if not (leap := state.leap) or not (leap.progress or leap.reservations):  # no work or promise is at stake
+        return
+    if is_absurd(leap.gap_seconds) and state.now_seconds == leap.to_seconds:
         later_seconds = max(state.now_seconds + _CONFIRMING_SECONDS, math.nextafter(state.now_seconds, math.inf))
         state.due_seconds = None if state.due_seconds is None else later_seconds
 
