@@ -69,7 +69,7 @@ def test_a_large_job_gets_room_in_its_tenants_limit_and_idles_no_node_meanwhile(
     jobs = jobs[:3]
     decision = solve({"nodes": list(map(node, "abcd")), "tenants": [{"name": "t", "max_gpus": 16}], "jobs": jobs})
     assert [(each.job, each.nodes, each.gpus) for each in decision.reservations] == [("gang", (), {"A100": 16})]
-    assert "would delay 'gang'" in waiting(decision, "small").reason
+    assert "is reserved for 'gang'" in waiting(decision, "small").reason
 
 
 def test_a_team_below_its_share_gets_nodes_for_all_that_it_lacks():
@@ -144,3 +144,24 @@ def test_small_jobs_fill_used_nodes_and_racks_and_leave_a_whole_rack_to_a_gang(s
     assert len({entry.nodes for entry in decision.assignments if entry.job != "gang"}) == 2
     assert {frozenset(each) for name, each in racks_of(decision).items() if name != "gang"} == {frozenset(["r1"])}
     assert (len(racks_of(decision)["gang"]), actions(decision)["old"]) == (1, "keep")
+
+
+@pytest.mark.parametrize(("busy_seconds", "expected"), [(300, 4000), (5000, 5000)])
+def test_a_job_that_would_run_into_maintenance_is_expected_to_start_after_it(busy_seconds, expected):
+    window = {"name": "m", "nodes": ["n"], "starts_in_seconds": 600, "ends_in_seconds": 4000}
+    jobs = [job("busy", 8, ["n"], time_limit_seconds=busy_seconds), job("next", 8, time_limit_seconds=500)]
+    decision = solve({"nodes": [node("n")], "jobs": jobs, "reservations": [window]})
+    assert waiting(decision, "next").expected_start_seconds == expected
+    decision = solve({"nodes": [node("n")], "jobs": [job("long", 8, time_limit_seconds=1e5)], "reservations": [window]})
+    assert waiting(decision, "long").expected_start_seconds == 4000
+
+
+@pytest.mark.parametrize("gpus", [1, 8])
+def test_an_owner_is_expected_to_start_when_a_borrowers_minimum_run_ends(gpus):
+    tenants = [{"name": "a", "quota": 0}, {"name": "b", "quota": 8}]
+    jobs = [
+        job("borrower", 8, ["n"], tenant="a", min_run_seconds=900),
+        job("own", gpus, tenant="b", time_limit_seconds=60),
+    ]
+    decision = solve({"nodes": [node("n")], "tenants": tenants, "jobs": jobs})
+    assert waiting(decision, "own").expected_start_seconds == 900

@@ -144,3 +144,17 @@ def test_verify_refuses_a_stop_without_cause():
     urgent = instance | {"jobs": [instance["jobs"][0], job("new", 8, priority=1)]}
     with pytest.raises(InvalidDecisionError, match="'old' has not said that it can resume"):
         verify(instance, solve(urgent))
+
+
+@pytest.mark.parametrize(
+    ("gpus", "limit", "cause"),
+    [
+        (8, {"max_gpus": 4}, "because tenant 't' holds 8 GPUs, above its limit of 4."),
+        (8, {"max_jobs": 1}, "because tenant 't' runs 2 jobs, above its limit of 1."),
+        (6, {}, "because n no longer has room for all the jobs that run there."),
+    ],
+)
+def test_a_stop_for_nobody_names_the_room_that_is_gone(gpus, limit, cause):
+    jobs = [job(name, 4, ["n"], tenant="t") for name in "ab"]
+    (stop,) = solve({"nodes": [node("n", gpus)], "tenants": [{"name": "t", **limit}], "jobs": jobs}).steps
+    assert cause in stop.reason

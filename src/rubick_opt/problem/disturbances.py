@@ -7,6 +7,7 @@ from rubick_opt.problem.access import must_leave
 from rubick_opt.problem.decision import Assignment
 from rubick_opt.problem.instance import Instance, Job, Plan, Reservation
 from rubick_opt.problem.limit_usage import LimitUsage, total_of
+from rubick_opt.problem.verification.causes import lost_room
 from rubick_opt.problem.wording import counted, duration, some_nodes
 
 
@@ -38,7 +39,7 @@ class Disturbances:
         if not others and (limit := self._over_limit.get(job.name)):
             return f"because the running jobs exceed the limit {limit!r}"
         if not others:
-            return self._otherwise
+            return f"because {cause}" if (cause := self._lost_room.get(job.name)) else self._otherwise
         # A job that starts says more than one that only trades places.
         first = max([self._jobs[name] for name in others], key=_claim) if len(others) > 1 else self._jobs[others[0]]
         new = self._placed[first.name]
@@ -69,6 +70,10 @@ class Disturbances:
     @cached_property
     def _leaving(self) -> Mapping[str, Reservation]:
         return must_leave(self._instance)
+
+    @cached_property
+    def _lost_room(self) -> Mapping[str, str]:
+        return lost_room(self._instance)
 
     @cached_property
     def _over_limit(self) -> Mapping[str, str]:

@@ -59,7 +59,9 @@ def conclude(
     speeds = {entry.job: entry.throughput for entry in assignments}
     promised = [job for job in instance.jobs if job.min_throughput or job.guaranteed]
     gap = None if bound is None else relative_gap(objective, bound)
-    otherwise = "by the policy" if stopped_by == "policy" else "because it can no longer stay as it is"
+    otherwise = (
+        "by the policy" if stopped_by == "policy" else "as part of this round's rearrangement, and for no single job"
+    )
     steps = sequence(instance, assignments, Disturbances(instance, assignments, otherwise).reason)
     if stops := {step.job: step for step in steps if step.action == "stop"}:
         assignments = [

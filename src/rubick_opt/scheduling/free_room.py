@@ -36,7 +36,7 @@ class Room:
         return not any([self.usage.is_exceeded(each, self._held[each] + more) for each, more in charges.items()])
 
     def tenant_admits(self, job: Job, plan: Plan) -> bool:
-        """Whether the limits of the job's tenant have room for the plan. One by type binds only workers that need it."""
+        """Whether its tenant's limits have room for the plan. One by type binds only workers that need it."""
         lineage, gpu_type = lineages(self._cluster), {node.name: node.gpu_type for node in self._cluster.nodes}
         for account in list_accounts(self._cluster):
             if account.tenant not in lineage[job.tenant]:

@@ -63,6 +63,27 @@ def _borrowers(instance: Instance, ledger: Ledger) -> set[str | None]:
     return {name for name in ledger.lineage if name is None or name in parents or borrows(name)}
 
 
+def lost_room(instance: Instance) -> dict[str, str]:
+    """By running job, in words: what is gone of its nodes or its tenant's limits, so that not all can stay."""
+    ledger, placed, causes = Ledger(instance), [], {}
+    for job in (each for each in instance.jobs if each.running):
+        try:
+            check_placement(*(place := _as_it_runs(instance, job)), ledger)
+            placed.append(place)
+        except InvalidDecisionError:
+            causes[job.name] = "its nodes no longer suit its plan"
+    overfull, totals = dict(ledger.overfull()), ledger.totals(placed)
+    for entry, job, plan in placed:
+        for i, amount in ledger.charges(job, plan, entry.nodes):
+            if amount and totals[i] > (account := ledger.accounts[i]).limit * SLACK:
+                causes[job.name] = (
+                    f"{account.holders} {totals[i]:g} {account.unit}, above its limit of {account.limit:g}"
+                )
+        if node := next((name for name in entry.nodes if name in overfull), None):
+            causes[job.name] = f"{node} no longer has room for all the jobs that run there"
+    return causes
+
+
 def _could_all_stay(instance: Instance) -> bool:
     """If not, capacity is gone, which is a cause."""
     ledger, placed = Ledger(instance), []

@@ -1,7 +1,7 @@
 """The sums that a decision takes from nodes, devices and tenants, and their limits."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -60,7 +60,8 @@ class Ledger:
             charges.append((i, 1.0 if account.rule == "max_jobs" else amount))
         return charges
 
-    def check_nodes(self) -> None:
+    def overfull(self) -> Iterator[tuple[str, str]]:
+        """Each node that holds more than it has, and what is wrong with it."""
         available = {name: node.available for name, node in self.nodes.items()}
         limited = {limit.resource for limit in self.instance.limits} - {"gpu"}
         for resource, amounts in self.used.items():
@@ -68,20 +69,29 @@ class Ledger:
                 continue
             for name, amount in amounts.items():
                 if amount > (capacity := available[name].get(resource, 0)) * SLACK:
-                    raise InvalidDecisionError(f"node {name!r} holds {amount!r} {resource}, but has {capacity!r}")
+                    yield name, f"node {name!r} holds {amount!r} {resource}, but has {capacity!r}"
         devices = {name: self.nodes[name].devices for name in {name for name, _ in self.on_device}}
         for (name, index), load in self.on_device.items():
             if index not in devices[name]:
-                raise InvalidDecisionError(f"node {name!r} has no device {index} to give")
+                yield name, f"node {name!r} has no device {index} to give"
             if load > SLACK:
-                raise InvalidDecisionError(f"device {index} of node {name!r} is loaded {load!r} times over")
+                yield name, f"device {index} of node {name!r} is loaded {load!r} times over"
 
-    def check_accounts(self, placed: Sequence[Placed]) -> list[float]:
-        """Returns what each account holds."""
+    def check_nodes(self) -> None:
+        for _, fault in self.overfull():
+            raise InvalidDecisionError(fault)
+
+    def totals(self, placed: Sequence[Placed]) -> list[float]:
+        """What each account holds."""
         totals = [0.0] * len(self.accounts)
         for entry, job, plan in placed if self.accounts else ():
             for i, amount in self.charges(job, plan, entry.nodes):
                 totals[i] += amount
+        return totals
+
+    def check_accounts(self, placed: Sequence[Placed]) -> list[float]:
+        """Returns what each account holds."""
+        totals = self.totals(placed)
         for account, total in zip(self.accounts, totals):
             if total > account.limit * SLACK:
                 raise InvalidDecisionError(f"{account.holders} {total:g} {account.unit}, above {account.limit:g}")

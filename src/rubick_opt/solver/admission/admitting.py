@@ -38,6 +38,7 @@ class Admitter:
             self._shares.note_overdue(job, self._age_seconds[job] * float(appraisal.offers.fewest_gpus[job]))
         self.urgency = _urgencies(appraisal, allocation)
         self.owned_types: dict[int, frozenset[str | None]] = {}  # of the jobs that started within a quota by type
+        self.unbooked_seconds: dict[int, float] = {}  # until owners without a booking can start, after minimum runs
         self.has_claim = self.allocation.is_seated.copy()  # it ran, or started within a quota or by preempting
         self._bookings_left = appraisal.offers.instance.max_reservations  # for jobs that no quota or share entitles
         self._may_book, self._may_preempt_for_age = self._bookings_left > 0, True
@@ -169,6 +170,9 @@ class Admitter:
         if not self._book(queue, request, (owed or ways)[0], bool(owed)):
             kind, seconds = self._kind[job], self.bookings.run_seconds[job]
             self._refused[kind] = min(seconds, self._refused.get(kind, math.inf)) if against else 0.0
+            if owed and self._causes.has_minimum_runs and len(self.unbooked_seconds) < _MOST_BOOKINGS:
+                may_stop = partial(self._causes.could_stop, job, True)
+                self.unbooked_seconds[job] = self.bookings.seconds_until_room(job, owed[0], may_stop)
 
     def _owner(self, queue: Group, way: Way) -> Group | None:
         """The nearest group whose unused quota covers this way."""

@@ -46,6 +46,7 @@ class Causes:
         self._is_guaranteed = np.array(allocation.problem.guarantee) > 0
         self._is_pinned = np.array([job.protection == "none" for job in allocation.jobs])
         self._is_young = self._is_pinned & np.array([job.disruption == "any" for job in allocation.jobs])
+        self.has_minimum_runs = bool(self._is_young.any())
         self.must_resume = self._is_guaranteed | np.array([job.protection == "resize" for job in allocation.jobs])
         self.unsaved_seconds, self._elapsed = offers.per_job("unsaved_seconds"), offers.per_running("elapsed_seconds")
         self.waited_seconds = offers.per_job("age_seconds") - offers.per_job("run_seconds")
@@ -126,7 +127,10 @@ class Causes:
         ours, theirs = self._shares.queue(job), self._shares.queue(other)
         if ours.parent is theirs.parent:
             return (theirs.priority or 0) < (ours.priority or 0)
-        return is_owed and bool(self._is_young[other]) and branches(ours, theirs)[1].borrowed() > SLACK
+        if not (is_owed and self._is_young[other]):
+            return False
+        borrowed, allocation = branches(ours, theirs)[1].borrowed(), self._allocation
+        return borrowed > SLACK and bool(allocation.gpus[other] <= borrowed + allocation.offers.node_gpus + SLACK)
 
     def _turn_before_present_runs(self, group: Group) -> tuple[float, float]:
         """A turn that has begun is not cut short because of what it has used itself."""

@@ -26,7 +26,7 @@ class Admission:
     allowed: Flags | None  # per offer: whether it can honour its job's hold
     caps: tuple[Account, ...]  # so that the objective moves no GPUs between tenants or users
     reservations: tuple[Reservation, ...]
-    start_seconds: dict[str, float]  # of the jobs with a reservation, where time limits tell
+    start_seconds: dict[str, float]  # of owners and the jobs with a reservation, where time limits or minimum runs tell
     is_fair_share: bool  # if so, every job was served, and the search has no priorities left to weigh
     solution: Solution  # one that honours every hold
     due_gpus: dict[str | None, float]  # per tenant, under fair share
@@ -62,12 +62,13 @@ def admit(appraisal: Appraisal, problem: Problem, holds: Holds, clock: Clock) ->
         if (problem.guarantee[i] and not admitter.is_guarantee_met(i))
         or (job.protection != "any" and not is_admitted[i])
     ]
+    start_seconds = admitter.unbooked_seconds | {each.job: each.seconds for each in admitter.bookings.all}
     return Admission(
         Holds(stays, least_gpus),
         _on_owned_types(admitter),
         caps,
         tuple(admitter.bookings.reservations(exempt)),
-        {allocation.jobs[each.job].name: each.seconds for each in admitter.bookings.all if each.seconds < np.inf},
+        {allocation.jobs[job].name: seconds for job, seconds in start_seconds.items() if seconds < np.inf},
         is_fair,
         allocation.packing.snapshot(),
         {group.tenant: group.due for queue in allocation.shares.queues for group in queue.path[1:2]},

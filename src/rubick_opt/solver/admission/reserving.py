@@ -102,11 +102,7 @@ class Bookings:
         If it `is_next` in line, it also gets room in those of its limits that no earlier booking has any in.
         """
         allocation, packing = self._allocation, self._packing
-        seated = np.flatnonzero(allocation.is_seated)
-        ends = np.where(allocation.is_kept, self._end_seconds, self.run_seconds)[seated]
-        seconds = dict(zip(seated.tolist(), ends.tolist()))
-        for other in filter(may_stop, seconds):
-            seconds[other] = min(seconds[other], self._seconds_protected(other))
+        seconds = self._seconds_in_the_way(may_stop)
         limit_seconds = self._seconds_until_within_limits(job, way.layout, seconds)
         hosts, spare, node_seconds = self._soonest_nodes(way.layout, seconds, short)
         # A team that only this round's starts keep out has had its turn.
@@ -132,6 +128,12 @@ class Bookings:
             return False
         self.all.append(booking)
         return True
+
+    def seconds_until_room(self, job: int, way: Way, may_stop: Callable[[int], bool]) -> float:
+        """When a booking for the job would begin."""
+        seconds = self._seconds_in_the_way(may_stop)
+        hosts, _, node_seconds = self._soonest_nodes(way.layout, seconds, None)
+        return max(node_seconds, self._seconds_until_within_limits(job, way.layout, seconds)) if hosts else math.inf
 
     def reservations(self, exempt: Sequence[str]) -> list[Reservation]:
         """The bookings as reservations, open to `exempt` and to the jobs that admission put inside them."""
@@ -182,6 +184,15 @@ class Bookings:
             job=job.name,
             open_below_priority=job.priority if self._is_open_below(booking) else None,
         )
+
+    def _seconds_in_the_way(self, may_stop: Callable[[int], bool]) -> dict[int, float]:
+        """Per seated job: until it ends or may be stopped."""
+        seated = np.flatnonzero(self._allocation.is_seated)
+        ends = np.where(self._allocation.is_kept, self._end_seconds, self.run_seconds)[seated]
+        seconds = dict(zip(seated.tolist(), ends.tolist()))
+        for other in filter(may_stop, seconds):
+            seconds[other] = min(seconds[other], self._seconds_protected(other))
+        return seconds
 
     def _seconds_protected(self, job: int) -> float:
         record = self._jobs[job]

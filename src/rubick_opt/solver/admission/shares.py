@@ -177,7 +177,7 @@ def _sum_demand(
     jobs = wants.get(group) or [
         each for child in group.children for each in _sum_demand(child, wants, most_gpus, most_jobs)
     ]
-    if group.tenant in most_jobs:
+    if group.tenant and group.tenant in most_jobs:
         jobs = sorted(jobs, reverse=True)[: most_jobs[group.tenant]]
     below = sum([child.demand for child in group.children]) if group.children else math.inf
     group.demand = min(sum([gpus for _, gpus in jobs]), below, most_gpus.get(group.tenant, math.inf))

@@ -107,6 +107,8 @@ class Reasons(Obstacles):
                 continue
             if isinstance(source := payers.rows[row], Limit):
                 return limit_shortfall(source, table.gpus[item], source.at_most - held[row])
+            if source.reserved_for:
+                return f"the rest of the limit of tenant {source.tenant!r} is reserved for {source.reserved_for!r}"
             allowed = f"its {source.limit:g} {source.unit}"
             if source.jobs is not None:
                 allowed = f"the {source.limit:g} {source.unit} allowed"
