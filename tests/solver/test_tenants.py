@@ -352,3 +352,14 @@ def test_a_restart_does_not_renew_the_time_for_which_a_gang_may_keep_an_owner_wa
     gang = running("gang", 8, range(4), "a", HOUR, run_seconds=run_hours * HOUR)
     jobs = [gang, job("own", 1, tenant="b", age_seconds=5 * HOUR)]
     assert stopped(solve({"nodes": nodes(4), "tenants": tenants, "jobs": jobs})) == victims
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_understated_work_moves_no_gpus_between_teams_of_rigid_jobs(seed):
+    rng, fields = random.Random(seed), {"restart_seconds": 30, "remaining_work": 1e5}
+    jobs = [running(f"{tenant}-old", rng.choice((2, 4)), [0], tenant, HOUR, **fields) for tenant in "ab"]
+    jobs += [job(f"{tenant}{i}", rng.choice((1, 2, 4)), tenant=tenant, **fields) for tenant in "ab" for i in range(3)]
+    honest = {"nodes": nodes(rng.randint(1, 2)), "tenants": [{"name": name, "share": 1} for name in "ab"], "jobs": jobs}
+    liar = f"a{rng.randrange(3)}"
+    lie = honest | {"jobs": [each | {"remaining_work": 10} if each["name"] == liar else each for each in jobs]}
+    assert held(lie, solve(lie))["b"] == held(honest, solve(honest))["b"]

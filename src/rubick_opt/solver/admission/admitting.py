@@ -31,11 +31,12 @@ class Admitter:
         self.bookings, self._causes = Bookings(allocation), Causes(allocation, is_overdue)
         self._preemptor = Preemptor(allocation, self._causes, self.bookings)
         self._clock, self._fruitless, self._failed_bookings = clock, 0, 0
-        self._shares, self._line = allocation.shares, Line(allocation.shares.root)
+        self._shares, self._line = allocation.shares, Line(allocation.shares)
         self._is_held = (holds.least_gpus >= 0) | is_overdue
         self._age_seconds: list[float] = appraisal.offers.per_job("age_seconds").tolist()
-        for job in np.flatnonzero(is_overdue & (allocation.is_seated | problem.can_start)).tolist():
-            self._shares.note_overdue(job, self._age_seconds[job] * float(appraisal.offers.fewest_gpus[job]))
+        aged = appraisal.offers.per_job("age_seconds") * np.clip(appraisal.offers.fewest_gpus, SLACK, 1 / SLACK)
+        waits = ~allocation.is_seated & problem.can_start
+        self._shares.note_ages(aged * waits, aged * (is_overdue & (allocation.is_seated | waits)))
         self.urgency = _urgencies(appraisal, allocation)
         self.owned_types: dict[int, frozenset[str | None]] = {}  # of the jobs that started within a quota by type
         self.unbooked_seconds: dict[int, float] = {}  # until owners without a booking can start, after minimum runs
@@ -113,7 +114,8 @@ class Admitter:
             else -max([way.value / (way.gpus or 0.1) for way in ways])
         )
         gpu_types = frozenset().union(*[way.gpu_types for way in ways if way.gpus == ways[0].gpus])
-        return Request(urgency, cost, -age_seconds, job, ways[0].gpus, gpu_types)
+        size = self._size(job, ways[0].gpus) if urgency == Urgency.ORDINARY else 0.0
+        return Request(urgency, (False, size), cost, -age_seconds, job, ways[0].gpus, gpu_types)
 
     def _request_to_grow(self, job: int) -> Request | None:
         """The step that adds most per GPU, and if possible one that stays within what the job's team is due."""
@@ -129,7 +131,14 @@ class Admitter:
         most_gpus = gpus + team.due - team.held + SLACK
         way = max(ways, key=lambda each: (each.gpus <= most_gpus, (each.value - value) / (each.gpus - gpus)))
         cost = -(way.value - value) / (way.gpus - gpus)
-        return Request(Urgency.ORDINARY, cost, -self._age_seconds[job], job, way.gpus - gpus, way.gpu_types, way.option)
+        size = self._shares.is_contested, self._size(job, way.gpus - gpus)
+        return Request(
+            Urgency.ORDINARY, size, cost, -self._age_seconds[job], job, way.gpus - gpus, way.gpu_types, way.option
+        )
+
+    def _size(self, job: int, gpus: float) -> float:
+        """If values chose the size of a team's next claim, understated work could win it GPUs from others."""
+        return gpus / (self.allocation.jobs[job].weight or SLACK) if self._shares.is_contested else 0.0
 
     def _may_change(self, job: int) -> bool:
         allocation = self.allocation

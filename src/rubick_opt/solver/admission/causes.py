@@ -34,6 +34,7 @@ class Grounds:
     gpu_types: Collection[str | None] | None = None  # the only ones that the job may take
     most_value: float = math.inf  # that the victims may lose in all, by the objective
     refill: float = 0.0  # the value per GPU that waiting jobs would add in the room that is left over
+    most_left_gpus: float | None = None  # if set, the victims lose the job's GPUs and up to so many more
     usable_gpus: float | None = None  # what the claimant's group has use for, if a costly stop should wait
 
 
@@ -117,7 +118,8 @@ class Causes:
         values = allocation.problem.worth[allocation.problem.stay]
         is_cheaper = values < way.value + refill * np.maximum(allocation.gpus - way.gpus, 0)
         victims = self._peers(job) & allocation.is_kept & is_cheaper & ~is_held & ~self.must_resume
-        return Grounds(victims, most_value=way.value, refill=refill)
+        most_left_gpus = self._gpus_of_no_use_to_others(job) if self._shares.is_contested else None
+        return Grounds(victims, most_value=way.value, refill=refill, most_left_gpus=most_left_gpus)
 
     def for_age(self, job: int, is_held: Flags) -> Grounds:
         return Grounds(self._peers(job) & ~is_held)
@@ -135,6 +137,14 @@ class Causes:
     def _turn_before_present_runs(self, group: Group) -> tuple[float, float]:
         """A turn that has begun is not cut short because of what it has used itself."""
         return max(group.used - self._running_gpu_seconds[group], 0.0) / group.share, group.turn[1]
+
+    def _gpus_of_no_use_to_others(self, job: int) -> float:
+        """How many more could be free before another tenant or user has a job to start or to grow in them."""
+        allocation, ours = self._allocation, self._shares.queue(job)
+        is_rival = np.array([(each.parent, each.user) != (ours.parent, ours.user) for each in self._shares.queues])
+        wants = is_rival[self._queue_of] & allocation.problem.can_start & (self._is_elastic | ~allocation.is_seated)
+        gpus = np.where(allocation.is_seated, 1.0, allocation.offers.fewest_gpus)[wants]
+        return max(float(gpus.min(initial=math.inf)) - allocation.free_gpus - 2 * SLACK, 0.0)
 
     def _exposed(self) -> Flags:
         return self._allocation.is_seated & ~self._is_pinned

@@ -7,7 +7,7 @@ from enum import IntEnum
 from itertools import count
 from typing import Any, NamedTuple
 
-from rubick_opt.solver.admission.shares import SLACK, Group
+from rubick_opt.solver.admission.shares import SLACK, Group, Shares
 
 
 class Urgency(IntEnum):
@@ -19,9 +19,10 @@ class Urgency(IntEnum):
 
 
 class Request(NamedTuple):
-    """To start a job or, with `option`, to grow it. Requests of one queue sort by their first four fields."""
+    """To start a job or, with `option`, to grow it. Requests of one queue sort by their first five fields."""
 
     urgency: Urgency
+    size: tuple[bool, float]  # where others compete: whether it is to grow, and its GPUs per weight
     cost: float  # minus the value per GPU that it adds, or for an overdue or large job, minus its age
     submitted_seconds: float
     job: int
@@ -33,8 +34,9 @@ class Request(NamedTuple):
 class Line:
     """From the root down, the next request is that of the child with the strongest claim."""
 
-    def __init__(self, root: Group) -> None:
-        self._root, self._ticket = root, count()
+    def __init__(self, shares: Shares) -> None:
+        self._root, self._ticket = shares.root, count()
+        self._position = {queue: i for i, queue in enumerate(shares.queues)}
         self._requests = defaultdict[Group, list[Request]](list)  # per queue, as a heap
         self._children = defaultdict[Group, list[tuple[Any, int, Group]]](list)  # per group, as a heap
         self._latest: dict[Group, int] = {}  # the ticket of each group's one valid entry in its parent's heap
@@ -87,8 +89,7 @@ class Line:
     def _claim(self, group: Group, queue: Group, request: Request) -> tuple[Any, ...]:
         """The least goes first. Between tenants or users, nothing that a job says about its speed or work counts."""
         priority, gpus, is_growth = queue.priority or 0, request.gpus, request.option is not None
-        # A wait counts by GPUs, or a small job would take the nodes that have drained for a large one.
-        ties = *group.turn, -priority, request.submitted_seconds * (gpus or SLACK) * group.weight, request.job
+        ties = *group.turn, -priority, -group.waited * group.weight, self._position[queue]
         is_passed_over = request.urgency == Urgency.OVERDUE and group.is_short and self._has_turn(group)
         if group is queue:  # a priority decides who runs, and not who grows
             order = is_growth, 0 if is_growth else -priority

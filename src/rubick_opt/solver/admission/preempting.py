@@ -65,15 +65,15 @@ class Preemptor:
         for victim in sorted(gpus, key=lambda each: not must_resume[each]):
             self._resume(victim, gpus[victim])
         lost = {victim: held - allocation.gpus[victim] for victim, held in gpus.items()}
-        taken = defaultdict[Allowance, float](float)
+        left_gpus, taken = sum(lost.values()) - way.gpus, defaultdict[Allowance, float](float)
         for victim, amount in lost.items():
             for key in victim_keys[victim]:
                 taken[key] += amount
         if (
             all([allocation.is_seated[victim] or not must_resume[victim] for victim in lost])
             and all([amount <= grounds.allowances[key] for key, amount in taken.items()])
-            and self._value_lost(dict(evicted))
-            < grounds.most_value + grounds.refill * max(sum(lost.values()) - way.gpus, 0)
+            and (grounds.most_left_gpus is None or -SLACK <= left_gpus <= grounds.most_left_gpus + SLACK)
+            and self._value_lost(dict(evicted)) < grounds.most_value + grounds.refill * max(left_gpus, 0)
             and self._is_a_good_moment(job, {each: gpus[each] for each in gpus if was_kept[each]}, lost, grounds)
         ):
             if homes := {victim: seat for victim, seat in evicted if was_kept[victim]}:

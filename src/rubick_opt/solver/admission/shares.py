@@ -4,7 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
+import numpy as np
+
+from rubick_opt.arrays import Floats
 from rubick_opt.problem.instance import Instance, PastUse, Tenant
 from rubick_opt.problem.quotas import (
     Quota,
@@ -46,7 +50,9 @@ class Group:
     reserved: float = 0.0  # for its waiting jobs
 
     used: float = 0.0  # GPU-seconds, lately
-    overdue: float = 0.0  # the most that one of its overdue jobs has of age times GPUs
+    # The greatest age times GPUs. By age alone, a small job would take the nodes that have drained for a large one.
+    waited: float = 0.0  # of its waiting jobs
+    overdue: float = 0.0  # of its overdue jobs, waiting or not
 
     def __post_init__(self) -> None:
         self.weight = self.share  # past use may lower it
@@ -102,9 +108,18 @@ class Shares:
     def team(self, job: int) -> Group:
         return self.queue(job).parent or self.root
 
-    def note_overdue(self, job: int, gpu_seconds: float) -> None:
-        for group in self.queue(job).path:
-            group.overdue = max(group.overdue, gpu_seconds)
+    def note_ages(self, waited: Floats, overdue: Floats) -> None:
+        """Both are per job."""
+        most = np.zeros((len(self.queues), 2))
+        np.maximum.at(most, self.queue_of, np.column_stack([waited, overdue]))
+        for queue, (its_waited, its_overdue) in zip(self.queues, most.tolist()):
+            for group in queue.path:
+                group.waited, group.overdue = max(group.waited, its_waited), max(group.overdue, its_overdue)
+
+    @cached_property
+    def is_contested(self) -> bool:
+        """Whether several tenants or users have jobs. What those say of their work must then move no GPUs."""
+        return len({(queue.parent, queue.user) for queue in self.queues if queue.demand}) > 1
 
 
 def build_shares(instance: Instance, demand: Sequence[float], supply: Quota) -> Shares:
