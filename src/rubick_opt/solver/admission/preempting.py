@@ -15,6 +15,7 @@ from rubick_opt.solver.admission.victims import cheapest_victims
 from rubick_opt.solver.placement.packing import Seat
 
 _RELUCTANCE = 2.0  # how much each earlier restart adds to a victim's price
+_MOST_FAILED_PUT_BACKS = 500  # with thousands of victims, trying each after each stop would take quadratic time
 
 
 class Preemptor:
@@ -27,6 +28,7 @@ class Preemptor:
         self._loss = loss * (1 + 1e-6 * age_seconds / (age_seconds.max() or 1)) / (loss.sum() or 1) + 1e-12
         self._rank = np.unique(allocation.priority, return_inverse=True)[1] * 2.0
         self._homes: dict[int, Seat] = {}  # of the running jobs that were victims, until they are put back
+        self._home_gpus, self._failed_put_backs = allocation.gpus.copy(), 0
 
     def start(self, job: int, way: Way, grounds: Grounds, against: Sequence[Booking]) -> list[int] | None:
         """Returns the victims, and any earlier ones that are now spared. On None, nothing changed."""
@@ -77,7 +79,7 @@ class Preemptor:
             and self._is_a_good_moment(job, {each: gpus[each] for each in gpus if was_kept[each]}, lost, grounds)
         ):
             if homes := {victim: seat for victim, seat in evicted if was_kept[victim]}:
-                spared = self._put_back_needless_victims(job)
+                spared = self._put_back_needless_victims(job) if left_gpus > SLACK else []
                 self._homes |= homes
                 return [*lost, *spared]
             return list(lost)
@@ -87,19 +89,24 @@ class Preemptor:
     def _put_back_needless_victims(self, claimant: int) -> list[int]:
         """The room that a stop leaves over may hold the jobs for which earlier victims went."""
         allocation, spared = self._allocation, []
-        for victim in sorted(self._homes.keys() - {claimant}, key=lambda each: -self._rank[each] - self._loss[each]):
-            if allocation.free_gpus <= SLACK:
+        victims = np.fromiter(self._homes, dtype=np.intp)
+        lost_gpus = self._home_gpus[victims] - allocation.gpus[victims]
+        victims = victims[
+            (victims != claimant) & ~allocation.is_kept[victims] & (lost_gpus <= allocation.free_gpus + SLACK)
+        ]
+        for victim in victims[np.argsort(-self._rank[victims] - self._loss[victims], kind="stable")].tolist():
+            if self._failed_put_backs >= _MOST_FAILED_PUT_BACKS:
                 break
-            if not allocation.is_kept[victim] and self._put_back(victim, self._homes[victim]):
+            if self._put_back(victim, self._homes[victim]):
                 del self._homes[victim]
                 spared.append(victim)
+            else:
+                self._failed_put_backs += 1
         return spared
 
     def _put_back(self, victim: int, home: Seat) -> bool:
         """The starts that were planned on its nodes go to other free room. On False, nothing changed."""
         allocation, packing = self._allocation, self._allocation.packing
-        if allocation.problem.layouts.gpus[home[1]] > allocation.gpus[victim] + allocation.free_gpus + SLACK:
-            return False
         guests = {job for node in home[2] for job in packing.residents[node] if not allocation.is_kept[job]} - {victim}
         before = {
             job: allocation.release(job) for job in [*sorted(guests, key=lambda job: -allocation.gpus[job]), victim]
