@@ -316,13 +316,14 @@ def test_gpus_that_are_not_lent_are_in_nobodys_share(parent):
 
 
 def test_a_victim_is_put_back_when_a_later_stop_leaves_room_for_both_claimants():
-    tenants = [{"name": "a", "quota": 24}, {"name": "b", "quota": 8}]
-    jobs = [running("gang", 8, [0, 1], "b", 36000), running("small", 1, [2], "b", 3600), running("a0", 4, [2], "a")]
-    jobs += [job("first", 4, tenant="a", age_seconds=2e5), job("second", 8, tenant="a")]
-    jobs.append(job("other", 4, count=3, tenant="b", age_seconds=2e4))
-    decision = solve({"nodes": nodes(3), "tenants": tenants, "jobs": jobs})
-    assert stopped(decision) == {"gang"}
-    assert actions(decision)["first"] == actions(decision)["second"] == "start"
+    tenants = [{"name": "a", "quota": 20}, {"name": "b", "quota": 12}]
+    jobs = [running("small", 2, [0], "a", 36000), running("medium", 4, [2], "a", 36000)]
+    jobs += [running("wide", 4, [3, 0, 1], "a", 36000), running("pair", 4, [1, 3], "a", 36000)]
+    jobs += [running("b0", 4, [2], "b", 2e5), running("b1", 2, [0], "b", 600), *queue("b", 2, 2)]
+    jobs.append(job("other", 2, count=2, tenant="a", age_seconds=2e4))
+    decision = solve({"nodes": nodes(4), "tenants": tenants, "jobs": jobs})
+    assert stopped(decision) == {"medium"}
+    assert actions(decision)["b-0"] == actions(decision)["b-1"] == "start"
 
 
 @pytest.mark.parametrize("field", ["past_use", "recent_use"])
