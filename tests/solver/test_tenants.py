@@ -292,3 +292,75 @@ def test_jobs_do_not_take_turns_stopping_each_other_while_nothing_changes(object
     for _ in range(4):
         instance = applied(instance, solve(instance, objective))
     assert solve(instance, objective).steps == ()
+
+
+@pytest.mark.parametrize("limit", ["max_jobs", "max_gpus"])
+def test_what_a_tenants_limit_keeps_it_from_using_goes_to_the_others_shares(limit):
+    tenants = [{"name": "a", "share": 1, limit: 2}, {"name": "b"}, {"name": "c"}]
+    jobs = [running(f"b{i}", 1, [i // 8], "b", restart_seconds=1) for i in range(32)]
+    instance = {"nodes": nodes(4), "tenants": tenants, "jobs": jobs + queue("a", 20, 1) + queue("c", 32, 1)}
+    decision = solve(instance)
+    assert held(instance, decision) == {"a": 2, "b": 15, "c": 15}
+    assert all("its fair share is 2." in each.reason for each in decision.waiting if each.job.startswith("a"))
+
+
+@pytest.mark.parametrize("parent", [None, "org"])
+def test_gpus_that_are_not_lent_are_in_nobodys_share(parent):
+    tenants = [{"name": "org"}, {"name": "idle", "quota": 24, "lending_limit": 8, "parent": parent}]
+    tenants += [{"name": "b"}, {"name": "c"}]
+    jobs = [running(f"b{i}", 1, [i // 8], "b", restart_seconds=1) for i in range(16)]
+    instance = {"nodes": nodes(4), "tenants": tenants, "jobs": jobs + queue("c", 32, 1)}
+    decision = solve(instance)
+    assert held(instance, decision) == {"b": 8, "c": 8}
+    assert "its fair share is 8." in decision.waiting[-1].reason
+
+
+def test_a_victim_is_put_back_when_a_later_stop_leaves_room_for_both_claimants():
+    tenants = [{"name": "a", "quota": 20}, {"name": "b", "quota": 12}]
+    jobs = [running("small", 2, [0], "a", 36000), running("medium", 4, [2], "a", 36000)]
+    jobs += [running("wide", 4, [3, 0, 1], "a", 36000), running("pair", 4, [1, 3], "a", 36000)]
+    jobs += [running("b0", 4, [2], "b", 2e5), running("b1", 2, [0], "b", 600), *queue("b", 2, 2)]
+    jobs.append(job("other", 2, count=2, tenant="a", age_seconds=2e4))
+    decision = solve({"nodes": nodes(4), "tenants": tenants, "jobs": jobs})
+    assert stopped(decision) == {"medium"}
+    assert actions(decision)["b-0"] == actions(decision)["b-1"] == "start"
+
+
+@pytest.mark.parametrize("field", ["past_use", "recent_use"])
+@pytest.mark.parametrize(("b_share", "first"), [(1, "a"), (9, "b")])
+def test_a_tie_goes_to_the_least_use_per_share_whatever_the_ages_and_priorities(field, b_share, first):
+    tenants = [{"name": "a", "share": 1}, {"name": "b", "share": b_share}]
+    uses = [{"tenant": "a", "gpu_seconds": 1e4}, {"tenant": "b", "gpu_seconds": 2e4}]
+    jobs = [job(t, 8, tenant=t, **({} if t == first else {"priority": 1, "age_seconds": 9e4})) for t in "ab"]
+    assert actions(solve({"nodes": nodes(1), "tenants": tenants, "jobs": jobs, field: uses}))[first] == "start"
+
+
+@pytest.mark.parametrize("uses", [[], [{"tenant": "a", "gpu_seconds": 1e6}]])
+@pytest.mark.parametrize("holds_one", [False, True])
+def test_an_overdue_gang_gets_the_nodes_that_have_drained_for_it(uses, holds_one):
+    tenants = [{"name": name, "share": 1} for name in "ab"]
+    gang = job("gang", 7, count=2, tenant="b", age_seconds=1e5, restart_seconds=60)
+    jobs = [*queue("a", 20, 1, age_seconds=1e5 + 60), gang, *[running("long", 1, [0], "b")] * holds_one]
+    instance = {"nodes": nodes(2), "tenants": tenants, "jobs": jobs, "recent_use": uses}
+    decision = solve(instance)
+    assert actions(decision)["gang"] == "start"
+    assert solve(applied(instance, decision)).steps == ()
+
+
+@pytest.mark.parametrize(("run_hours", "victims"), [(1, set()), (4, {"gang"})])
+def test_a_restart_does_not_renew_the_time_for_which_a_gang_may_keep_an_owner_waiting(run_hours, victims):
+    tenants = [{"name": "a", "quota": 31}, {"name": "b", "quota": 1}]
+    gang = running("gang", 8, range(4), "a", HOUR, run_seconds=run_hours * HOUR)
+    jobs = [gang, job("own", 1, tenant="b", age_seconds=5 * HOUR)]
+    assert stopped(solve({"nodes": nodes(4), "tenants": tenants, "jobs": jobs})) == victims
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_understated_work_moves_no_gpus_between_teams_of_rigid_jobs(seed):
+    rng, fields = random.Random(seed), {"restart_seconds": 30, "remaining_work": 1e5}
+    jobs = [running(f"{tenant}-old", rng.choice((2, 4)), [0], tenant, HOUR, **fields) for tenant in "ab"]
+    jobs += [job(f"{tenant}{i}", rng.choice((1, 2, 4)), tenant=tenant, **fields) for tenant in "ab" for i in range(3)]
+    honest = {"nodes": nodes(rng.randint(1, 2)), "tenants": [{"name": name, "share": 1} for name in "ab"], "jobs": jobs}
+    liar = f"a{rng.randrange(3)}"
+    lie = honest | {"jobs": [each | {"remaining_work": 10} if each["name"] == liar else each for each in jobs]}
+    assert held(lie, solve(lie))["b"] == held(honest, solve(honest))["b"]

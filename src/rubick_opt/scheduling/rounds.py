@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from rubick_opt.problem.instance import Instance, Job, Plan
 from rubick_opt.problem.limit_usage import limits_among
 from rubick_opt.problem.records import with_fields
-from rubick_opt.scheduling import failed_starts, reservations
+from rubick_opt.scheduling import claims, failed_starts, reservations
 from rubick_opt.scheduling.failed_starts import Avoided
-from rubick_opt.scheduling.past_use import past_use_of
+from rubick_opt.scheduling.past_use import with_use
 from rubick_opt.scheduling.progress import job_at
 from rubick_opt.scheduling.sizes import seconds_left
 from rubick_opt.scheduling.speeds import corrected
@@ -44,10 +44,10 @@ def instance_of(state: State, believed: Mapping[str, Sequence[Plan]], avoided: A
     profiles = {name: believed.get(name) or cluster.profiles[name] for name in {job.profile: 0 for job in jobs} if name}
     changing = {
         "reservations": reservations.standing(state),
-        "past_use": past_use_of(state),
         "limits": limits_among(state.limits.values(), state.entries),
     }
     instance = failed_starts.kept_off(with_fields(cluster, jobs=tuple(jobs), profiles=profiles, **changing), avoided)
+    instance = with_use(instance, state)
     return with_fields(instance, jobs=_with_estimates(instance, state)) if state.options.learning else instance
 
 
@@ -86,6 +86,8 @@ def next_round_seconds(state: State, wake_in_seconds: float | None) -> float | N
         waits = [horizon_seconds, max(min(young, default=horizon_seconds), horizon_seconds / 30)]
         waits.append((state.cluster.max_wait_seconds or np.inf) / 10)
     waits += reservations.waits_until_changes(state)
+    if state.options.policy is None:
+        waits += claims.waits_until_claims(state)
     if state.outdated:
         waits.append(_REGENERATING_SECONDS)
     retries = [

@@ -241,6 +241,7 @@ class Scheduler:
         A start that needs the room of a stop comes with the first call after that stop is confirmed.
         """
         state = self._now()
+        timekeeping.put_off_round_in_doubt(state)
         if state.due_seconds is not None and state.due_seconds <= state.now_seconds:
             with collector_paused():
                 self._run_round()
@@ -292,6 +293,9 @@ class Scheduler:
             raise InstanceError(f"job {job!r}: it has ended")
         if rounds.is_fixed(entry, self._state.now_seconds):
             return Explanation(job, *steps.describe_in_flight(self._state, entry), (), ())
+        if failed_starts.is_blamed(entry):
+            summary = f"Its last {entry.failures} starts failed, so it stops no other job and waits for free room."
+            return Explanation(job, "wait", summary, (), ())
         if name := self._method.policy_name:
             raise InstanceError(
                 f"only the optimiser's decisions can be explained, and the policy {name!r} decides here"

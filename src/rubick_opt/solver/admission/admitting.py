@@ -27,14 +27,19 @@ _MOST_BOOKINGS = 64  # each makes more kinds of node and job for the search
 class Admitter:
     def __init__(self, appraisal: Appraisal, problem: Problem, holds: Holds, clock: Clock) -> None:
         self.allocation = allocation = Allocation(appraisal.offers, problem)
-        self.bookings, self._causes = Bookings(allocation), Causes(allocation)
+        is_overdue = overdue_jobs(appraisal)
+        self.bookings, self._causes = Bookings(allocation), Causes(allocation, is_overdue)
         self._preemptor = Preemptor(allocation, self._causes, self.bookings)
         self._clock, self._fruitless, self._failed_bookings = clock, 0, 0
-        self._shares, self._line = allocation.shares, Line(allocation.shares.root)
-        self._is_held = (holds.least_gpus >= 0) | overdue_jobs(appraisal)
+        self._shares, self._line = allocation.shares, Line(allocation.shares)
+        self._is_held = (holds.least_gpus >= 0) | is_overdue
         self._age_seconds: list[float] = appraisal.offers.per_job("age_seconds").tolist()
+        aged = appraisal.offers.per_job("age_seconds") * np.clip(appraisal.offers.fewest_gpus, SLACK, 1 / SLACK)
+        waits = ~allocation.is_seated & problem.can_start
+        self._shares.note_ages(aged * waits, aged * (is_overdue & (allocation.is_seated | waits)))
         self.urgency = _urgencies(appraisal, allocation)
         self.owned_types: dict[int, frozenset[str | None]] = {}  # of the jobs that started within a quota by type
+        self.unbooked_seconds: dict[int, float] = {}  # until owners without a booking can start, after minimum runs
         self.has_claim = self.allocation.is_seated.copy()  # it ran, or started within a quota or by preempting
         self._bookings_left = appraisal.offers.instance.max_reservations  # for jobs that no quota or share entitles
         self._may_book, self._may_preempt_for_age = self._bookings_left > 0, True
@@ -109,7 +114,8 @@ class Admitter:
             else -max([way.value / (way.gpus or 0.1) for way in ways])
         )
         gpu_types = frozenset().union(*[way.gpu_types for way in ways if way.gpus == ways[0].gpus])
-        return Request(urgency, cost, -age_seconds, job, ways[0].gpus, gpu_types)
+        size = self._size(job, ways[0].gpus) if urgency == Urgency.ORDINARY else 0.0
+        return Request(urgency, (False, size), cost, -age_seconds, job, ways[0].gpus, gpu_types)
 
     def _request_to_grow(self, job: int) -> Request | None:
         """The step that adds most per GPU, and if possible one that stays within what the job's team is due."""
@@ -125,7 +131,14 @@ class Admitter:
         most_gpus = gpus + team.due - team.held + SLACK
         way = max(ways, key=lambda each: (each.gpus <= most_gpus, (each.value - value) / (each.gpus - gpus)))
         cost = -(way.value - value) / (way.gpus - gpus)
-        return Request(Urgency.ORDINARY, cost, -self._age_seconds[job], job, way.gpus - gpus, way.gpu_types, way.option)
+        size = self._shares.is_contested, self._size(job, way.gpus - gpus)
+        return Request(
+            Urgency.ORDINARY, size, cost, -self._age_seconds[job], job, way.gpus - gpus, way.gpu_types, way.option
+        )
+
+    def _size(self, job: int, gpus: float) -> float:
+        """If values chose the size of a team's next claim, understated work could win it GPUs from others."""
+        return gpus / (self.allocation.jobs[job].weight or SLACK) if self._shares.is_contested else 0.0
 
     def _may_change(self, job: int) -> bool:
         allocation = self.allocation
@@ -166,6 +179,9 @@ class Admitter:
         if not self._book(queue, request, (owed or ways)[0], bool(owed)):
             kind, seconds = self._kind[job], self.bookings.run_seconds[job]
             self._refused[kind] = min(seconds, self._refused.get(kind, math.inf)) if against else 0.0
+            if owed and self._causes.has_minimum_runs and len(self.unbooked_seconds) < _MOST_BOOKINGS:
+                may_stop = partial(self._causes.could_stop, job, True)
+                self.unbooked_seconds[job] = self.bookings.seconds_until_room(job, owed[0], may_stop)
 
     def _owner(self, queue: Group, way: Way) -> Group | None:
         """The nearest group whose unused quota covers this way."""

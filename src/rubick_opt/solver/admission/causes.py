@@ -1,6 +1,7 @@
 """Whom a waiting job may disturb. Each function gives the grounds for one cause, or None if it does not apply."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -8,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rubick_opt.arrays import Flags
+from rubick_opt.problem.quotas import LAST_QUARTER
 from rubick_opt.solver.admission.allocation import Allocation, Way
 from rubick_opt.solver.admission.shares import SLACK, Group, branches
 
 _FRESH = 1 / 3  # of the horizon: a checkpoint this recent makes a good moment for a stop
-_LAST_QUARTER = 0.75  # of `reclaim_seconds`, from when an owner takes its GPUs at the next such moment
 
 
 class Allowance(NamedTuple):
@@ -33,22 +34,29 @@ class Grounds:
     gpu_types: Collection[str | None] | None = None  # the only ones that the job may take
     most_value: float = math.inf  # that the victims may lose in all, by the objective
     refill: float = 0.0  # the value per GPU that waiting jobs would add in the room that is left over
+    most_left_gpus: float | None = None  # if set, the victims lose the job's GPUs and up to so many more
     usable_gpus: float | None = None  # what the claimant's group has use for, if a costly stop should wait
 
 
 class Causes:
-    def __init__(self, allocation: Allocation) -> None:
+    def __init__(self, allocation: Allocation, is_overdue: Flags) -> None:
         self._allocation, self._shares, offers = allocation, allocation.shares, allocation.offers
         self._instance, self._queue_of = offers.instance, np.array(allocation.shares.queue_of)
         self._is_resumable = offers.per_job("is_resumable") > 0
-        self._is_elastic = offers.is_elastic
+        self._is_elastic, self._is_overdue = offers.is_elastic, is_overdue
         self._is_guaranteed = np.array(allocation.problem.guarantee) > 0
         self._is_pinned = np.array([job.protection == "none" for job in allocation.jobs])
         self._is_young = self._is_pinned & np.array([job.disruption == "any" for job in allocation.jobs])
+        self.has_minimum_runs = bool(self._is_young.any())
         self.must_resume = self._is_guaranteed | np.array([job.protection == "resize" for job in allocation.jobs])
         self.unsaved_seconds, self._elapsed = offers.per_job("unsaved_seconds"), offers.per_running("elapsed_seconds")
         self.waited_seconds = offers.per_job("age_seconds") - offers.per_job("run_seconds")
         self.fresh_seconds = _FRESH * self._instance.horizon_seconds
+        self._running_gpu_seconds = defaultdict[Group, float](float)
+        by_queue = np.bincount(self._queue_of, allocation.gpus * self._elapsed).tolist()
+        for queue, gpu_seconds in zip(self._shares.queues, by_queue):
+            for group in queue.path:
+                self._running_gpu_seconds[group] += gpu_seconds
 
     def for_guarantee(self) -> Grounds:
         return Grounds(self._exposed())
@@ -76,7 +84,7 @@ class Causes:
         if not (self._shares.applies and any([group.is_short for group in ours.path])):
             return None
         allowances, usable_gpus = dict[Allowance, float](), gpus
-        is_open = np.zeros(len(self._shares.queues), dtype=bool)
+        is_open, has_turn = np.zeros((2, len(self._shares.queues)), dtype=bool)
         for i, theirs in enumerate(self._shares.queues):
             if theirs is ours or not theirs.held:
                 continue
@@ -85,11 +93,12 @@ class Causes:
                 continue
             # Where the two would only trade places, a higher priority may start, but not grow.
             wins_tie = (ours.priority or 0) > (theirs.priority or 0) and not allocation.is_seated[job]
-            slack = SLACK if wins_tie else -SLACK
+            slack = SLACK if wins_tie and own.turn <= self._turn_before_present_runs(rival) else -SLACK
             rate = rival.weight / own.weight
             before, after = (own.borrowed_with(own.reserved + more) * rate for more in (0, gpus))
             if after <= rival.borrowed() + slack:
                 is_open[i], usable_gpus = True, max(usable_gpus, own.due - own.held)
+                has_turn[i] = bool(rival.overdue) and self._turn_before_present_runs(rival) < own.turn
                 for group in _up_to(theirs, rival):
                     keys = (None, *group.held_by_type) if group.is_typed else (None,) if group.owned else ()
                     allowances |= {Allowance(group, key): group.borrowed(key) + SLACK for key in keys}
@@ -97,6 +106,7 @@ class Causes:
                 allowances[Allowance(rival)] = rival.borrowed() - before + margin
         outranked = allocation.priority < allocation.priority[job]
         victims = self._exposed() & is_open[self._queue_of] & (self._may_restart() | outranked)
+        victims &= ~(self._is_overdue & has_turn[self._queue_of])  # it would be first in line again at once
         has_waited = self.waited_seconds[job] >= self._instance.reclaim_seconds
         return Grounds(victims, _sparing_running_jobs(allowances), usable_gpus=None if has_waited else usable_gpus)
 
@@ -108,7 +118,8 @@ class Causes:
         values = allocation.problem.worth[allocation.problem.stay]
         is_cheaper = values < way.value + refill * np.maximum(allocation.gpus - way.gpus, 0)
         victims = self._peers(job) & allocation.is_kept & is_cheaper & ~is_held & ~self.must_resume
-        return Grounds(victims, most_value=way.value, refill=refill)
+        most_left_gpus = self._gpus_of_no_use_to_others(job) if self._shares.is_contested else None
+        return Grounds(victims, most_value=way.value, refill=refill, most_left_gpus=most_left_gpus)
 
     def for_age(self, job: int, is_held: Flags) -> Grounds:
         return Grounds(self._peers(job) & ~is_held)
@@ -118,7 +129,22 @@ class Causes:
         ours, theirs = self._shares.queue(job), self._shares.queue(other)
         if ours.parent is theirs.parent:
             return (theirs.priority or 0) < (ours.priority or 0)
-        return is_owed and bool(self._is_young[other]) and branches(ours, theirs)[1].borrowed() > SLACK
+        if not (is_owed and self._is_young[other]):
+            return False
+        borrowed, allocation = branches(ours, theirs)[1].borrowed(), self._allocation
+        return borrowed > SLACK and bool(allocation.gpus[other] <= borrowed + allocation.offers.node_gpus + SLACK)
+
+    def _turn_before_present_runs(self, group: Group) -> tuple[float, float]:
+        """A turn that has begun is not cut short because of what it has used itself."""
+        return max(group.used - self._running_gpu_seconds[group], 0.0) / group.share, group.turn[1]
+
+    def _gpus_of_no_use_to_others(self, job: int) -> float:
+        """How many more could be free before another tenant or user has a job to start or to grow in them."""
+        allocation, ours = self._allocation, self._shares.queue(job)
+        is_rival = np.array([(each.parent, each.user) != (ours.parent, ours.user) for each in self._shares.queues])
+        wants = is_rival[self._queue_of] & allocation.problem.can_start & (self._is_elastic | ~allocation.is_seated)
+        gpus = np.where(allocation.is_seated, 1.0, allocation.offers.fewest_gpus)[wants]
+        return max(float(gpus.min(initial=math.inf)) - allocation.free_gpus - 2 * SLACK, 0.0)
 
     def _exposed(self) -> Flags:
         return self._allocation.is_seated & ~self._is_pinned
@@ -162,11 +188,13 @@ class Causes:
     def _after_waiting(self, job: int, reclaim: Grounds) -> Grounds | None:
         """A large job that borrows only a little is stopped too, once it has kept the owner waiting long enough."""
         most_seconds, waited = self._instance.reclaim_seconds, self.waited_seconds[job]
-        if waited < _LAST_QUARTER * most_seconds:
+        if waited < LAST_QUARTER * most_seconds:
             return None
-        in_the_way_seconds = np.where(self._elapsed > 0, np.minimum(self._elapsed, waited), waited)
+        # A gang that has just begun is not stopped at once by a job that waited for something else.
+        served_seconds = np.maximum(self._elapsed, self._allocation.offers.per_job("run_seconds"))
+        in_the_way_seconds = np.where(served_seconds > 0, np.minimum(served_seconds, waited), waited)
         is_fresh = self._is_resumable & (self.unsaved_seconds <= self.fresh_seconds)
-        is_due = in_the_way_seconds >= most_seconds * np.where(is_fresh, _LAST_QUARTER, 1)
+        is_due = in_the_way_seconds >= most_seconds * np.where(is_fresh, LAST_QUARTER, 1)
         is_small = self._allocation.gpus <= self._allocation.offers.node_gpus
         victims = reclaim.victims & (is_due | is_small)
         return replace(self._with_more_allowance(reclaim, math.inf), victims=victims)

@@ -15,6 +15,7 @@ from rubick_opt.solver.admission.victims import cheapest_victims
 from rubick_opt.solver.placement.packing import Seat
 
 _RELUCTANCE = 2.0  # how much each earlier restart adds to a victim's price
+_MOST_FAILED_PUT_BACKS = 500  # with thousands of victims, trying each after each stop would take quadratic time
 
 
 class Preemptor:
@@ -26,9 +27,11 @@ class Preemptor:
         age_seconds = offers.per_job("age_seconds")
         self._loss = loss * (1 + 1e-6 * age_seconds / (age_seconds.max() or 1)) / (loss.sum() or 1) + 1e-12
         self._rank = np.unique(allocation.priority, return_inverse=True)[1] * 2.0
+        self._homes: dict[int, Seat] = {}  # of the running jobs that were victims, until they are put back
+        self._home_gpus, self._failed_put_backs = allocation.gpus.copy(), 0
 
     def start(self, job: int, way: Way, grounds: Grounds, against: Sequence[Booking]) -> list[int] | None:
-        """Returns the victims. On None, nothing changed."""
+        """Returns the victims, and any earlier ones that are now spared. On None, nothing changed."""
         allocation, packing = self._allocation, self._allocation.packing
         candidates = self._in_the_way(job, way, np.flatnonzero(grounds.victims))
         if not len(candidates) or allocation.gpus[candidates].sum() + allocation.free_gpus < way.gpus - SLACK:
@@ -64,20 +67,65 @@ class Preemptor:
         for victim in sorted(gpus, key=lambda each: not must_resume[each]):
             self._resume(victim, gpus[victim])
         lost = {victim: held - allocation.gpus[victim] for victim, held in gpus.items()}
-        taken = defaultdict[Allowance, float](float)
+        left_gpus, taken = sum(lost.values()) - way.gpus, defaultdict[Allowance, float](float)
         for victim, amount in lost.items():
             for key in victim_keys[victim]:
                 taken[key] += amount
         if (
             all([allocation.is_seated[victim] or not must_resume[victim] for victim in lost])
             and all([amount <= grounds.allowances[key] for key, amount in taken.items()])
-            and self._value_lost(dict(evicted))
-            < grounds.most_value + grounds.refill * max(sum(lost.values()) - way.gpus, 0)
+            and (grounds.most_left_gpus is None or -SLACK <= left_gpus <= grounds.most_left_gpus + SLACK)
+            and self._value_lost(dict(evicted)) < grounds.most_value + grounds.refill * max(left_gpus, 0)
             and self._is_a_good_moment(job, {each: gpus[each] for each in gpus if was_kept[each]}, lost, grounds)
         ):
+            if homes := {victim: seat for victim, seat in evicted if was_kept[victim]}:
+                spared = self._put_back_needless_victims(job) if left_gpus > SLACK else []
+                self._homes |= homes
+                return [*lost, *spared]
             return list(lost)
         allocation.restore(before)
         return None
+
+    def _put_back_needless_victims(self, claimant: int) -> list[int]:
+        """The room that a stop leaves over may hold the jobs for which earlier victims went."""
+        allocation, spared = self._allocation, []
+        victims = np.fromiter(self._homes, dtype=np.intp)
+        lost_gpus = self._home_gpus[victims] - allocation.gpus[victims]
+        victims = victims[
+            (victims != claimant) & ~allocation.is_kept[victims] & (lost_gpus <= allocation.free_gpus + SLACK)
+        ]
+        for victim in victims[np.argsort(-self._rank[victims] - self._loss[victims], kind="stable")].tolist():
+            if self._failed_put_backs >= _MOST_FAILED_PUT_BACKS:
+                break
+            if self._put_back(victim, self._homes[victim]):
+                del self._homes[victim]
+                spared.append(victim)
+            else:
+                self._failed_put_backs += 1
+        return spared
+
+    def _put_back(self, victim: int, home: Seat) -> bool:
+        """The starts that were planned on its nodes go to other free room. On False, nothing changed."""
+        allocation, packing = self._allocation, self._allocation.packing
+        guests = {job for node in home[2] for job in packing.residents[node] if not allocation.is_kept[job]} - {victim}
+        before = {
+            job: allocation.release(job) for job in [*sorted(guests, key=lambda job: -allocation.gpus[job]), victim]
+        }
+        if allocation.seat(victim, home) and all(self._reseat(job, before[job]) for job in before if job != victim):
+            return True
+        allocation.restore(before)
+        return False
+
+    def _reseat(self, job: int, seat: Seat) -> bool:
+        """With the same plan and on the same types of GPU, so that it counts against the same quotas."""
+        allocation, (option, layout, hosts, _) = self._allocation, seat
+        against = self._bookings.against(job)
+        with allocation.only_on(layout, allocation.gpus_by_type(layout, hosts)):
+            found = self._bookings.find(job, layout, against)
+        if not (found and allocation.seat(job, (option, layout, found, None))):
+            return False
+        self._bookings.note_start(job, against)
+        return True
 
     def _in_the_way(self, job: int, way: Way, jobs: Ints) -> Ints:
         """Without those that lie on one node which the way cannot use, unless they may free a limit."""

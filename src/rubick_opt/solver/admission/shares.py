@@ -4,12 +4,26 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from rubick_opt.problem.instance import Instance
-from rubick_opt.problem.quotas import Quota, lineages, list_accounts, quotas_of, shares_between_tenants
+import numpy as np
+
+from rubick_opt.arrays import Floats
+from rubick_opt.problem.instance import Instance, PastUse, Tenant
+from rubick_opt.problem.quotas import (
+    Quota,
+    has_fair_share,
+    lineages,
+    list_accounts,
+    quotas_of,
+    shares_between_tenants,
+    unlent,
+)
 
 SLACK = 1e-6  # GPUs
 _MOST_HALVINGS = 30  # of a weight, for past use
+
+_Want = tuple[bool, float]  # whether a job runs, and the GPUs that it could use
 
 
 @dataclass(eq=False)
@@ -22,19 +36,26 @@ class Group:
     parent: "Group | None"
     tenant: str | None
     quota: Quota = field(default_factory=dict)
-    weight: float = 1.0
+    share: float = 1.0
     priority: int | None = None  # of a queue
     user: Hashable = None
     children: list["Group"] = field(default_factory=list)
     path: list["Group"] = field(default_factory=list)  # itself, and all above it but the root
     demand: float = 0.0  # the GPUs that its jobs could use
+    withheld: float = 0.0  # the idle GPUs that it, or a tenant below it, does not lend
     due: float = 0.0  # its quota and its share of the rest, up to its demand
     held: float = 0.0
     held_by_type: defaultdict[str | None, float] = field(default_factory=lambda: defaultdict(float))
     planned: float = 0.0  # of those held, by jobs that start or change in this round
     reserved: float = 0.0  # for its waiting jobs
 
+    used: float = 0.0  # GPU-seconds, lately
+    # The greatest age times GPUs. By age alone, a small job would take the nodes that have drained for a large one.
+    waited: float = 0.0  # of its waiting jobs
+    overdue: float = 0.0  # of its overdue jobs, waiting or not
+
     def __post_init__(self) -> None:
+        self.weight = self.share  # past use may lower it
         self.owned, self.is_typed = sum(self.quota.values()), any(self.quota)
         if self.parent:
             self.parent.children.append(self)
@@ -68,6 +89,11 @@ class Group:
     def is_short(self) -> bool:
         return self.held + self.reserved < self.due - SLACK
 
+    @property
+    def turn(self) -> tuple[float, float]:
+        """Among siblings, the least is next. Where no use is known, a long wait stands in for little use."""
+        return self.used / self.share, -self.overdue * self.weight
+
 
 @dataclass(frozen=True)
 class Shares:
@@ -82,9 +108,18 @@ class Shares:
     def team(self, job: int) -> Group:
         return self.queue(job).parent or self.root
 
+    def note_ages(self, waited: Floats, overdue: Floats) -> None:
+        """Both are per job."""
+        most = np.zeros((len(self.queues), 2))
+        np.maximum.at(most, self.queue_of, np.column_stack([waited, overdue]))
+        for queue, (its_waited, its_overdue) in zip(self.queues, most.tolist()):
+            for group in queue.path:
+                group.waited, group.overdue = max(group.waited, its_waited), max(group.overdue, its_overdue)
 
-def has_fair_share(instance: Instance) -> bool:
-    return shares_between_tenants(instance) or any([job.user for job in instance.jobs])
+    @cached_property
+    def is_contested(self) -> bool:
+        """Whether several tenants or users have jobs. What those say of their work must then move no GPUs."""
+        return len({(queue.parent, queue.user) for queue in self.queues if queue.demand}) > 1
 
 
 def build_shares(instance: Instance, demand: Sequence[float], supply: Quota) -> Shares:
@@ -93,18 +128,22 @@ def build_shares(instance: Instance, demand: Sequence[float], supply: Quota) -> 
     teams = _teams(instance, root, supply) if by_tenant else defaultdict(lambda: root)
     positions: dict[Hashable, int] = {}
     queues: list[Group] = []
-    queue_of = []
+    queue_of, wants = [], defaultdict[Group, list[_Want]](list)
     for job, gpus in zip(instance.jobs, demand):
         team, user = teams[job.tenant], job.user and (job.tenant, job.user)
         position = positions.setdefault((team, job.priority, user), len(queues))
         if position == len(queues):
             queues.append(Group(team, team.tenant, priority=job.priority, user=user))
-        queues[position].demand += gpus
+        wants[queues[position]].append((job.running is not None, gpus))
         queue_of.append(position)
-    _sum_demand(root, _most_gpus(instance))
+    most_jobs = {tenant.name: tenant.max_jobs for tenant in instance.tenants if tenant.max_jobs is not None}
+    _sum_demand(root, wants, _most_gpus(instance), most_jobs)
+    _withhold(root, {tenant.name: tenant for tenant in instance.tenants})
     if instance.past_use:
-        _discount_past_use(instance, root, teams)
-    _divide(root, sum(supply.values()))
+        _discount_past_use(root, _use_by_group(instance.past_use, teams, queues))
+    for group, gpu_seconds in _use_by_group(instance.recent_use or instance.past_use, teams, queues).items():
+        group.used = gpu_seconds
+    _divide(root, max(sum(supply.values()) - root.withheld, 0.0))
     return Shares(root, queues, queue_of, has_fair_share(instance))
 
 
@@ -143,22 +182,46 @@ def _most_gpus(instance: Instance) -> dict[str | None, float]:
     return most
 
 
-def _sum_demand(group: Group, most_gpus: Mapping[str | None, float]) -> float:
-    if group.priority is None:
-        demand = sum([_sum_demand(child, most_gpus) for child in group.children])
-        group.demand = min(demand, most_gpus.get(group.tenant, math.inf))
-    return group.demand
+def _sum_demand(
+    group: Group,
+    wants: Mapping[Group, list[_Want]],
+    most_gpus: Mapping[str | None, float],
+    most_jobs: Mapping[str, int],
+) -> list[_Want]:
+    """Returns the jobs that count. Under a limit on their number, those are the running ones and then the largest."""
+    jobs = wants.get(group) or [
+        each for child in group.children for each in _sum_demand(child, wants, most_gpus, most_jobs)
+    ]
+    if group.tenant and group.tenant in most_jobs:
+        jobs = sorted(jobs, reverse=True)[: most_jobs[group.tenant]]
+    below = sum([child.demand for child in group.children]) if group.children else math.inf
+    group.demand = min(sum([gpus for _, gpus in jobs]), below, most_gpus.get(group.tenant, math.inf))
+    return jobs
 
 
-def _discount_past_use(instance: Instance, root: Group, teams: Mapping[str | None, Group]) -> None:
-    """As in Slurm, a weight is multiplied by 2^(-U/S): U is its part of its siblings' use, and S of their weight."""
+def _withhold(group: Group, tenants: Mapping[str, Tenant]) -> float:
+    below = sum([_withhold(child, tenants) for child in group.children if child.priority is None])
+    is_tenant = group.parent is not None and group.tenant != group.parent.tenant
+    kept = unlent(tenants[group.tenant], group.quota) if is_tenant and group.tenant else {}
+    group.withheld = max(sum([max(gpus, 0.0) for gpus in kept.values()]) - group.demand, below)
+    return group.withheld
+
+
+def _use_by_group(
+    uses: Sequence[PastUse], teams: Mapping[str | None, Group], queues: Sequence[Group]
+) -> dict[Group, float]:
     used, by_user = defaultdict[Group, float](float), defaultdict[Hashable, float](float)
-    for use in instance.past_use:
+    for use in uses:
         by_user[teams[use.tenant], use.user and (use.tenant, use.user)] += use.gpu_seconds
         for group in teams[use.tenant].path:
             used[group] += use.gpu_seconds
+    return {**used, **{queue: by_user[queue.parent, queue.user] for queue in queues}}
+
+
+def _discount_past_use(root: Group, used: Mapping[Group, float]) -> None:
+    """As in Slurm, a weight is multiplied by 2^(-U/S): U is its part of its siblings' use, and S of their weight."""
     for siblings in _families(root):
-        uses = [used[each] if each.priority is None else by_user[each.parent, each.user] for each in siblings]
+        uses = [used.get(each, 0.0) for each in siblings]
         total_use, total_weight = sum(uses) or 1.0, sum([each.weight for each in siblings])
         for group, gpu_seconds in zip(siblings, uses):
             group.weight *= 0.5 ** min(gpu_seconds / total_use * total_weight / group.weight, _MOST_HALVINGS)
@@ -184,7 +247,7 @@ def _divide(group: Group, gpus: float) -> None:
     """Water-filling: quotas first, in proportion if they do not all fit, and then the rest by weight."""
     group.due = gpus
     for siblings in _by_priority(group):
-        owed = [min(each.owned, each.demand) for each in siblings]
+        owed = [min(max(each.owned - each.withheld, 0.0), each.demand) for each in siblings]
         part = min(gpus / (sum(owed) or 1), 1)
         gpus -= part * sum(owed)
         weight = sum([each.weight for each in siblings])
