@@ -35,7 +35,9 @@ def test_the_example_runs_all_but_the_job_without_a_licence():
 @pytest.mark.parametrize("policy", POLICIES)
 def test_each_policy_gives_a_valid_decision_that_runs_something(policy):
     instance = load(EXAMPLE)
-    instance = instance.replace(jobs=[each.replace(remaining_work=3600, deadline_seconds=86400) for each in instance.jobs])
+    instance = instance.replace(
+        jobs=[each.replace(remaining_work=3600, deadline_seconds=86400) for each in instance.jobs]
+    )
     assert solve(instance, policy=policy).assignments
 
 

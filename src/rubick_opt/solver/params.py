@@ -43,17 +43,26 @@ class Params:
     giant_share: float = 0.3  # such a job is worth a search with it and one without
     most_exact_columns: int = 5000
     neighbourhood_nodes: int = 8
+    most_dive_depth: int = 30
+    most_options_for_dominance: int = 20_000  # with more, the exact models that gain from it are seldom reached
+    most_fitting_polls: int = 2000  # fitting one plan is bin packing, so a contrived one could take for ever
 
     # Placement
     placement_tries: int = 3
     repair_options: int = 4  # per job
     best_fit_rooms: int = 24  # to compare before settling for the best of them
+    preemption_passes: int = 4
+    upgrade_passes: int = 8
+    upgrade_misses: int = 16  # in a row, after which the candidates are filtered again
+    most_gathered_gangs: int = 8  # each takes a pass over all jobs
+    most_compacted_jobs: int = 500  # so many start together only after a fresh placement, which is compact already
 
     # The compiled operators
     small_cluster_nodes: int = 16  # up to here, the exact model is usually quicker than loading Numba
     loading_work: float = 0.3
     annealing_steps: int = 1500  # per node and running job, in the first run
     temperature: float = 0.02  # at the start of a run, as a share of a node's value
+    temperature_stages: int = 20
     entries_per_job: int = 20
     most_moved_workers: int = 128  # in one job
     pricing_operations: float = 1e8  # per round of column generation, in the first run
@@ -64,6 +73,7 @@ class Params:
     master_iterations: int = 200  # of the first-order method, per round
     most_generation_rounds: int = 30
     dive_rounds: int = 12
+    bundle_sizes: int = 6  # of gangs bound to a domain, per pool
 
 
 DEFAULT_PARAMS = Params()

@@ -19,7 +19,7 @@ from rubick_opt.solver.placement.packing import Packing, Solution
 from rubick_opt.solver.placement.transfer import transferred
 from rubick_opt.solver.presolve.problem import Problem, compile_problem
 from rubick_opt.solver.report.decoding import decode
-from rubick_opt.solver.report.forecast import expected_starts
+from rubick_opt.solver.report.forecast import expected_starts, has_known_ends
 from rubick_opt.solver.search.compaction import oldest_first
 from rubick_opt.solver.search.lexicographic import Result, optimise
 
@@ -55,7 +55,7 @@ def decide(
     with collector_paused():
         result = replace(result, solution=oldest_first(problem, result.solution, offers.per_job("age_seconds")))
         starts = {}
-        if any([job.time_limit_seconds is not None for job in instance.jobs]):
+        if has_known_ends(instance):
             seats = result.solution
             if problem is not base:  # later jobs may use the nodes that are reserved now
                 seats = transferred(offers, problem, seats, base, np.arange(len(instance.jobs))).snapshot()

@@ -17,8 +17,6 @@ from rubick_opt.solver.presolve.problem import Problem
 
 Limits = dict[int, tuple[float, float]]  # the columns that a branch has narrowed
 
-_MAX_PLUNGE = 30
-
 
 def rounded(amounts: Floats) -> Ints:
     """Whole numbers whose running total follows that of `amounts`, so that every cohort keeps its size."""
@@ -43,6 +41,7 @@ class Tree:
         self._upper = problem.size[problem.owner[model.options]].astype(float)
         self._gpus = np.maximum(problem.layouts.gpus[problem.layout[model.options]], 0.5)
         self._small = problem.params.small_job_share * problem.cluster.capacity[:, 0].sum()
+        self._most_depth = problem.params.most_dive_depth
         self._applied: Limits = {}
         self._ticket = count()
         self._open: list[tuple[float, int, Limits]] = [(-np.inf, next(self._ticket), {})]
@@ -86,7 +85,7 @@ class Tree:
             nearest = np.rint(amounts)
             doubt = np.abs(amounts - nearest)
             stakes = (doubt > 1e-6) * self._gpus
-            if stakes.max(initial=0) <= self._small or depth == _MAX_PLUNGE or clock.is_up():
+            if stakes.max(initial=0) <= self._small or depth == self._most_depth or clock.is_up():
                 self._closed_bound, self.best_value = max(self._closed_bound, bound), bound
                 return vertex.columns
             column = int(np.argmax(stakes * (doubt + 0.25)))

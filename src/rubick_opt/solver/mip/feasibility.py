@@ -14,7 +14,6 @@ from rubick_opt.solver.presolve.cluster import slots
 from rubick_opt.solver.presolve.current_placement import Hosts
 
 GRACE_SECONDS = 0.1  # what fitting may take even when time is up
-_MAX_POLLS = 2000  # fitting is bin packing, so a contrived plan could take for ever
 
 
 class Fit(NamedTuple):
@@ -62,7 +61,7 @@ def find_surely(packing: Packing, layout: int, clock: Clock) -> Fit:
     entries = hosting.finish()
     program = Program(hosting.row_lower, hosting.row_upper)
     program.add_columns(np.arange(len(hosting.upper)) < picks, np.array(hosting.upper), entries)
-    outcome = program.solve_mip(clock, gap=0.5, polls=_MAX_POLLS)
+    outcome = program.solve_mip(clock, gap=0.5, polls=problem.params.most_fitting_polls)
     for _, hosts, devices in () if outcome.columns is None else hosting.decode(outcome.columns):
         return Fit(hosts, devices)
     return Fit(is_certain=outcome.finished)

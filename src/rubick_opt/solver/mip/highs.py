@@ -17,7 +17,7 @@ _T = TypeVar("_T")
 _Status = highspy.HighsModelStatus
 _GRACE_SECONDS = 0.1
 _PROBING, _ENUMERATION = 1 << 15, 1 << 16  # rules of presolve
-_WORK_PER_PIVOT, _WORK_PER_POLL = 1.5e-8, 3e-7  # in nominal seconds, for each coefficient of a MIP
+_WORK_PER_ROOT_POLL, _WORK_PER_POLL = 1.2e-6, 3.5e-7  # in nominal seconds, for each coefficient of a MIP
 _OWN_THREAD = "rubick_opt HiGHS"
 
 
@@ -139,21 +139,19 @@ class Program:
         if start is not None:
             _check(highs.setSolution(self.width, everything, start))
         coefficients, polled = highs.getNumNz() + 500, 0
-
-        def work_for(pivots: int) -> float:
-            return coefficients * (pivots * _WORK_PER_PIVOT + (polled + 10) * _WORK_PER_POLL)
+        done = coefficients * _WORK_PER_ROOT_POLL
 
         def poll(event: Any) -> None:
-            nonlocal polled
+            nonlocal polled, done
+            event.interrupt(clock.is_up() or polled > polls or done > work)
             polled += 1
-            pivots = event.data_out.mip_total_lp_iterations
-            event.interrupt(clock.is_up() or polled > polls + 1 or work_for(pivots) > work)
+            done += coefficients * (_WORK_PER_POLL if event.data_out.mip_node_count else _WORK_PER_ROOT_POLL)
 
         highs.cbMipInterrupt.subscribe(poll)
         if not self._run_in_time(clock):
             return Outcome(None, np.inf, False)
-        if highs.getModelStatus() in (_Status.kInfeasible, _Status.kSolveError):
-            # Presolve has been known to call feasible models infeasible, and to spoil their solutions.
+        if self.is_infeasible():
+            # Presolve has been known to call feasible models infeasible.
             self._set(presolve="off")
             if not self._run_in_time(clock):
                 return Outcome(None, np.inf, False)
@@ -163,7 +161,7 @@ class Program:
         ended = (_Status.kOptimal, _Status.kSolutionLimit, _Status.kTimeLimit, _Status.kInterrupt)
         proven = highs.getModelStatus() in ended and np.isfinite(info.mip_dual_bound)
         bound, is_optimal = info.mip_dual_bound if proven else np.inf, highs.getModelStatus() == _Status.kOptimal
-        return Outcome(columns, bound, is_optimal, work_for(info.simplex_iteration_count))
+        return Outcome(columns, bound, is_optimal, done)
 
     def _run_in_time(self, clock: Clock) -> bool:
         """HiGHS overruns its own limit and cannot be killed, so a late run is left to end by itself."""

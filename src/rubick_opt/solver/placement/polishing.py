@@ -11,9 +11,6 @@ from rubick_opt.solver.presolve.layouts import IDLE
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.presolve.ranking import GUARANTEES, HOLDS, PROTECTIONS
 
-_UPGRADE_PASSES = 8
-_MISSES = 16  # in a row, after which the candidates are sifted again
-
 
 class Settler:
     def __init__(self, problem: Problem, clock: Clock) -> None:
@@ -78,12 +75,12 @@ class Settler:
         choice = np.array(packing.option)
         frozen = (choice == packing.stay) & (packing.spare < 1)
         jobs, options = self._candidates(packing, np.where(frozen, np.inf, merit[choice]))
-        for _ in range(_UPGRADE_PASSES):
+        for _ in range(self._problem.params.upgrade_passes):
             gain, extra = (each[options] - each[choice[jobs]] for each in (merit, self._gpus))
             rise = standing[options] * (standing[options] > standing[choice[jobs]])
             order = np.lexsort((-gain / np.maximum(extra, 1e-9), -rise))
             misses = tried = 0
-            while tried < len(order) and misses < _MISSES:
+            while tried < len(order) and misses < self._problem.params.upgrade_misses:
                 job, option = int(jobs[order[tried]]), int(options[order[tried]])
                 tried += 1
                 if merit[option] > merit[packing.option[job]]:

@@ -22,8 +22,6 @@ from rubick_opt.solver.presolve.ranking import Allotment, Ranking, list_claims, 
 from rubick_opt.solver.presolve.side_constraints import Bills, BillTable, Payers, find_payers
 from rubick_opt.solver.presolve.variants import Variants, list_variants
 
-_MOST_TO_SORT = 20_000  # options; with more, the exact models that gain from it are seldom reached
-
 
 @dataclass(frozen=True)
 class Problem:
@@ -77,7 +75,9 @@ class Problem:
     @cached_property
     def dominated(self) -> Ints:
         """Options to start that no decision needs: another has the same layout and is as good on every level."""
-        options = np.flatnonzero(~self.kept) if len(self.owner) <= _MOST_TO_SORT else self.start[:1]
+        options = (
+            np.flatnonzero(~self.kept) if len(self.owner) <= self.params.most_options_for_dominance else self.start[:1]
+        )
         place = self.owner[options] * len(self.layouts.all) + self.layout[options]
         order = np.lexsort((-self.worth[options], place))
         options, best = options[order], options[order[place[order].searchsorted(place[order])]]

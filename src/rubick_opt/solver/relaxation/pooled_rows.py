@@ -6,11 +6,11 @@ from itertools import chain
 import numpy as np
 
 from rubick_opt.arrays import Flags, Floats, Ints
-from rubick_opt.solver.mip.highs import NO_ENTRIES, Entries, joined, summed
+from rubick_opt.solver.mip.highs import NO_ENTRIES, Entries, joined
 from rubick_opt.solver.presolve.cluster import DEVICE
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.presolve.side_constraints import DomainLimit
-from rubick_opt.solver.relaxation.lagrangian import Relaxation, Row, Supply, supply_of
+from rubick_opt.solver.relaxation.lagrangian import Row, Supply, supply_of
 
 PoolRow = tuple[Row, Floats, float]  # with what each of the pool's layouts uses, and the capacity
 
@@ -40,20 +40,6 @@ def pool_supply(problem: Problem) -> Supply:
             names.append(name)
             capacity.append(total)
     return supply_of(problem, joined(*parts), np.array(capacity), names)
-
-
-def with_every_pool(relaxation: Relaxation) -> Relaxation | None:
-    """With plain rows for all pools, or None if they are few enough to have had theirs."""
-    cluster, layouts, shapes = relaxation.problem.cluster, relaxation.problem.layouts, relaxation.problem.layouts.shapes
-    if shapes.pools.count <= relaxation.problem.params.most_pools:
-        return None
-    need = shapes.need[layouts.group_shape] * layouts.group_workers[:, None] / cluster.full
-    group, resource = np.nonzero(need * layouts.may_fit[layouts.group_layout, None])
-    row = shapes.pool_array[layouts.group_shape[group]] * len(cluster.full) + resource
-    held = np.zeros((len(cluster.types), len(cluster.full)))
-    np.add.at(held, cluster.type, cluster.capacity / cluster.full)
-    capacity = shapes.pools.total(held).ravel()
-    return relaxation.with_rows(summed(Entries(layouts.group_layout[group], row, need[group, resource])), capacity)
 
 
 class _Pool:

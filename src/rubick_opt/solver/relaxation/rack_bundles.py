@@ -10,8 +10,6 @@ from rubick_opt.arrays import Flags, Floats, Ints
 from rubick_opt.solver.mip.highs import NO_ENTRIES, Entries, joined
 from rubick_opt.solver.presolve.problem import Problem
 
-_SIZES = 6  # of bundles, per pool
-
 
 class Racks:
     """There is a *bundle row* per pool and size, and then a row per node and a row per rack."""
@@ -33,7 +31,7 @@ class Racks:
             self.open_gpus[nodes] = large
             counted = groups[shapes.pools.within(classes)[pool] & (gpus >= large)]
             workers = np.bincount(layouts.group_layout[counted], layouts.group_workers[counted]).astype(np.intp)
-            own = np.unique(workers[workers > 1])[-_SIZES:]
+            own = np.unique(workers[workers > 1])[-problem.params.bundle_sizes :]
             layout, row = np.nonzero(workers[:, None] >= own)
             parts.append(Entries(layout, len(sizes) + row, (workers[layout] // own[row]).astype(float)))
             domain, rows = cluster.domain[level, nodes], slice(len(sizes), len(sizes) + len(own))

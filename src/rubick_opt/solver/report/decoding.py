@@ -82,7 +82,7 @@ def _with_outlook(
         if entry.cause in ("outbid", "no_room"):
             reason += standing.get(jobs[job].tenant, "")
         if seconds is not None:
-            reason += f" Going by time limits, it should start within {duration(seconds)}."
+            reason += f" Going by known end times, it should start within {duration(seconds)}."
         entries.append(replace(entry, reason=reason, expected_start_seconds=seconds))
     return entries
 

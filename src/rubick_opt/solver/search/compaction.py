@@ -14,9 +14,6 @@ from rubick_opt.solver.presolve.current_placement import Hosts
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.search.incumbent import Incumbent
 
-_MOST_GANGS = 8  # each takes a pass over all jobs
-_MOST_JOBS = 500  # so many start together only after a fresh placement, which is compact already
-
 
 def oldest_first(problem: Problem, solution: Solution, age_seconds: Floats) -> Solution:
     """Within each cohort, the best seats go to the oldest jobs, and among equals to the first listed."""
@@ -45,7 +42,7 @@ def gather_gangs(problem: Problem, incumbent: Incumbent, least_value: float) -> 
         if len({domain[node] for node in incumbent.best.hosts[job]}) > 1
         and cleared.intersection(incumbent.best.hosts[job])
     ]
-    for gang in split[:_MOST_GANGS]:
+    for gang in split[: problem.params.most_gathered_gangs]:
         packing = incumbent.unpacked()
         option, layout, hosts, _ = packing.release(gang)
         packing.seat_at_home(np.array([job for job in stopped if not packing.hosts[job]], dtype=np.intp))
@@ -61,7 +58,7 @@ def compact(problem: Problem, incumbent: Incumbent) -> None:
     """Place the jobs that start once more, the largest first. Exact models and admission pay no heed to this."""
     best = incumbent.best
     jobs = np.flatnonzero((problem.offer[best.choice] >= 0) & ~problem.kept[best.choice])
-    if not 0 < len(jobs) <= _MOST_JOBS:
+    if not 0 < len(jobs) <= problem.params.most_compacted_jobs:
         return
     layout = problem.layout[best.choice[jobs]]
     jobs = jobs[np.lexsort((-problem.layouts.workers[layout], -difficulty_of(problem)[layout]))]

@@ -17,7 +17,6 @@ from rubick_opt.solver.search.ruin_recreate import Annealer
 from rubick_opt.solver.search.state import Search
 
 _WORK_PER_STEP = 1.6e-8
-_STAGES = 20  # of falling temperature
 
 
 class _CompiledOperator(Operator):
@@ -122,15 +121,16 @@ def anneal(search: Search, packing: Packing, kernels: Kernels, steps: float, hea
     seed = round(search.value * 1e6 + steps) % 2**31
     annealer = Annealer(packing, Relaxation(problem, search.relaxation.supply, goal), price, seed)
     temperature = heat * search.params.temperature * max(value[choice].sum(), 0) / len(packing.free)
+    stages = search.params.temperature_stages
     target, stage = search.bound - search.gap * search.size, 0
-    while stage < _STAGES and not search.clock.is_up():
+    while stage < stages and not search.clock.is_up():
         stage += 1
-        annealer.anneal(kernels, int(steps / _STAGES), temperature * (1 - stage / _STAGES) ** 2, search.clock)
+        annealer.anneal(kernels, int(steps / stages), temperature * (1 - stage / stages) ** 2, search.clock)
         if search.goal.value[annealer.choice()].sum() >= target:
             break
     annealer.write_back()
     search.incumbent.offer(packing)
-    return stage / _STAGES * steps * _WORK_PER_STEP + 2 * search.pass_work
+    return stage / stages * steps * _WORK_PER_STEP + 2 * search.pass_work
 
 
 def _first_steps(search: Search) -> float:

@@ -14,8 +14,6 @@ from rubick_opt.solver.placement.repair import outrank
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.presolve.ranking import outranks
 
-_MAX_ENFORCEMENTS = 4
-
 
 def rank_of(problem: Problem, choice: Ints) -> list[float]:
     """The levels in order, the objective, and last the jobs kept, so that nothing is disturbed for no gain."""
@@ -57,7 +55,7 @@ class Incumbent:
 
     def enforce_ranks(self) -> None:
         """Later steps move jobs about, which can open a way for one that lacks its due."""
-        for _ in range(_MAX_ENFORCEMENTS):
+        for _ in range(self._problem.params.preemption_passes):
             if not self._problem.ranking.open_levels(self.rank):
                 return
             packing = self.unpacked()
