@@ -12,11 +12,11 @@ from instances.generate import with_rules
 from instances.hurtful import HURTFUL, hurtful
 from rubick_opt import load, solve
 from rubick_opt.objectives.catalogue import OBJECTIVES
+from rubick_opt.solver.highs import in_own_thread
 from rubick_opt.solver.kernels.loading import compile_kernels
-from rubick_opt.solver.mip.highs import in_own_thread
 from rubick_opt.solver.params import Params
 from rubick_opt.solver.presolve.problem import compile_problem
-from rubick_opt.solver.relaxation.configuration_lp import Patterns, is_tractable
+from rubick_opt.solver.relaxation.configuration_lp import ConfigurationLp, is_tractable
 from rubick_opt.solver.relaxation.cutting_planes import price_afresh
 from rubick_opt.solver.relaxation.lagrangian import Relaxation
 from rubick_opt.solver.relaxation.pooled_rows import pool_supply
@@ -119,13 +119,13 @@ def has_true_patterns(instance, objective, rng):
 
     def check(clock):
         best = optimise(problem, 0.002, clock.share(0.005)).solution
-        floors, value = problem.ranking.sums(best.choice), problem.worth[best.choice].sum()
-        relaxation = Relaxation(problem, pool_supply(problem), above(problem, problem.worth, floors))
+        floors, value = problem.ranking.sums(best.choice), problem.objective[best.choice].sum()
+        relaxation = Relaxation(problem, pool_supply(problem), above(problem, problem.objective, floors))
         quote = price_afresh(relaxation, best.choice, clock)
         if is_tractable(problem) and value:
-            patterns = Patterns(relaxation, quote, best, value, compile_kernels(), rng.choice((1e3, 1e7)))
+            patterns = ConfigurationLp(relaxation, quote, best, value, compile_kernels(), rng.choice((1e3, 1e7)))
             patterns.improve(0, rng.choice((0.2, 0.001)) * value, clock)
-            assert value + patterns.quote.regret[best.choice].max() <= patterns.quote.bound + 1e-6 * value
+            assert value + patterns.dual.reduced_cost[best.choice].max() <= patterns.dual.bound + 1e-6 * value
 
     in_own_thread(check, time.perf_counter() + 60)
 

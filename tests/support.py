@@ -36,7 +36,7 @@ from rubick_opt.objectives.offers import list_offers
 from rubick_opt.objectives.throughput import throughput
 from rubick_opt.problem.pricing import price_tier
 from rubick_opt.solver.admission.holds import running_holds
-from rubick_opt.solver.mip.highs import in_own_thread
+from rubick_opt.solver.highs import in_own_thread
 from rubick_opt.solver.params import DEFAULT_PARAMS
 from rubick_opt.solver.presolve.problem import compile_problem
 from rubick_opt.solver.solve import decide
@@ -499,7 +499,7 @@ def for_oracles(instance, objective, result):
 
     caps = [
         (each.jobs, "jobs" if each.rule == "max_jobs" else each.rule, each.gpu_type, each.limit)
-        for each in problem.payers.accounts
+        for each in problem.constraints.accounts
         if each.rule == "share" or each.reserved_for
     ]
     jobs = [each | terms(index) for index, each in enumerate(instance["jobs"])]

@@ -20,9 +20,7 @@ from rubick_opt.problem.drafting import conclude
 from rubick_opt.problem.errors import InvalidDecisionError
 from rubick_opt.problem.instance import Instance
 from rubick_opt.problem.verification import check_decision
-from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.mip.highs import in_own_thread
-from rubick_opt.solver.solve import decide
+from rubick_opt.solver import Clock, decide, in_own_thread
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,11 @@ def distinct(keys: Ints) -> tuple[Ints, Ints]:
     return used, position[keys]
 
 
+def rounded(amounts: Floats) -> Ints:
+    """Whole numbers whose running total follows that of `amounts`, so that each run with a whole sum keeps it."""
+    return np.diff(np.floor(np.maximum(amounts, 0).cumsum() + 0.5), prepend=0).astype(np.intp)
+
+
 def unique_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:
     """The first index of each distinct row, and each row's number among those. Far faster than np.unique(axis=0)."""
     order = np.lexsort(table.T)

@@ -9,7 +9,7 @@ from rubick_opt import InvalidDecisionError, Scheduler, load, solve, verify
 from rubick_opt.policies.catalogue import POLICIES, find_policy
 from rubick_opt.policies.timer import Timer
 from rubick_opt.simulation import Trace, simulate
-from rubick_opt.solver.mip.highs import Program
+from rubick_opt.solver.highs import Program
 
 from support import actions, job, node, plan
 

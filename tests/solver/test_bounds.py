@@ -17,7 +17,7 @@ from instances.generate import FAMILIES, PLAIN_FAMILIES, generate
 from rubick_opt import solve
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.kernels.loading import compile_kernels
-from rubick_opt.solver.relaxation.configuration_lp import Patterns, is_tractable
+from rubick_opt.solver.relaxation.configuration_lp import ConfigurationLp, is_tractable
 from rubick_opt.solver.relaxation.cuts import cut_off
 from rubick_opt.solver.relaxation.lagrangian import Bound, Goal, Relaxation
 from rubick_opt.solver.relaxation.pooled_rows import pool_supply
@@ -40,15 +40,17 @@ def without_levels(instance):
 def test_any_prices_cuts_and_patterns_bound_the_optimum(instance, seed):
     problem = compiled(instance)
     best = brute_force(instance, VALUES["throughput"])[-1] / problem.scale - 1e-7
-    relaxation = Relaxation(problem, pool_supply(problem), Goal(problem.worth))
-    free = relaxation.quote(np.zeros(len(relaxation.capacity)))
-    relaxation = cut_off(relaxation, free.best_options()[problem.cohort]) or relaxation
-    quote = relaxation.quote(np.random.default_rng(seed).exponential(0.1, len(relaxation.capacity)))
+    relaxation = Relaxation(problem, pool_supply(problem), Goal(problem.objective))
+    free = relaxation.evaluate(np.zeros(len(relaxation.capacity)))
+    relaxation = cut_off(relaxation, free.best_options()[problem.job_class]) or relaxation
+    quote = relaxation.evaluate(np.random.default_rng(seed).exponential(0.1, len(relaxation.capacity)))
     assert quote.bound >= best
     if is_tractable(problem) and free.bound:
-        patterns = Patterns(relaxation, quote, Incumbent(problem, Clock(math.inf)).best, 1.0, compile_kernels(), 1e6)
+        patterns = ConfigurationLp(
+            relaxation, quote, Incumbent(problem, Clock(math.inf)).best, 1.0, compile_kernels(), 1e6
+        )
         patterns.improve(0, 1e-4, Clock(math.inf))
-        assert best <= patterns.quote.bound
+        assert best <= patterns.dual.bound
 
 
 def test_the_bound_is_no_looser_than_the_pooled_lp_which_equals_its_dual():
@@ -88,11 +90,11 @@ def test_a_gap_that_is_asked_for_is_proven_under_fair_share_too():
 
 def test_a_bound_below_every_value_proves_that_nothing_can_be_had():
     problem, clock = compiled({"nodes": [node("n")], "jobs": [job("a", 1), job("b", 1, weight=0.7)]}), Clock(math.inf)
-    relaxation = Relaxation(problem, pool_supply(problem), Goal(problem.worth))
+    relaxation = Relaxation(problem, pool_supply(problem), Goal(problem.objective))
     search = Search(relaxation, Incumbent(problem, clock), 0, Budget(clock, 0), level=0)
     with pytest.raises(ValueError, match="another goal"):
-        search.prove(Bound(0, Goal(problem.worth / 2)))
-    search.prove(Bound(1e-12, relaxation.goal))
+        search.tighten_bound(Bound(0, Goal(problem.objective / 2)))
+    search.tighten_bound(Bound(1e-12, relaxation.goal))
     assert search.bound == 0
     assert search.is_proven()
 

@@ -13,7 +13,7 @@ import pytest
 from instances.hurtful import hurtful
 from rubick_opt import load, solve
 from rubick_opt.policies.catalogue import POLICIES
-from rubick_opt.solver.mip.highs import Entries, Program
+from rubick_opt.solver.highs import Entries, Program
 
 from support import ROOT, job, node, plan
 

@@ -10,11 +10,9 @@ from rubick_opt.explaining.changes import Change, find_changes
 from rubick_opt.loading import InstanceLike, as_instance
 from rubick_opt.objectives.catalogue import ObjectiveLike, find_objective
 from rubick_opt.problem.errors import did_you_mean
-from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.mip.highs import in_own_thread
+from rubick_opt.solver import Clock, Round, decide, in_own_thread
 from rubick_opt.solver.report.obstacles import possible
 from rubick_opt.solver.report.reasons import going_prices
-from rubick_opt.solver.solve import Round, decide
 
 
 class Bid(msgspec.Struct, frozen=True):
@@ -64,9 +62,9 @@ def explain(
 def _bids(solved: Round, index: int, clock: Clock) -> tuple[Bid, ...]:
     offers, problem = solved.offers, solved.problem
     job, chosen = offers.instance.jobs[index], solved.result.solution.choice[index]
-    options, _ = problem.options_of(problem.cohort[index : index + 1])
+    options, _ = problem.options_of(problem.job_class[index : index + 1])
     options = options[possible(problem, options, clock)]
-    values, prices = problem.worth[options] * problem.scale, going_prices(solved.result, options) * problem.scale
+    values, prices = problem.objective[options] * problem.scale, going_prices(solved.result, options) * problem.scale
     bids: dict[tuple[str, bool], Bid] = {}
     for at in np.lexsort((prices - values, options != chosen)).tolist():
         plan, kept = offers.plans[offers.plan[problem.offer[options[at]]]], bool(problem.kept[options[at]])

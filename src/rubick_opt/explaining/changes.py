@@ -17,8 +17,7 @@ from rubick_opt.problem.instance import Instance, Job, Limit, Tenant
 from rubick_opt.problem.limit_usage import LimitUsage
 from rubick_opt.problem.quotas import lineages
 from rubick_opt.problem.wording import duration
-from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.solve import decide
+from rubick_opt.solver import Clock, decide
 
 _T = TypeVar("_T")
 

@@ -6,8 +6,8 @@ from rubick_opt.arrays import Flags, Ints
 from rubick_opt.horizon.model import OFF, Model
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.mip.highs import Entries, Program, joined
-from rubick_opt.solver.mip.node_model import Hosting, Request
+from rubick_opt.solver.highs import Entries, Program, joined
+from rubick_opt.solver.mip.node_model import NodeModel, Request
 from rubick_opt.solver.placement.packing import Packing
 from rubick_opt.solver.presolve.current_placement import Hosts
 
@@ -82,7 +82,7 @@ class Board:
 
     def _seat(self, packing: Packing, way: int, hosts: Hosts, devices: WorkerDevices | None) -> bool:
         model = self._model
-        return packing.seat(int(model.job[way]), int(model.option[way]), int(model.layout[way]), hosts, devices)
+        return packing.assign(int(model.job[way]), int(model.option[way]), int(model.layout[way]), hosts, devices)
 
     def _pack(self, ways: Ints, homes: dict[int, tuple[Hosts, WorkerDevices | None]], clock: Clock) -> Packing | None:
         """Place all these ways at once, and as many of their jobs as can be at home."""
@@ -93,7 +93,7 @@ class Board:
         for i, (job, layout) in enumerate(zip(model.job[ways].tolist(), model.layout[ways].tolist())):
             requests += [Request(layout, 1), *([Request(layout, 1, *homes[job])] if job in homes else [])]
             owners += [i] * (len(requests) - len(owners))
-        hosting = Hosting(packing, requests, model.nodes)
+        hosting = NodeModel(packing, requests, model.nodes)
         by_node, picks, ones = hosting.finish(), np.array(hosting.request, dtype=np.intp), np.ones(len(ways))
         program = Program(np.r_[hosting.row_lower, ones], np.r_[hosting.row_upper, ones])
         placed = Entries(np.arange(len(picks)), len(hosting.row_upper) + np.array(owners)[picks], np.ones(len(picks)))

@@ -9,7 +9,7 @@ from rubick_opt.horizon.board import Board
 from rubick_opt.horizon.model import OFF, Model
 from rubick_opt.horizon.responses import respond
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.mip.highs import Entries, Program, Vertex, joined
+from rubick_opt.solver.highs import Entries, Program, Vertex, joined
 
 _NOISE = 1e-6
 _BATCH = 10  # each step of a dive books one in this many of the doubtful timetables

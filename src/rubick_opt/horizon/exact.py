@@ -8,8 +8,8 @@ from rubick_opt.horizon.columns import Proof
 from rubick_opt.horizon.model import OFF, Model
 from rubick_opt.horizon.terms import ROUNDING
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.mip.highs import Entries, Program, joined
-from rubick_opt.solver.mip.node_model import Hosting, Request
+from rubick_opt.solver.highs import Entries, Program, joined
+from rubick_opt.solver.mip.node_model import NodeModel, Request
 
 _MOST_COLUMNS, _MOST_ENTRIES = 50_000, 500_000  # beyond these, HiGHS would spend all its time in presolve
 _WORK_SCALE = 1e3  # so that HiGHS's tolerance is no more than ROUNDING
@@ -22,13 +22,13 @@ def solve_exactly(model: Model, board: Board, proof: Proof, gap: float, clock: C
     layouts, request, users = np.unique(model.layout, return_inverse=True, return_counts=True)
     if slots * (ways + len(layouts) * len(model.nodes)) > _MOST_COLUMNS or model.jobs * slots**2 > _MOST_ENTRIES:
         return board, np.inf
-    hosting = Hosting(model.new_packing(), list(map(Request, layouts.tolist(), users.tolist())), model.nodes)
+    hosting = NodeModel(model.new_packing(), list(map(Request, layouts.tolist(), users.tolist())), model.nodes)
     if slots * hosting.width > _MOST_COLUMNS:
         return board, np.inf
 
     # The jobs' rows come first, and then a block per slot: a row per layout, per tenant's limit, and the nodes'.
     job_upper, runs, finishes = _job_rows(model, proof)
-    shared_upper = np.r_[np.zeros(len(layouts)), model.problem.payers.limit]
+    shared_upper = np.r_[np.zeros(len(layouts)), model.problem.constraints.limit]
     lower = np.r_[np.zeros(len(layouts)), np.full(model.bills.shape[1], -np.inf)]
     by_node, picks = hosting.finish(), np.array(hosting.request, dtype=np.intp)
     lower, upper = np.r_[lower, hosting.row_lower], np.r_[shared_upper, hosting.row_upper]
@@ -89,7 +89,7 @@ def _job_rows(model: Model, proof: Proof) -> tuple[Floats, list[Entries], Entrie
     return upper, runs, finishes
 
 
-def _decoded(model: Model, hosting: Hosting, request: Ints, blocks: Ints) -> Board:
+def _decoded(model: Model, hosting: NodeModel, request: Ints, blocks: Ints) -> Board:
     board, ways = Board(model), len(model.job)
     for slot, columns in enumerate(blocks):
         running = np.flatnonzero(columns[:ways])

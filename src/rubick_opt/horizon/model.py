@@ -27,7 +27,7 @@ class Model:
         self.first_slot = np.array(terms.first_slot)
         self._demand = Demand(problem, problem.idle)
 
-        lengths = np.diff(problem.start)[problem.cohort] - 1
+        lengths = np.diff(problem.start)[problem.job_class] - 1
         self.start = np.r_[0, lengths.cumsum()]  # per job, and one past the end: where its ways begin
         self.job, self.option = np.arange(self.jobs).repeat(lengths), ranges(problem.idle + 1, lengths)
         self.layout = problem.layout[self.option]
@@ -45,13 +45,13 @@ class Model:
         supply, packing = pool_supply(problem), self.new_packing()
         pooled = np.zeros((len(problem.layouts.all), len(supply.capacity)))
         pooled[supply.layout, supply.row] = supply.coefficient
-        self.bills = np.zeros((len(self.job), len(problem.payers.limit)))  # way by tenants' limit
+        self.bills = np.zeros((len(self.job), len(problem.constraints.limit)))  # way by tenants' limit
         for way, (job, layout) in enumerate(zip(self.job.tolist(), self.layout.tolist())):
-            for account, gpus in packing.bill(job, layout):
+            for account, gpus in packing.row_usage(job, layout):
                 self.bills[way, account] = gpus
         # What each way takes from the rows that hold in every slot.
         self.usage = np.column_stack((pooled[self.layout], self.bills))
-        self.capacity = np.r_[supply.capacity, problem.payers.limit]
+        self.capacity = np.r_[supply.capacity, problem.constraints.limit]
         self.nodes = np.arange(len(terms.instance.nodes))
         self.gpus = problem.layouts.gpus[self.layout]
 

@@ -15,7 +15,7 @@ from rubick_opt.horizon.terms import Terms, Utility, effective_throughput, terms
 from rubick_opt.loading import InstanceLike, as_instance
 from rubick_opt.problem.decision import relative_gap
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.mip.highs import in_own_thread
+from rubick_opt.solver.highs import in_own_thread
 from rubick_opt.solver.report.decoding import list_assignments
 
 _LEAST_GAP = 1e-6  # below this lie HiGHS's tolerances

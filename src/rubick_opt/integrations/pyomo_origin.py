@@ -10,12 +10,11 @@ from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.instance import Instance, Job, Plan
 from rubick_opt.problem.quotas import Account
 from rubick_opt.problem.records import with_fields
+from rubick_opt.solver import decide, in_own_thread
 from rubick_opt.solver.admission.holds import running_holds
 from rubick_opt.solver.admission.outcome import needs_admission
-from rubick_opt.solver.mip.highs import in_own_thread
-from rubick_opt.solver.placement.packing import Solution
 from rubick_opt.solver.presolve.problem import Problem, compile_problem
-from rubick_opt.solver.solve import decide
+from rubick_opt.solver.presolve.solution import Solution
 
 Key = tuple[Any, ...]
 
@@ -55,7 +54,7 @@ def trace(instance: Instance, objective: Objective) -> Origin:
         unreserved = with_fields(instance, max_reservations=0)
         solved = in_own_thread(lambda clock: decide(unreserved, objective, None, clock), math.inf)
         problem, floors = solved.problem, _floors(offers, solved.problem, solved.result.solution)
-    payers = problem.payers
+    payers = problem.constraints
     chains = {job.name: payers.chains[payer] for job, payer in zip(instance.jobs, payers.of_job.tolist())}
     origin = Origin(
         instance, objective.name, bool(problem.cluster.devices), floors=floors, accounts=payers.accounts, chains=chains
@@ -65,7 +64,7 @@ def trace(instance: Instance, objective: Objective) -> Origin:
         if not kept:
             origin.plans[job.name, plan.name] = job, plan
             origin.start_value[job.name, plan.name] = value
-        elif problem.home[index]:
+        elif problem.current_hosts[index]:
             origin.keep_value[job.name, plan.name] = value
     return origin
 
@@ -80,7 +79,7 @@ def _floors(offers: Offers, problem: Problem, solution: Solution) -> dict[str, F
     """As much of each earlier level as the solver reaches."""
     ranking = problem.ranking
     sums = ranking.sums(solution.choice)
-    options, jobs = problem.options_of(problem.cohort)
+    options, jobs = problem.options_of(problem.job_class)
     floors = {}
     for level in (level for level, least in enumerate(sums) if least):
         adds, terms = ranking.value(level)[options], {}

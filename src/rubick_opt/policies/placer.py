@@ -9,8 +9,8 @@ import numpy as np
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.policies.seats import Seats
 from rubick_opt.problem.instance import Job, Plan
-from rubick_opt.solver.placement.packing import Solution
 from rubick_opt.solver.presolve.problem import Problem
+from rubick_opt.solver.presolve.solution import Solution
 
 
 class Placer:
@@ -56,7 +56,7 @@ class Placer:
             seats.release(self._index[each.name])
             if seats.best_fit(self._index[job.name], plans):
                 ended = reversed(seats.journal[mark + 1 :])
-                needed = [self._jobs[i] for i, seat in ended if seat[2] and not self._packing.seat(i, *seat)]
+                needed = [self._jobs[i] for i, seat in ended if seat[2] and not self._packing.assign(i, *seat)]
                 break
         self.undo(mark)
         return needed
@@ -94,7 +94,7 @@ class Placer:
         if not seats.may_move(index):
             return False
         seats.release(index)
-        may_go_home = set(self._problem.home[index] or ()).issubset(allowed)
+        may_go_home = set(self._problem.current_hosts[index] or ()).issubset(allowed)
         if (may_go_home and seats.go_home(index, [plan])) or seats.first_fit(index, plan, allowed):
             return True
         self.undo(mark)
@@ -139,7 +139,7 @@ class Placer:
         """The placement in the solver's terms. Jobs that were moved for nothing go back first."""
         for index, job in enumerate(self._jobs):
             plan = self.plan_of(job) if job.running and not self.is_kept(job) else None
-            if plan and set(self._packing.hosts[index]) == set(self._problem.home[index] or ()):
+            if plan and set(self._packing.hosts[index]) == set(self._problem.current_hosts[index] or ()):
                 mark = self.mark()
                 self._seats.release(index)
                 if not self._seats.go_home(index, [plan]):

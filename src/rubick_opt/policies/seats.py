@@ -7,9 +7,9 @@ from functools import cached_property
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.instance import Plan
 from rubick_opt.solver.placement.devices import new_packing
-from rubick_opt.solver.placement.eviction import Clearing
-from rubick_opt.solver.placement.packing import Packing, Seat
-from rubick_opt.solver.placement.repair import squeeze_in
+from rubick_opt.solver.placement.eviction import Evictor
+from rubick_opt.solver.placement.packing import Packing, Placement
+from rubick_opt.solver.placement.repair import insert_evicting
 from rubick_opt.solver.presolve.current_placement import Hosts
 from rubick_opt.solver.presolve.layouts import IDLE
 from rubick_opt.solver.presolve.problem import Problem
@@ -26,7 +26,9 @@ class Seats:
         self._prices = [rank**3.0 for rank in range(1, len(self._protection) + 1)]
         self._menus: dict[int, dict[str, list[int]]] = {}
         self._fits_empty: dict[int, bool] = {}  # by layout
-        self.journal: list[tuple[int, Seat]] = []  # each job that lost a seat, or waited and got one, and what it had
+        self.journal: list[
+            tuple[int, Placement]
+        ] = []  # each job that lost a seat, or waited and got one, and what it had
 
     def plans(self, job: int) -> list[Plan]:
         return [self._offers.plans[self._plan[options[0]]] for options in self._menu(job).values()]
@@ -51,14 +53,14 @@ class Seats:
             self.packing.release(job)
         for job, seat in earliest.items():
             if seat[1] != IDLE:
-                self.packing.seat(job, *seat)
+                self.packing.assign(job, *seat)
 
-    def clearing(self, victims: Iterable[int]) -> Clearing:
+    def clearing(self, victims: Iterable[int]) -> Evictor:
         hosts, protection = self.packing.hosts, self._protection
         exposed = [job for job in victims if hosts[job] and protection[job] == "any"]
-        return Clearing(self.packing, dict(zip(exposed, self._prices)))
+        return Evictor(self.packing, dict(zip(exposed, self._prices)))
 
-    def take(self, job: int, plans: Sequence[Plan], clearing: Clearing) -> bool:
+    def take(self, job: int, plans: Sequence[Plan], clearing: Evictor) -> bool:
         """Give the job one of these plans, at the cost of those in the clearing, which it leaves."""
         held, mark = self.plan_of(job), len(self.journal)
         clearing.prices.pop(job, None)
@@ -70,7 +72,7 @@ class Seats:
         if self.go_home(job, plans) or (not clearing.prices and self.best_fit(job, plans)):
             return True
         tries = [(option, math.inf) for option in self._options(job, plans)]
-        evicted = squeeze_in(clearing, job, tries) if clearing.prices else None
+        evicted = insert_evicting(clearing, job, tries) if clearing.prices else None
         if evicted is None:
             self.undo(mark)
             return False
@@ -83,7 +85,7 @@ class Seats:
         return (
             stay >= 0
             and any([plan.name == self._offers.plans[self._plan[stay]].name for plan in plans])
-            and self.packing.seat(job, stay, self._layout[stay], self._problem.home[job] or ())
+            and self.packing.assign(job, stay, self._layout[stay], self._problem.current_hosts[job] or ())
         )
 
     def best_fit(self, job: int, plans: Sequence[Plan]) -> bool:
@@ -92,7 +94,7 @@ class Seats:
         for option in self._options(job, plans):
             layout = self._layout[option]
             hosts = packing.find(layout) if packing.over_limit(job, layout) is None else None
-            if hosts and packing.seat(job, option, layout, hosts):
+            if hosts and packing.assign(job, option, layout, hosts):
                 return True
         return False
 
@@ -100,7 +102,7 @@ class Seats:
         """Seat each worker of a waiting job on the first of these nodes that has room."""
         for option in self._options(job, [plan]):
             hosts = self._first_hosts(self._layout[option], nodes)
-            if hosts and self.packing.seat(job, option, self._layout[option], hosts):
+            if hosts and self.packing.assign(job, option, self._layout[option], hosts):
                 return True
         return False
 
@@ -114,8 +116,8 @@ class Seats:
 
     def _first_of(self, nodes: Sequence[int] | None, shape: int, avoid: Container[int]) -> int | None:
         packing = self.packing
-        types = packing.open_types[self._problem.layouts.shapes.pool[shape]]
-        suited = (node for node in nodes or () if packing.type[node] in types and node not in avoid)
+        types = packing.open_classes[self._problem.layouts.shapes.pool[shape]]
+        suited = (node for node in nodes or () if packing.node_class[node] in types and node not in avoid)
         return next((node for node in suited if packing.takes(node, shape)), None)
 
     def _options(self, job: int, plans: Sequence[Plan]) -> list[int]:
@@ -127,7 +129,7 @@ class Seats:
         problem, first = self._problem, self.packing.idle[job]
         if first not in self._menus:
             menu = self._menus[first] = {}
-            for option in range(first + 1, problem.start[problem.cohort[job] + 1]):
+            for option in range(first + 1, problem.start[problem.job_class[job] + 1]):
                 layout = self._layout[option]
                 if option != self.packing.stay[job] and self._could_start(layout) and self._within_limits(job, layout):
                     menu.setdefault(self._offers.plans[self._plan[option]].name, []).append(option)
@@ -135,8 +137,8 @@ class Seats:
 
     def _within_limits(self, job: int, layout: int) -> bool:
         """Were the job alone. The options were not checked against limits on only some jobs, such as protected ones."""
-        limit = self._problem.payers.limit
-        return all([amount <= limit[account] for account, amount in self.packing.bill(job, layout)])
+        limit = self._problem.constraints.limit
+        return all([amount <= limit[account] for account, amount in self.packing.row_usage(job, layout)])
 
     def _could_start(self, layout: int) -> bool:
         """The options were checked one group at a time. A job must not wait for groups that never fit together."""

@@ -10,7 +10,7 @@ from rubick_opt.policies.requests import ready_in_seconds
 from rubick_opt.policies.timer import Timer
 from rubick_opt.policies.turn import Turn
 from rubick_opt.problem.instance import Job, Plan
-from rubick_opt.solver.mip.highs import Entries, Program, joined
+from rubick_opt.solver.highs import Entries, Program, joined
 
 ROUND_SECONDS = 60.0
 POWER = -0.5  # the paper's p

@@ -1,1 +1,7 @@
-"""From valued offers to a placement with a proven bound."""
+"""From an instance and an objective to a placement and a proven bound. docs/solver.md describes the stages."""
+
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.highs import in_own_thread
+from rubick_opt.solver.solve import Round, decide
+
+__all__ = ["Clock", "Round", "decide", "in_own_thread"]

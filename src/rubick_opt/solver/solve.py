@@ -15,9 +15,10 @@ from rubick_opt.solver.admission.outcome import Admission, admit
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.params import DEFAULT_PARAMS, Params
 from rubick_opt.solver.placement.devices import unpacked
-from rubick_opt.solver.placement.packing import Packing, Solution
+from rubick_opt.solver.placement.packing import Packing
 from rubick_opt.solver.placement.transfer import transferred
 from rubick_opt.solver.presolve.problem import Problem, compile_problem
+from rubick_opt.solver.presolve.solution import Solution
 from rubick_opt.solver.report.decoding import decode
 from rubick_opt.solver.report.forecast import expected_starts, has_known_ends
 from rubick_opt.solver.search.compaction import oldest_first
@@ -56,10 +57,10 @@ def decide(
         result = replace(result, solution=oldest_first(problem, result.solution, offers.per_job("age_seconds")))
         starts = {}
         if has_known_ends(instance):
-            seats = result.solution
+            placements = result.solution
             if problem is not base:  # later jobs may use the nodes that are reserved now
-                seats = transferred(offers, problem, seats, base, np.arange(len(instance.jobs))).snapshot()
-            starts = expected_starts(offers, base, seats, admission.start_seconds if admission else {})
+                placements = transferred(offers, problem, placements, base, np.arange(len(instance.jobs))).snapshot()
+            starts = expected_starts(offers, base, placements, admission.start_seconds if admission else {})
         decision = decode(appraisal, problem, result, objective.name, clock, admission, starts)
     return Round(decision, appraisal.offers, problem, result, admission)
 
@@ -127,8 +128,8 @@ def _revised(admission: Admission, offers: Offers, problem: Problem, solution: S
 
 def _fits_but_for_caps(problem: Problem, packing: Packing) -> bool:
     waiting = np.flatnonzero(np.array(packing.option) == problem.idle)
-    options, position = problem.options_of(problem.cohort[waiting])
-    layout, is_share = problem.layout[options], problem.payers.is_share
+    options, position = problem.options_of(problem.job_class[waiting])
+    layout, is_share = problem.layout[options], problem.constraints.is_share
     free_gpus = problem.cluster.capacity[:, 0].sum() - problem.layouts.gpus[packing.layout].sum()
     at = np.flatnonzero((problem.offer[options] >= 0) & (problem.layouts.gpus[layout] <= free_gpus + 1e-9))
     has_room: dict[int, bool] = {}
@@ -136,8 +137,8 @@ def _fits_but_for_caps(problem: Problem, packing: Packing) -> bool:
         if each not in has_room:
             has_room[each] = packing.find(each) is not None
         if has_room[each] and all([
-            is_share[i] or packing.held[i] + amount <= problem.payers.limit[i]
-            for i, amount in packing.bill(job, each)
+            is_share[i] or packing.held[i] + amount <= problem.constraints.limit[i]
+            for i, amount in packing.row_usage(job, each)
         ]):  # fmt: skip
             return True
     return False

@@ -35,24 +35,24 @@ class Admitter:
         self._is_held = (holds.least_gpus >= 0) | is_overdue
         self._age_seconds: list[float] = appraisal.offers.per_job("age_seconds").tolist()
         aged = appraisal.offers.per_job("age_seconds") * np.clip(appraisal.offers.fewest_gpus, SLACK, 1 / SLACK)
-        waits = ~allocation.is_seated & problem.can_start
-        self._shares.note_ages(aged * waits, aged * (is_overdue & (allocation.is_seated | waits)))
+        waits = ~allocation.is_placed & problem.can_start
+        self._shares.note_ages(aged * waits, aged * (is_overdue & (allocation.is_placed | waits)))
         self.urgency = _urgencies(appraisal, allocation)
         self.owned_types: dict[int, frozenset[str | None]] = {}  # of the jobs that started within a quota by type
         self.unbooked_seconds: dict[int, float] = {}  # until owners without a booking can start, after minimum runs
-        self.has_claim = self.allocation.is_seated.copy()  # it ran, or started within a quota or by preempting
+        self.has_claim = self.allocation.is_placed.copy()  # it ran, or started within a quota or by preempting
         self._bookings_left = appraisal.offers.instance.max_reservations  # for jobs that no quota or share entitles
         self._may_book, self._may_preempt_for_age = self._bookings_left > 0, True
         self._refused: dict[tuple[object, ...], float] = {}  # by kind of job: the shortest run that found no room
         self._too_large: set[tuple[int, int]] = set()  # jobs, with the options that they could not grow to
         self._is_elastic, self._failed_growths = appraisal.offers.is_elastic.tolist(), 0
-        variants, payers = problem.variants, problem.payers
-        self._kind = list(zip(self._shares.queue_of, variants.first.tolist(), payers.of_job.tolist()))
+        variants, constraints = problem.variants, problem.constraints
+        self._kind = list(zip(self._shares.queue_of, variants.first.tolist(), constraints.of_job.tolist()))
         # Only the first of a kind tries, so it stands in for the one that has waited longest.
         kind, waited = numbered(self._kind)[1], self._causes.waited_seconds
         longest = np.zeros(len(kind))
-        np.maximum.at(longest, kind, waited * ~allocation.is_seated)
-        waited[:] = longest[kind] * ~allocation.is_seated
+        np.maximum.at(longest, kind, waited * ~allocation.is_placed)
+        waited[:] = longest[kind] * ~allocation.is_placed
 
     def serve_promises(self) -> None:
         """Jobs that must not stop and have lost their room, and then guarantees."""
@@ -61,20 +61,20 @@ class Admitter:
         for job in sorted(
             jobs, key=lambda each: (allocation.jobs[each].protection == "any", -allocation.jobs[each].weight)
         ):
-            has_no_claim = allocation.is_seated[job] and not allocation.jobs[job].weight
+            has_no_claim = allocation.is_placed[job] and not allocation.jobs[job].weight
             if has_no_claim or self.is_guarantee_met(job) or not self._may_change(job):
                 continue
             ways = [way for way in allocation.ways(job) if allocation.speed[way.option] >= guarantee[job]]
-            seat = allocation.release(job)
+            placement = allocation.release(job)
             if not self._start_in_free_room(job, ways, []):
                 grounds = self._causes.for_guarantee()
                 if not any(self._preempt(job, way, [grounds], []) for way in ways[:_WAYS_TRIED]):
-                    allocation.seat(job, seat)
+                    allocation.assign(job, placement)
 
     def is_guarantee_met(self, job: int) -> bool:
         allocation = self.allocation
         speed = allocation.speed[allocation.packing.option[job]]
-        return bool(allocation.is_seated[job] and speed >= allocation.problem.guarantee[job])
+        return bool(allocation.is_placed[job] and speed >= allocation.problem.guarantee[job])
 
     @property
     def has_given_up_growing(self) -> bool:
@@ -90,14 +90,14 @@ class Admitter:
             queue, request = head
             if request.option is not None:
                 self._grow(request)
-            elif not (self.allocation.is_seated[request.job] or self._is_refused(request)):
+            elif not (self.allocation.is_placed[request.job] or self._is_refused(request)):
                 self._start(queue, request)
             self._line.skip(queue, self._is_refused)
             self._line.refresh(queue)
 
     def _enqueue(self, job: int) -> None:
         allocation = self.allocation
-        if not allocation.is_seated[job]:
+        if not allocation.is_placed[job]:
             request = self._request_to_start(job)
         else:
             request = self._request_to_grow(job) if self._may_grow(job) else None
@@ -210,7 +210,7 @@ class Admitter:
                 with allocation.only_on(way.layout, [name for name in way.gpu_types if owner.unused([name])]):
                     hosts = self.bookings.find(job, way.layout, against)
             hosts = hosts or self.bookings.find(job, way.layout, against)
-            if hosts and allocation.seat(job, (way.option, way.layout, hosts, None)):
+            if hosts and allocation.assign(job, (way.option, way.layout, hosts, None)):
                 return True
         return False
 
@@ -252,7 +252,7 @@ class Admitter:
 
     def _grow(self, request: Request) -> None:
         allocation, job = self.allocation, request.job
-        if not (allocation.is_seated[job] and self._may_grow(job)):
+        if not (allocation.is_placed[job] and self._may_grow(job)):
             return
         way = next(way for way in allocation.ways(job) if way.option == request.option)
         if way.gpus <= allocation.gpus[job]:
@@ -262,17 +262,17 @@ class Admitter:
         if not (may_take or gpus <= allocation.free_gpus + SLACK):
             self._too_large.update([(job, each.layout) for each in allocation.ways(job) if each.gpus >= way.gpus])
         else:
-            against, seat = self.bookings.against(job), allocation.release(job)
+            against, placement = self.bookings.against(job), allocation.release(job)
             if self._start_in_free_room(job, [way], against):
                 self.bookings.note_start(job, against)
             else:
                 self._fruitless += may_take
-                allocation.seat(job, seat)  # the claim is judged with the job as it is
+                allocation.assign(job, placement)  # the claim is judged with the job as it is
                 grounds = self._causes.for_share(job, gpus) if may_take else None
                 allocation.release(job)
                 if not self._preempt(job, way, [grounds], against):
                     self._failed_growths += 1
-                    allocation.seat(job, seat)
+                    allocation.assign(job, placement)
             self._too_large.add((job, way.layout))
         self._enqueue(job)
 
@@ -316,7 +316,7 @@ class Admitter:
 def _urgencies(appraisal: Appraisal, allocation: Allocation) -> list[Urgency]:
     offers = appraisal.offers
     urgency = np.full(len(offers.menu), Urgency.ORDINARY.value)
-    urgency[next_in_line(appraisal, ~allocation.is_seated & allocation.problem.can_start)] = Urgency.LARGE
+    urgency[next_in_line(appraisal, ~allocation.is_placed & allocation.problem.can_start)] = Urgency.LARGE
     urgency[overdue_jobs(appraisal)] = Urgency.OVERDUE
     members = list(Urgency)
     return [members[each] for each in urgency.tolist()]

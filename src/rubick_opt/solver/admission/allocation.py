@@ -12,7 +12,7 @@ from rubick_opt.solver.admission.holds import loss_gpu_seconds
 from rubick_opt.solver.admission.shares import build_shares
 from rubick_opt.solver.placement.demand import Demand
 from rubick_opt.solver.placement.devices import new_packing
-from rubick_opt.solver.placement.packing import Seat
+from rubick_opt.solver.placement.packing import Placement
 from rubick_opt.solver.presolve.current_placement import Hosts
 from rubick_opt.solver.presolve.problem import Problem
 
@@ -35,26 +35,26 @@ class Allocation:
         self.packing = new_packing(problem, Demand(problem, problem.stay))
         self.priority, self.loss = offers.priority, loss_gpu_seconds(offers)
         self.speed = offers.throughput[problem.offer]  # per option
-        self.type_names = [problem.cluster.types[each] for each in self.packing.type]  # per node
+        self.type_names = [problem.cluster.class_gpu_types[each] for each in self.packing.node_class]  # per node
         supply = defaultdict[str | None, float](float)
         for name, gpus in zip(self.type_names, problem.cluster.capacity[:, 0].tolist()):
             supply[name] += gpus
         self.free_gpus = sum(supply.values())
         self.shares = build_shares(offers.instance, _useful_gpus(problem), supply)
         self.gpus = np.zeros(len(self.jobs))  # per job: what it holds here
-        self.is_seated, self.is_kept = np.zeros(len(self.jobs), dtype=bool), np.zeros(len(self.jobs), dtype=bool)
-        self.sole_host = np.full(len(self.jobs), -1)  # per seated job with one worker
-        self.gpu_type: list[str | None] = [None] * len(self.jobs)  # per seated job: that of its first worker
+        self.is_placed, self.is_kept = np.zeros(len(self.jobs), dtype=bool), np.zeros(len(self.jobs), dtype=bool)
+        self.sole_host = np.full(len(self.jobs), -1)  # per placed job with one worker
+        self.gpu_type: list[str | None] = [None] * len(self.jobs)  # per placed job: that of its first worker
         self._layout_gpus: list[float] = problem.layouts.gpus.tolist()
         self._is_typed = any([group.is_typed for queue in self.shares.queues for group in queue.path])
         self._ways: dict[int, list[Way]] = {}
         self._types: dict[int, frozenset[str | None]] = {}
 
-        homes = np.flatnonzero(problem.home_node >= 0)
-        is_protected = np.array([self.jobs[job].protection != "any" for job in homes.tolist()], dtype=bool)
-        order = np.lexsort((-self.loss[homes], -self.priority[homes], np.array(problem.guarantee)[homes] == 0))
-        for jobs in (homes[order][is_protected[order]], homes[order][~is_protected[order]]):
-            for job in self.packing.seat_at_home(jobs):
+        current = np.flatnonzero(problem.current_node >= 0)
+        is_protected = np.array([self.jobs[job].protection != "any" for job in current.tolist()], dtype=bool)
+        order = np.lexsort((-self.loss[current], -self.priority[current], np.array(problem.guarantee)[current] == 0))
+        for jobs in (current[order][is_protected[order]], current[order][~is_protected[order]]):
+            for job in self.packing.keep_in_place(jobs):
                 self.count(job, self.packing.layout[job], self.packing.hosts[job], 1)
 
     def ways(self, job: int) -> list[Way]:
@@ -65,7 +65,7 @@ class Allocation:
             options = zip(range(first + 1, end), problem.layout[first + 1 : end].tolist())
             ways = [
                 Way(option, layout, self._layout_gpus[layout], value, self._types_of(layout))
-                for (option, layout), value in zip(options, problem.worth[first + 1 : end].tolist())
+                for (option, layout), value in zip(options, problem.objective[first + 1 : end].tolist())
             ]
             self._ways[first] = sorted(ways, key=lambda way: (way.gpus, -way.value))
         return self._ways[first]
@@ -76,42 +76,42 @@ class Allocation:
         return [way for way in ways if self.speed[way.option] >= guarantee] or ways if guarantee else ways
 
     def value(self, job: int) -> float:
-        return float(self.problem.worth[self.packing.option[job]])
+        return float(self.problem.objective[self.packing.option[job]])
 
-    def seat(self, job: int, seat: Seat) -> bool:
+    def assign(self, job: int, placement: Placement) -> bool:
         """A job that lands where it runs, with the same plan, is kept."""
-        packing, problem, (option, _, hosts, _) = self.packing, self.problem, seat
+        packing, problem, (option, _, hosts, _) = self.packing, self.problem, placement
         stay = packing.stay[job]
-        is_home = (
+        is_in_place = (
             stay >= 0
             and option != stay
             and self.offers.plan[problem.offer[option]] == self.offers.plan[problem.offer[stay]]
-            and sorted(hosts) == sorted(problem.home[job] or ())
+            and sorted(hosts) == sorted(problem.current_hosts[job] or ())
         )
-        if (is_home and packing.seat(job, stay, int(problem.layout[stay]), problem.home[job] or ())) or (
-            hosts and packing.seat(job, *seat)
+        if (is_in_place and packing.assign(job, stay, int(problem.layout[stay]), problem.current_hosts[job] or ())) or (
+            hosts and packing.assign(job, *placement)
         ):
             self.count(job, packing.layout[job], packing.hosts[job], 1)
             return True
         return False
 
-    def release(self, job: int) -> Seat:
-        seat = self.packing.release(job)
-        self.count(job, seat[1], seat[2], -1)
-        return seat
+    def release(self, job: int) -> Placement:
+        placement = self.packing.release(job)
+        self.count(job, placement[1], placement[2], -1)
+        return placement
 
-    def restore(self, seats: Mapping[int, Seat]) -> None:
-        for job in seats:
+    def restore(self, placements: Mapping[int, Placement]) -> None:
+        for job in placements:
             self.release(job)
-        for job, seat in seats.items():
-            self.seat(job, seat)
+        for job, placement in placements.items():
+            self.assign(job, placement)
 
     def count(self, job: int, layout: int, hosts: Hosts, sign: int) -> None:
         """Book a change that was made to the packing directly."""
         gpus, path = sign * self._layout_gpus[layout], self.shares.queue(job).path
         self.gpus[job] = max(gpus, 0.0)
         is_kept = self.packing.option[job] == self.packing.stay[job] if sign > 0 else self.is_kept[job]
-        self.is_seated[job], self.is_kept[job] = sign > 0, is_kept and sign > 0
+        self.is_placed[job], self.is_kept[job] = sign > 0, is_kept and sign > 0
         self.sole_host[job] = hosts[0] if len(hosts) == 1 else -1
         self.gpu_type[job] = self.type_names[hosts[0]] if hosts else None
         self.free_gpus -= gpus
@@ -127,31 +127,39 @@ class Allocation:
             return {self.type_names[hosts[0]]: self._layout_gpus[layout]}
         layouts, held = self.problem.layouts, dict[str | None, float]()
         for node, shape in zip(hosts, layouts.all[layout].workers):
-            held[self.type_names[node]] = held.get(self.type_names[node], 0.0) + float(layouts.shapes.size[shape])
+            held[self.type_names[node]] = held.get(self.type_names[node], 0.0) + float(layouts.shapes.gpu_amount[shape])
         return held
 
     @contextmanager
     def only_on(self, layout: int, gpu_types: Collection[str | None] | None) -> Iterator[None]:
         """Within the block, the layout's workers with GPUs take only these types, if any are given."""
-        open_types, shapes, names = self.packing.open_types, self.problem.layouts.shapes, self.problem.cluster.types
+        open_classes, shapes, names = (
+            self.packing.open_classes,
+            self.problem.layouts.shapes,
+            self.problem.cluster.class_gpu_types,
+        )
         groups = () if gpu_types is None else self.problem.layouts.all[layout].groups
-        pools = {shapes.pool[shape] for shape, _ in groups if shapes.size[shape]}
+        pools = {shapes.pool[shape] for shape, _ in groups if shapes.gpu_amount[shape]}
         for pool in pools:
-            open_types[pool] = tuple([each for each in shapes.pools.classes[pool] if names[each] in (gpu_types or ())])
+            open_classes[pool] = tuple(
+                [each for each in shapes.pools.classes[pool] if names[each] in (gpu_types or ())]
+            )
         try:
             yield
         finally:
             for pool in pools:
-                open_types[pool] = shapes.pools.classes[pool]
+                open_classes[pool] = shapes.pools.classes[pool]
 
     def _types_of(self, layout: int) -> frozenset[str | None]:
         if layout not in self._types:
-            shapes, names = self.problem.layouts.shapes, self.problem.cluster.types
-            pools = [shapes.pool[shape] for shape, _ in self.problem.layouts.all[layout].groups if shapes.size[shape]]
+            shapes, names = self.problem.layouts.shapes, self.problem.cluster.class_gpu_types
+            pools = [
+                shapes.pool[shape] for shape, _ in self.problem.layouts.all[layout].groups if shapes.gpu_amount[shape]
+            ]
             self._types[layout] = frozenset([names[each] for pool in pools for each in shapes.pools.classes[pool]])
         return self._types[layout]
 
 
 def _useful_gpus(problem: Problem) -> list[float]:
     """Per job: the GPUs of its largest option. They do not depend on the speeds that it states."""
-    return np.maximum.reduceat(problem.layouts.gpus[problem.layout], problem.start[:-1])[problem.cohort].tolist()
+    return np.maximum.reduceat(problem.layouts.gpus[problem.layout], problem.start[:-1])[problem.job_class].tolist()

@@ -92,7 +92,7 @@ class Causes:
             if own.priority != rival.priority or not own.is_short or rival.held <= rival.due + SLACK:
                 continue
             # Where the two would only trade places, a higher priority may start, but not grow.
-            wins_tie = (ours.priority or 0) > (theirs.priority or 0) and not allocation.is_seated[job]
+            wins_tie = (ours.priority or 0) > (theirs.priority or 0) and not allocation.is_placed[job]
             slack = SLACK if wins_tie and own.turn <= self._turn_before_present_runs(rival) else -SLACK
             rate = rival.weight / own.weight
             before, after = (own.borrowed_with(own.reserved + more) * rate for more in (0, gpus))
@@ -115,7 +115,7 @@ class Causes:
         allocation = self._allocation
         if allocation.priority[job] > allocation.offers.lowest_priority:
             return None
-        values = allocation.problem.worth[allocation.problem.stay]
+        values = allocation.problem.objective[allocation.problem.stay]
         is_cheaper = values < way.value + refill * np.maximum(allocation.gpus - way.gpus, 0)
         victims = self._peers(job) & allocation.is_kept & is_cheaper & ~is_held & ~self.must_resume
         most_left_gpus = self._gpus_of_no_use_to_others(job) if self._shares.is_contested else None
@@ -142,12 +142,12 @@ class Causes:
         """How many more could be free before another tenant or user has a job to start or to grow in them."""
         allocation, ours = self._allocation, self._shares.queue(job)
         is_rival = np.array([(each.parent, each.user) != (ours.parent, ours.user) for each in self._shares.queues])
-        wants = is_rival[self._queue_of] & allocation.problem.can_start & (self._is_elastic | ~allocation.is_seated)
-        gpus = np.where(allocation.is_seated, 1.0, allocation.offers.fewest_gpus)[wants]
+        wants = is_rival[self._queue_of] & allocation.problem.can_start & (self._is_elastic | ~allocation.is_placed)
+        gpus = np.where(allocation.is_placed, 1.0, allocation.offers.fewest_gpus)[wants]
         return max(float(gpus.min(initial=math.inf)) - allocation.free_gpus - 2 * SLACK, 0.0)
 
     def _exposed(self) -> Flags:
-        return self._allocation.is_seated & ~self._is_pinned
+        return self._allocation.is_placed & ~self._is_pinned
 
     def _may_restart(self) -> Flags:
         """A start that was only planned in this round can be taken back for nothing."""
@@ -176,7 +176,7 @@ class Causes:
                         allowances |= {Allowance(group, key): group.borrowed(key) + SLACK for key in keys}
         victims, allowances = self._exposed() & is_open[self._queue_of], _sparing_running_jobs(allowances)
         # GPUs that will come back when a minimum run ends need no other victim.
-        for other in np.flatnonzero(self._is_young & self._allocation.is_seated & is_open[self._queue_of]).tolist():
+        for other in np.flatnonzero(self._is_young & self._allocation.is_placed & is_open[self._queue_of]).tolist():
             for key in allowance_keys(self._allocation, other, allowances):
                 allowances[key] -= self._allocation.gpus[other]
         return Grounds(victims, allowances, gpu_types=gpu_types if owner.is_typed else None)
@@ -215,7 +215,7 @@ class Causes:
 
 
 def allowance_keys(allocation: Allocation, job: int, allowances: Collection[Allowance]) -> list[Allowance]:
-    """Those that a seated job's GPUs count against."""
+    """Those that a placed job's GPUs count against."""
     keys = [
         Allowance(group, gpu_type, from_running)
         for group in allocation.shares.queue(job).path

@@ -16,8 +16,8 @@ from rubick_opt.solver.admission.holds import NO_HOLD, Holds, may_not_shrink, ne
 from rubick_opt.solver.admission.line import Urgency
 from rubick_opt.solver.admission.shares import SLACK
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.placement.packing import Solution
 from rubick_opt.solver.presolve.problem import Problem
+from rubick_opt.solver.presolve.solution import Solution
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def admit(appraisal: Appraisal, problem: Problem, holds: Holds, clock: Clock) ->
     was_kept, urgency = allocation.is_kept.copy(), np.array(admitter.urgency)
     admitter.serve_promises()
     admitter.serve(everyone if is_fair else (offers.priority > offers.lowest_priority) | (urgency < Urgency.ORDINARY))
-    is_admitted = allocation.is_seated.copy()
+    is_admitted = allocation.is_placed.copy()
     if not is_fair and _has_room_beside_bookings(admitter):
         admitter.serve(~is_admitted)
 
@@ -80,7 +80,7 @@ def needs_admission(appraisal: Appraisal, problem: Problem, holds: Holds) -> boo
     offers, instance = appraisal.offers, appraisal.offers.instance
     if has_fair_share(instance):
         return True
-    waits = (problem.home_node < 0) & problem.can_start
+    waits = (problem.current_node < 0) & problem.can_start
     outranks = offers.priority > offers.lowest_priority
     if (holds.stays | (holds.least_gpus >= 0)).any() and (outranks.any() or any(problem.guarantee)):
         return True
@@ -108,9 +108,9 @@ def _on_owned_types(admitter: Admitter) -> Flags | None:
     problem, allowed = allocation.problem, np.ones(len(offers.job), dtype=bool)
     for job, gpu_types in admitter.owned_types.items():
         options = [way.option for way in allocation.ways(job) if way.gpu_types <= gpu_types]
-        options += [allocation.packing.option[job]] if allocation.is_seated[job] else []
-        # A cohort's options name the offers of its first job.
-        shift = offers.start[job] - offers.start[problem.member[problem.cohort[job]]]
+        options += [allocation.packing.option[job]] if allocation.is_placed[job] else []
+        # A job class's options name the offers of its first job.
+        shift = offers.start[job] - offers.start[problem.member[problem.job_class[job]]]
         allowed[offers.start[job] : offers.start[job + 1]] = False
         allowed[problem.offer[options] + shift] = True
     return allowed | offers.kept

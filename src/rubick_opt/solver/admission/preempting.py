@@ -12,7 +12,7 @@ from rubick_opt.solver.admission.causes import Allowance, Causes, Grounds, allow
 from rubick_opt.solver.admission.reserving import Booking, Bookings
 from rubick_opt.solver.admission.shares import SLACK
 from rubick_opt.solver.admission.victims import cheapest_victims
-from rubick_opt.solver.placement.packing import Seat
+from rubick_opt.solver.placement.packing import Placement
 
 _RELUCTANCE = 2.0  # how much each earlier restart adds to a victim's price
 _MOST_FAILED_PUT_BACKS = 500  # with thousands of victims, trying each after each stop would take quadratic time
@@ -27,7 +27,7 @@ class Preemptor:
         age_seconds = offers.per_job("age_seconds")
         self._loss = loss * (1 + 1e-6 * age_seconds / (age_seconds.max() or 1)) / (loss.sum() or 1) + 1e-12
         self._rank = np.unique(allocation.priority, return_inverse=True)[1] * 2.0
-        self._homes: dict[int, Seat] = {}  # of the running jobs that were victims, until they are put back
+        self._homes: dict[int, Placement] = {}  # of the running jobs that were victims, until they are put back
         self._home_gpus, self._failed_put_backs = allocation.gpus.copy(), 0
 
     def start(self, job: int, way: Way, grounds: Grounds, against: Sequence[Booking]) -> list[int] | None:
@@ -42,7 +42,7 @@ class Preemptor:
         if grounds.must_resume is not None:
             must_resume = must_resume | grounds.must_resume
         if grounds.most_value < np.inf:
-            costs = allocation.problem.worth[allocation.problem.stay[candidates]]
+            costs = allocation.problem.objective[allocation.problem.stay[candidates]]
         else:  # one that must find new room may find none, so it is the last resort
             costs = self._rank[candidates] + self._loss[candidates] * allocation.is_kept[candidates] + 1e-12
             costs += 2 * (self._rank.max() + 1) * must_resume[candidates]
@@ -72,15 +72,15 @@ class Preemptor:
             for key in victim_keys[victim]:
                 taken[key] += amount
         if (
-            all([allocation.is_seated[victim] or not must_resume[victim] for victim in lost])
+            all([allocation.is_placed[victim] or not must_resume[victim] for victim in lost])
             and all([amount <= grounds.allowances[key] for key, amount in taken.items()])
             and (grounds.most_left_gpus is None or -SLACK <= left_gpus <= grounds.most_left_gpus + SLACK)
             and self._value_lost(dict(evicted)) < grounds.most_value + grounds.refill * max(left_gpus, 0)
             and self._is_a_good_moment(job, {each: gpus[each] for each in gpus if was_kept[each]}, lost, grounds)
         ):
-            if homes := {victim: seat for victim, seat in evicted if was_kept[victim]}:
+            if current := {victim: placement for victim, placement in evicted if was_kept[victim]}:
                 spared = self._put_back_needless_victims(job) if left_gpus > SLACK else []
-                self._homes |= homes
+                self._homes |= current
                 return [*lost, *spared]
             return list(lost)
         allocation.restore(before)
@@ -104,25 +104,29 @@ class Preemptor:
                 self._failed_put_backs += 1
         return spared
 
-    def _put_back(self, victim: int, home: Seat) -> bool:
+    def _put_back(self, victim: int, current_hosts: Placement) -> bool:
         """The starts that were planned on its nodes go to other free room. On False, nothing changed."""
         allocation, packing = self._allocation, self._allocation.packing
-        guests = {job for node in home[2] for job in packing.residents[node] if not allocation.is_kept[job]} - {victim}
+        guests = {job for node in current_hosts[2] for job in packing.jobs_on[node] if not allocation.is_kept[job]} - {
+            victim
+        }
         before = {
             job: allocation.release(job) for job in [*sorted(guests, key=lambda job: -allocation.gpus[job]), victim]
         }
-        if allocation.seat(victim, home) and all(self._reseat(job, before[job]) for job in before if job != victim):
+        if allocation.assign(victim, current_hosts) and all(
+            self._reseat(job, before[job]) for job in before if job != victim
+        ):
             return True
         allocation.restore(before)
         return False
 
-    def _reseat(self, job: int, seat: Seat) -> bool:
+    def _reseat(self, job: int, placement: Placement) -> bool:
         """With the same plan and on the same types of GPU, so that it counts against the same quotas."""
-        allocation, (option, layout, hosts, _) = self._allocation, seat
+        allocation, (option, layout, hosts, _) = self._allocation, placement
         against = self._bookings.against(job)
         with allocation.only_on(layout, allocation.gpus_by_type(layout, hosts)):
             found = self._bookings.find(job, layout, against)
-        if not (found and allocation.seat(job, (option, layout, found, None))):
+        if not (found and allocation.assign(job, (option, layout, found, None))):
             return False
         self._bookings.note_start(job, against)
         return True
@@ -133,7 +137,7 @@ class Preemptor:
         if layouts.is_restricted[way.layout] or allocation.packing.over_limit(job, way.layout) is not None:
             return jobs
         shapes, host = [shape for shape, _ in layouts.all[way.layout].groups], allocation.sole_host[jobs]
-        is_usable = layouts.shapes.accepts(shapes)[:, allocation.problem.cluster.type[host]].any(axis=0)
+        is_usable = layouts.shapes.accepts(shapes)[:, allocation.problem.cluster.node_class[host]].any(axis=0)
         return jobs[(host < 0) | is_usable]
 
     def _least_loss_gpus(self, job: int) -> float:
@@ -149,12 +153,12 @@ class Preemptor:
         for way in sorted(ways, key=lambda way: -way.value):
             if allocation.packing.over_limit(job, way.layout) is None:
                 hosts = self._bookings.find(job, way.layout, against)
-                if hosts and allocation.seat(job, (way.option, way.layout, hosts, None)):
+                if hosts and allocation.assign(job, (way.option, way.layout, hosts, None)):
                     return
 
-    def _value_lost(self, victims: dict[int, Seat]) -> float:
-        worth = self._allocation.problem.worth
-        return sum([worth[seat[0]] - self._allocation.value(job) for job, seat in victims.items()])
+    def _value_lost(self, victims: dict[int, Placement]) -> float:
+        worth = self._allocation.problem.objective
+        return sum([worth[placement[0]] - self._allocation.value(job) for job, placement in victims.items()])
 
     def _is_a_good_moment(self, job: int, stopped: dict[int, float], lost: dict[int, float], grounds: Grounds) -> bool:
         """A stop for fair share waits while it would waste much, in unsaved work or in GPUs that nobody asked for."""

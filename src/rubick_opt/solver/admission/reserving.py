@@ -13,7 +13,7 @@ from rubick_opt.problem.instance import Reservation
 from rubick_opt.problem.quotas import Account
 from rubick_opt.solver.admission.allocation import Allocation, Way
 from rubick_opt.solver.admission.shares import Group
-from rubick_opt.solver.placement.eviction import Clearing
+from rubick_opt.solver.placement.eviction import Evictor
 from rubick_opt.solver.presolve.current_placement import Hosts
 
 # A node is clear when its last job ends. A sum of high powers of their times stands in for that maximum.
@@ -78,18 +78,18 @@ class Bookings:
             return packing.find(layout)
 
     def leave_room_in_limits(self, job: int, layout: int, against: Sequence[Booking]) -> bool:
-        bill = self._packing.bill(job, layout)
-        spares = [each.spare_in_limits for each in against if each.spare_in_limits] if bill else ()
-        return all([amount <= spare.get(account, math.inf) for spare in spares for account, amount in bill])
+        row_usage = self._packing.row_usage(job, layout)
+        spares = [each.spare_in_limits for each in against if each.spare_in_limits] if row_usage else ()
+        return all([amount <= spare.get(account, math.inf) for spare in spares for account, amount in row_usage])
 
     def note_start(self, job: int, against: Sequence[Booking]) -> None:
         """Take what the job now holds from the spare room of these bookings."""
         packing = self._packing
         for booking in against:
             for node in booking.spare.keys() & set(packing.hosts[job]):
-                room, guards = booking.spare[node] - packing.residents[node][job], packing.problem.cluster.guards
+                room, guards = booking.spare[node] - packing.jobs_on[node][job], packing.problem.cluster.guards
                 booking.spare[node] = room if room & guards == guards else guards
-            for account, amount in packing.bill(job, packing.layout[job]):
+            for account, amount in packing.row_usage(job, packing.layout[job]):
                 if account in booking.spare_in_limits:
                     booking.spare_in_limits[account] -= amount
 
@@ -107,18 +107,17 @@ class Bookings:
         hosts, spare, node_seconds = self._soonest_nodes(way.layout, seconds, short)
         # A team that only this round's starts keep out has had its turn.
         if not (
-            hosts
-            and (is_next or any([allocation.is_kept[other] for node in spare for other in packing.residents[node]]))
+            hosts and (is_next or any([allocation.is_kept[other] for node in spare for other in packing.jobs_on[node]]))
         ):
             return False
         booking = Booking(job, max(node_seconds, limit_seconds), is_owed, allocation.gpus_by_type(way.layout, hosts))
         # Nodes must not idle for a job that its tenant's limit may keep waiting for ever.
         booking.spare = spare if limit_seconds < math.inf else {}
         booked = {account for each in self.all for account in each.spare_in_limits}
-        for account, amount in packing.bill(job, way.layout) if is_next else ():
-            source = packing.problem.payers.rows[account]
+        for account, amount in packing.row_usage(job, way.layout) if is_next else ():
+            source = packing.problem.constraints.rows[account]
             if isinstance(source, Account) and source.jobs is None and account not in booked:
-                limit, staying = packing.problem.payers.limit[account], packing.held[account]
+                limit, staying = packing.problem.constraints.limit[account], packing.held[account]
                 for end, other, held in self._charged_to(account, seconds):
                     if end <= booking.seconds < math.inf or staying + amount > limit:
                         staying -= held
@@ -139,7 +138,7 @@ class Bookings:
         """The bookings as reservations, open to `exempt` and to the jobs that admission put inside them."""
         allocation, packing, listed = self._allocation, self._packing, []
         taken = {each.name for each in allocation.offers.instance.reservations}
-        placed_anew = np.flatnonzero(allocation.is_seated & ~allocation.is_kept).tolist()
+        placed_anew = np.flatnonzero(allocation.is_placed & ~allocation.is_kept).tolist()
 
         def outlasting(booking: Booking, jobs: Iterator[int]) -> list[int]:
             return [job for job in jobs if booking.seconds == math.inf or self.run_seconds[job] > booking.seconds]
@@ -155,13 +154,13 @@ class Bookings:
         for booking in self.all:
             by_guests = defaultdict[tuple[int, ...], list[int]](list)
             for node in sorted(booking.spare):
-                guests = outlasting(booking, (job for job in packing.residents[node] if not allocation.is_kept[job]))
+                guests = outlasting(booking, (job for job in packing.jobs_on[node] if not allocation.is_kept[job]))
                 by_guests[tuple(sorted(guests))].append(node)
             for guests_there, nodes in sorted(by_guests.items()):
                 add(booking, nodes, guests_there)
             if accounts := booking.spare_in_limits.keys():
-                bills = ((job, dict(packing.bill(job, packing.layout[job]))) for job in placed_anew)
-                guests = outlasting(booking, (job for job, bill in bills if accounts & bill.keys()))
+                row_usages = ((job, dict(packing.row_usage(job, packing.layout[job]))) for job in placed_anew)
+                guests = outlasting(booking, (job for job, row_usage in row_usages if accounts & row_usage.keys()))
                 gpus = Counter(booking.gpus)  # the guests no longer count against the limit, so their GPUs are kept too
                 for job in set(guests) - booking.awaited:
                     gpus.update(allocation.gpus_by_type(packing.layout[job], packing.hosts[job]))
@@ -186,10 +185,10 @@ class Bookings:
         )
 
     def _seconds_in_the_way(self, may_stop: Callable[[int], bool]) -> dict[int, float]:
-        """Per seated job: until it ends or may be stopped."""
-        seated = np.flatnonzero(self._allocation.is_seated)
-        ends = np.where(self._allocation.is_kept, self._end_seconds, self.run_seconds)[seated]
-        seconds = dict(zip(seated.tolist(), ends.tolist()))
+        """Per placed job: until it ends or may be stopped."""
+        placed = np.flatnonzero(self._allocation.is_placed)
+        ends = np.where(self._allocation.is_kept, self._end_seconds, self.run_seconds)[placed]
+        seconds = dict(zip(placed.tolist(), ends.tolist()))
         for other in filter(may_stop, seconds):
             seconds[other] = min(seconds[other], self._seconds_protected(other))
         return seconds
@@ -206,8 +205,13 @@ class Bookings:
         The soonest come first, and then those that started first, so that later rounds wait for the same jobs.
         """
         packing = self._packing
-        bills = ((job, packing.bill(job, packing.layout[job])) for job in seconds)
-        charged = [(seconds[job], job, amount) for job, bill in bills for each, amount in bill if each == account]
+        row_usages = ((job, packing.row_usage(job, packing.layout[job])) for job in seconds)
+        charged = [
+            (seconds[job], job, amount)
+            for job, row_usage in row_usages
+            for each, amount in row_usage
+            if each == account
+        ]
         return sorted(charged, key=lambda each: (each[0], -self._elapsed_seconds(each[1])))
 
     def _elapsed_seconds(self, job: int) -> float:
@@ -216,8 +220,8 @@ class Bookings:
 
     def _seconds_until_within_limits(self, job: int, layout: int, seconds: dict[int, float]) -> float:
         packing, latest = self._packing, 0.0
-        for account, amount in packing.bill(job, layout):
-            excess = packing.held[account] + amount - packing.problem.payers.limit[account]
+        for account, amount in packing.row_usage(job, layout):
+            excess = packing.held[account] + amount - packing.problem.constraints.limit[account]
             for end, _, held in self._charged_to(account, seconds) if excess > 0 else ():
                 if excess > 0:
                     excess, latest = excess - held, max(latest, end)
@@ -239,12 +243,12 @@ class Bookings:
             prices[is_own[np.array(allocation.shares.queue_of)[jobs]]] += _UNKNOWN_END * _OWN_TEAM
         allowed_disturbance, packing.spare = packing.spare, math.inf
         with packing.closing({node for each in self.all for node in each.spare}):
-            hosts, in_the_way = Clearing(packing, dict(zip(jobs, prices.tolist()))).make_room(layout, math.inf) or (
+            hosts, in_the_way = Evictor(packing, dict(zip(jobs, prices.tolist()))).make_room(layout, math.inf) or (
                 (),
                 [],
             )
         spare = {node: packing.free[node] - load for node, load in packing.loads(layout, hosts)} if hosts else {}
-        for other, seat in in_the_way:
-            packing.seat(other, *seat)
+        for other, placement in in_the_way:
+            packing.assign(other, *placement)
         packing.spare = allowed_disturbance
         return hosts, spare, max([seconds[other] for other, _ in in_the_way], default=0.0)

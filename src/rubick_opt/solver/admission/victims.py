@@ -8,12 +8,12 @@ import numpy as np
 
 from rubick_opt.arrays import Floats, Ints
 from rubick_opt.solver.admission.causes import Allowance
-from rubick_opt.solver.placement.eviction import Clearing, Evicted
-from rubick_opt.solver.placement.packing import Packing, Seat
-from rubick_opt.solver.placement.repair import squeeze_in
+from rubick_opt.solver.placement.eviction import Evicted, Evictor
+from rubick_opt.solver.placement.packing import Packing, Placement
+from rubick_opt.solver.placement.repair import insert_evicting
 
 Draws = Callable[[int], Sequence[tuple[Allowance, float]]]  # what evicting a job takes from each allowance
-Trial = tuple[float, list[Evicted], Seat]  # the cost, the victims, and the seat that they leave
+Trial = tuple[float, list[Evicted], Placement]  # the cost, the victims, and the placement that they leave
 
 _MOST_FOR_SUBSETS = 12  # jobs on one node
 _CHEAPEST_FEW = 32  # candidates, which on a large cluster mostly suffice
@@ -28,7 +28,7 @@ def cheapest_victims(
     draws: Draws,
     allowances: Mapping[Allowance, float],
 ) -> list[Evicted] | None:
-    """Seat a waiting job in the place of some candidates, and return those. On None, nothing changed."""
+    """Place a waiting job in the place of some candidates, and return those. On None, nothing changed."""
     order, best = np.argsort(costs, kind="stable"), None
     for some in (order[:_CHEAPEST_FEW], order) if len(order) > 2 * _CHEAPEST_FEW else (order,):
         prices = dict(zip(candidates[some].tolist(), costs[some].tolist()))
@@ -39,7 +39,7 @@ def cheapest_victims(
         return None
     for victim, _ in best[1]:
         packing.release(victim)
-    packing.seat(job, *best[2])
+    packing.assign(job, *best[2])
     return best[1]
 
 
@@ -59,21 +59,21 @@ def _try(
         pricings.append({each: price / min(len(set(packing.hosts[each])), workers) for each, price in prices.items()})
     best: Trial | None = None
     for pricing in pricings:
-        evicted = squeeze_in(_LimitedClearing(packing, dict(pricing), draws, allowances), job, [(option, math.inf)])
+        evicted = insert_evicting(_LimitedEvictor(packing, dict(pricing), draws, allowances), job, [(option, math.inf)])
         if evicted is None:
             continue
         # An early victim may have been needless, once the later ones had gone.
         by_price = sorted(evicted, key=lambda each: -prices[each[0]])
-        evicted = [(victim, seat) for victim, seat in by_price if not packing.seat(victim, *seat)]
+        evicted = [(victim, placement) for victim, placement in by_price if not packing.assign(victim, *placement)]
         cost, start = sum([prices[victim] for victim, _ in evicted]), packing.release(job)
-        for victim, seat in evicted:
-            packing.seat(victim, *seat)
+        for victim, placement in evicted:
+            packing.assign(victim, *placement)
         if best is None or cost < best[0]:
             best = cost, evicted, start
     return best
 
 
-class _LimitedClearing(Clearing):
+class _LimitedEvictor(Evictor):
     """It overdraws no allowance, and on a node with few jobs it finds the cheapest set of victims exactly."""
 
     def __init__(
@@ -89,13 +89,13 @@ class _LimitedClearing(Clearing):
             return cost, victims
         if not self._is_allowed(victims):
             cost, victims = math.inf, []
-        suspects = [
-            (self.prices[job], job, load) for job, load in packing.residents[node].items() if job in self.prices
+        candidates = [
+            (self.prices[job], job, load) for job, load in packing.jobs_on[node].items() if job in self.prices
         ]
         is_plain = not (packing.problem.cluster.share_resource or packing.problem.layouts.shapes.domain_charges[shape])
-        if not is_plain or len(suspects) > _MOST_FOR_SUBSETS:
+        if not is_plain or len(candidates) > _MOST_FOR_SUBSETS:
             return cost, victims
-        suspects.sort(reverse=True)
+        candidates.sort(reverse=True)
         guards, best = packing.problem.cluster.guards, (cost, victims)
 
         def visit(position: int, room: int, paid: float, evicted: list[int]) -> None:
@@ -103,16 +103,16 @@ class _LimitedClearing(Clearing):
             nonlocal best
             if paid >= best[0]:
                 return
-            if position == len(suspects):
+            if position == len(candidates):
                 best = (paid, evicted) if self._is_allowed(evicted) else best
                 return
-            price, job, load = suspects[position]
+            price, job, load = candidates[position]
             if (room - load) & guards == guards:
                 visit(position + 1, room - load, paid, evicted)
             visit(position + 1, room, paid + price, [*evicted, job])
 
         need = packing.problem.layouts.shapes.packed[shape] * workers
-        visit(0, packing.free[node] + sum([load for _, _, load in suspects]) - need, 0.0, [])
+        visit(0, packing.free[node] + sum([load for _, _, load in candidates]) - need, 0.0, [])
         return best
 
     def _is_allowed(self, victims: Sequence[int]) -> bool:

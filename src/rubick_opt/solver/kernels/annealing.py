@@ -148,9 +148,10 @@ def _recreate(model: Model, samples: Samples, state: State) -> None:
             first, end = samples.pool_entries.start[pool], samples.pool_entries.start[pool + 1]
             index = samples.pool_entries.items[first + _skewed(state, end - first)]
             entry = model.entries[index]
-            if is_waiting(model, state, entry.job) and state.changed_in[entry.job] != counters.move:
-                if has_room(model, state, model.groups[model.layouts[entry.layout].first_group].need_row, node):
-                    _push(model, state, index, discount, noise)
+            if not is_waiting(model, state, entry.job) or state.changed_in[entry.job] == counters.move:
+                continue
+            if has_room(model, state, model.groups[model.layouts[entry.layout].first_group].need_row, node):
+                _push(model, state, index, discount, noise)
     for position in range(counters.changed):
         job = state.changed[position]
         for index in range(model.jobs[job].first_entry + 1, model.jobs[job].end_entry):

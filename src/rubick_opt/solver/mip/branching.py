@@ -12,15 +12,10 @@ import numpy as np
 
 from rubick_opt.arrays import Floats, Ints
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.mip.highs import Program, Vertex
+from rubick_opt.solver.highs import Program, Vertex
 from rubick_opt.solver.presolve.problem import Problem
 
 Limits = dict[int, tuple[float, float]]  # the columns that a branch has narrowed
-
-
-def rounded(amounts: Floats) -> Ints:
-    """Whole numbers whose running total follows that of `amounts`, so that every cohort keeps its size."""
-    return np.diff(np.floor(np.maximum(amounts, 0).cumsum() + 0.5), prepend=0).astype(np.intp)
 
 
 @dataclass(frozen=True)
@@ -38,7 +33,7 @@ class Branchable:
 class Tree:
     def __init__(self, problem: Problem, model: Branchable, to_beat: float = -np.inf) -> None:
         self._model, self._program = model, model.program
-        self._upper = problem.size[problem.owner[model.options]].astype(float)
+        self._upper = problem.class_size[problem.owner[model.options]].astype(float)
         self._gpus = np.maximum(problem.layouts.gpus[problem.layout[model.options]], 0.5)
         self._small = problem.params.small_job_share * problem.cluster.capacity[:, 0].sum()
         self._most_depth = problem.params.most_dive_depth

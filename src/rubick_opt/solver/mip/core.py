@@ -4,27 +4,27 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rubick_opt.arrays import Floats, Ints
-from rubick_opt.solver.mip.branching import Branchable, rounded
-from rubick_opt.solver.mip.highs import Entries, Program, joined
-from rubick_opt.solver.relaxation.lagrangian import Bound, Quote, Relaxation
+from rubick_opt.arrays import Floats, Ints, rounded
+from rubick_opt.solver.highs import Entries, Program, joined
+from rubick_opt.solver.mip.branching import Branchable
+from rubick_opt.solver.relaxation.lagrangian import Bound, DualSolution, Relaxation
 
 
 @dataclass(frozen=True)
 class Core:
     relaxation: Relaxation
     base: Ints  # the choice that jobs outside the core keep
-    jobs: Ints  # those inside, ordered by cohort
-    options: Ints  # ascending, and so ordered by cohort too
+    jobs: Ints  # those inside, ordered by job class
+    options: Ints  # ascending, and so ordered by job class too
     outside_bound: float = np.inf  # on every choice that the core cannot express
 
     def rows(self) -> tuple[Floats, Floats, Entries]:
-        """Limits and coefficients: the relaxation's rows less what outsiders use, then a row per cohort."""
+        """Limits and coefficients: the relaxation's rows less what outsiders use, then a row per job class."""
         relaxation, problem = self.relaxation, self.relaxation.problem
         left = relaxation.capacity - relaxation.usage(np.delete(self.base, self.jobs))
-        cohorts, sizes = np.unique(problem.cohort[self.jobs], return_counts=True)
+        job_classes, sizes = np.unique(problem.job_class[self.jobs], return_counts=True)
         count = len(self.options)
-        own_row = len(left) + np.searchsorted(cohorts, problem.owner[self.options])
+        own_row = len(left) + np.searchsorted(job_classes, problem.owner[self.options])
         entries = joined(relaxation.entries(self.options), Entries(np.arange(count), own_row, np.ones(count)))
         return np.r_[np.full(len(left), -np.inf), sizes], np.r_[left, sizes], entries
 
@@ -46,42 +46,48 @@ class Core:
         problem, factor = self.relaxation.problem, 1e3 / scale
         lower, upper, entries = self.rows()
         program = Program(lower, upper)
-        sizes = problem.size[problem.owner[self.options]].astype(float)
+        sizes = problem.class_size[problem.owner[self.options]].astype(float)
         program.add_columns(self.relaxation.goal.value[self.options] * factor, sizes, entries)
         return Branchable(program, factor, self.outside_value(), np.arange(len(sizes)), self.options, self.choice)
 
 
 def select_core(
-    relaxation: Relaxation, quote: Quote, base: Ints, most: int, max_regret: float = np.inf, rivals: Ints | None = None
+    relaxation: Relaxation,
+    dual: DualSolution,
+    base: Ints,
+    most: int,
+    max_regret: float = np.inf,
+    rivals: Ints | None = None,
 ) -> Core:
-    """Open the `most` options of least regret, none above `max_regret`."""
-    problem, regret = relaxation.problem, quote.regret
+    """Open the `most` options of least reduced cost, none above `max_reduced cost`."""
+    problem, reduced_cost = relaxation.problem, dual.reduced_cost
     taken, jobs_on = np.unique(base, return_counts=True)
-    is_candidate = regret < np.inf
+    is_candidate = reduced_cost < np.inf
     is_candidate[problem.dominated] = False
-    is_candidate[taken[jobs_on == problem.size[problem.owner[taken]]]] = False
-    opened = np.flatnonzero(is_candidate & (regret <= max_regret))
-    if len(opened) > 200 * most:  # spare the dearer ranking below
+    is_candidate[taken[jobs_on == problem.class_size[problem.owner[taken]]]] = False
+    opened = np.flatnonzero(is_candidate & (reduced_cost <= max_regret))
+    if len(opened) > 200 * most:  # spare the costlier ranking below
         opened = opened[
-            regret[opened] <= np.quantile(regret[opened[:: len(opened) // most // 10]], 100 * most / len(opened))
+            reduced_cost[opened]
+            <= np.quantile(reduced_cost[opened[:: len(opened) // most // 10]], 100 * most / len(opened))
         ]
     if len(opened) > most:
-        # Large jobs have large regrets, and rounding one of them needs the others' help.
-        gpus, held = problem.layouts.gpus, np.zeros(len(problem.size))
-        held[problem.cohort] = gpus[problem.layout[base]]
+        # Large jobs have large reduced costs, and rounding one of them needs the others' help.
+        gpus, held = problem.layouts.gpus, np.zeros(len(problem.class_size))
+        held[problem.job_class] = gpus[problem.layout[base]]
         stake = np.abs(gpus[problem.layout[opened]] - held[problem.owner[opened]])
         # Among ties, a scattered sample serves better than the first few jobs.
         jitter = (opened * 40503 & 0xFFFF) * 1e-14
-        opened = opened[np.argpartition(regret[opened] / (1 + stake) + jitter, most)[:most]]
+        opened = opened[np.argpartition(reduced_cost[opened] / (1 + stake) + jitter, most)[:most]]
     if rivals is not None:
         opened = np.r_[opened, rivals]
-    is_open = np.zeros(len(problem.size), dtype=bool)
+    is_open = np.zeros(len(problem.class_size), dtype=bool)
     is_open[problem.owner[opened]] = True
-    jobs = np.flatnonzero(is_open[problem.cohort])
-    jobs = jobs[np.argsort(problem.cohort[jobs], kind="stable")]
-    inside = np.zeros(len(regret), dtype=bool)
+    jobs = np.flatnonzero(is_open[problem.job_class])
+    jobs = jobs[np.argsort(problem.job_class[jobs], kind="stable")]
+    inside = np.zeros(len(reduced_cost), dtype=bool)
     inside[opened] = inside[base[jobs]] = True
     waits = problem.start[:-1][is_open]  # so that rounding can always shed a job
-    inside[waits] = regret[waits] < np.inf
-    least_left_out = regret.min(where=is_candidate & ~inside, initial=np.inf)
-    return Core(relaxation, base, jobs, np.flatnonzero(inside), quote.bound - least_left_out)
+    inside[waits] = reduced_cost[waits] < np.inf
+    least_left_out = reduced_cost.min(where=is_candidate & ~inside, initial=np.inf)
+    return Core(relaxation, base, jobs, np.flatnonzero(inside), dual.bound - least_left_out)

@@ -6,9 +6,9 @@ import numpy as np
 
 from rubick_opt.arrays import Ints, items_of
 from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.highs import Entries, Program, joined
 from rubick_opt.solver.mip.core import Core
-from rubick_opt.solver.mip.highs import Entries, Program, joined
-from rubick_opt.solver.mip.node_model import Hosting, Request
+from rubick_opt.solver.mip.node_model import NodeModel, Request
 from rubick_opt.solver.placement.packing import Packing
 
 
@@ -26,43 +26,45 @@ class ExactModel:
         self._packing, self._core = packing, core
         problem = packing.problem
         self._jobs: list[int] = core.jobs.tolist()
-        self._seats = [packing.release(job) for job in self._jobs]
+        self._placements = [packing.release(job) for job in self._jobs]
         owner = problem.owner[core.options]
-        most = np.bincount(problem.cohort[core.jobs], minlength=len(problem.size))[owner]
+        most = np.bincount(problem.job_class[core.jobs], minlength=len(problem.class_size))[owner]
         columns = problem.layout[core.options], most, problem.member[owner], problem.kept[core.options]
         requests = [
-            Request(layout, count, problem.home[job], problem.pins.get(job)) if kept else Request(layout, count)
+            Request(layout, count, problem.current_hosts[job], problem.pins.get(job))
+            if kept
+            else Request(layout, count)
             for layout, count, job, kept in zip(*(column.tolist() for column in columns))
         ]
-        self._hosting = Hosting(packing, requests, nodes)
-        for job, seat in zip(self._jobs, self._seats):
-            if seat[2]:
-                packing.seat(job, *seat)
-        self.width = self._hosting.width
+        self._node_model = NodeModel(packing, requests, nodes)
+        for job, placement in zip(self._jobs, self._placements):
+            if placement[2]:
+                packing.assign(job, *placement)
+        self.width = self._node_model.width
 
     def solve(self, clock: Clock, *, scale: float, gap: float, work: float) -> Verdict:
         """Move the packing to the best solution found.
 
         `scale` is about the size of the optimum, and `gap` is absolute.
         """
-        packing, core, hosting = self._packing, self._core, self._hosting
+        packing, core, node_model = self._packing, self._core, self._node_model
         problem, value, factor = packing.problem, core.relaxation.goal.value, 1e3 / scale
         lower, upper, by_option = core.rows()
-        by_node = hosting.finish()
-        request = np.array(hosting.request, dtype=np.intp)
+        by_node = node_model.finish()
+        request = np.array(node_model.request, dtype=np.intp)
         order = np.argsort(by_option.column, kind="stable")
         starts = np.searchsorted(by_option.column[order], np.arange(len(core.options) + 1))
         at, pick = items_of(starts, request)
         picks = Entries(pick, by_option.row[order[at]], by_option.coefficient[order[at]])
-        program = Program(np.r_[lower, hosting.row_lower], np.r_[upper, hosting.row_upper])
-        values = np.zeros(len(hosting.upper))
+        program = Program(np.r_[lower, node_model.row_lower], np.r_[upper, node_model.row_upper])
+        values = np.zeros(len(node_model.upper))
         values[: len(request)] = value[core.options[request]] * factor
         program.add_columns(
-            values, np.array(hosting.upper), joined(picks, by_node._replace(row=by_node.row + len(upper)))
+            values, np.array(node_model.upper), joined(picks, by_node._replace(row=by_node.row + len(upper)))
         )
 
         present = np.searchsorted(core.options, core.base[core.jobs]).tolist()
-        start = hosting.encode([(index, *seat[2:]) for index, seat in zip(present, self._seats)])
+        start = node_model.encode([(index, *placement[2:]) for index, placement in zip(present, self._placements)])
         outcome = program.solve_mip(clock, gap=gap * factor, work=work, start=start)
         if outcome.columns is None:  # the start is a solution, so this proves nothing
             return Verdict(np.inf, False, False, outcome.work)
@@ -70,8 +72,8 @@ class ExactModel:
         if improved:
             for job in self._jobs:
                 packing.release(job)
-            for job, (index, hosts, devices) in zip(self._jobs, hosting.decode(outcome.columns)):
+            for job, (index, hosts, devices) in zip(self._jobs, node_model.decode(outcome.columns)):
                 option = int(core.options[index])
                 if hosts:
-                    packing.seat(job, option, int(problem.layout[option]), hosts, devices)
+                    packing.assign(job, option, int(problem.layout[option]), hosts, devices)
         return Verdict(outcome.bound / factor + core.outside_value(), improved, outcome.finished, outcome.work)

@@ -7,8 +7,8 @@ import numpy as np
 from rubick_opt.arrays import Ints, unique_rows
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.mip.highs import Program
-from rubick_opt.solver.mip.node_model import Hosting, Request
+from rubick_opt.solver.highs import Program
+from rubick_opt.solver.mip.node_model import NodeModel, Request
 from rubick_opt.solver.placement.packing import Packing
 from rubick_opt.solver.presolve.cluster import slots
 from rubick_opt.solver.presolve.current_placement import Hosts
@@ -22,7 +22,7 @@ class Fit(NamedTuple):
     is_certain: bool = True
 
 
-def find_surely(packing: Packing, layout: int, clock: Clock) -> Fit:
+def find_exactly(packing: Packing, layout: int, clock: Clock) -> Fit:
     """Best fit, and where groups of workers could have got in each other's way, an exact search."""
     problem = packing.problem
     hosts = packing.find(layout)
@@ -35,7 +35,7 @@ def find_surely(packing: Packing, layout: int, clock: Clock) -> Fit:
     shape, workers = np.array(groups).T
     free = cluster.unpack(packing.free)
     need = shapes.need[shape]
-    fit = slots(need, free) * shapes.accepts(shape)[:, cluster.type]
+    fit = slots(need, free) * shapes.accepts(shape)[:, cluster.node_class]
     domain = cluster.domain[level]
     roomy = np.ones(domain.max() + 1, dtype=bool)
     for own in fit > 0:
@@ -51,18 +51,20 @@ def find_surely(packing: Packing, layout: int, clock: Clock) -> Fit:
     if not len(nodes):
         return Fit()
     if not (cluster.devices or problem.layouts.is_restricted[layout]):
-        nodes = nodes[_first_few(unique_rows(np.column_stack((domain, cluster.type, free))[nodes])[1], workers.sum())]
+        nodes = nodes[
+            _first_few(unique_rows(np.column_stack((domain, cluster.node_class, free))[nodes])[1], workers.sum())
+        ]
     if clock.is_up():
         return Fit(is_certain=False)
-    hosting = Hosting(packing, [Request(layout, 1)], nodes)
-    picks = len(hosting.request)
+    node_model = NodeModel(packing, [Request(layout, 1)], nodes)
+    picks = len(node_model.request)
     if not picks:
         return Fit()
-    entries = hosting.finish()
-    program = Program(hosting.row_lower, hosting.row_upper)
-    program.add_columns(np.arange(len(hosting.upper)) < picks, np.array(hosting.upper), entries)
+    entries = node_model.finish()
+    program = Program(node_model.row_lower, node_model.row_upper)
+    program.add_columns(np.arange(len(node_model.upper)) < picks, np.array(node_model.upper), entries)
     outcome = program.solve_mip(clock, gap=0.5, polls=problem.params.most_fitting_polls)
-    for _, hosts, devices in () if outcome.columns is None else hosting.decode(outcome.columns):
+    for _, hosts, devices in () if outcome.columns is None else node_model.decode(outcome.columns):
         return Fit(hosts, devices)
     return Fit(is_certain=outcome.finished)
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from rubick_opt.arrays import Flags, Floats, Ints
 from rubick_opt.problem.drafting import WorkerDevices
-from rubick_opt.solver.mip.highs import Entries, joined
+from rubick_opt.solver.highs import Entries, joined
 from rubick_opt.solver.placement.devices import DevicePacking
 from rubick_opt.solver.placement.packing import Packing
 from rubick_opt.solver.presolve.cluster import slots
@@ -30,11 +30,11 @@ Terms = defaultdict[int, float]  # by row
 
 @dataclass(frozen=True)
 class Request:
-    """Up to `most` jobs that may take a layout: anywhere, or else exactly at `home`, and on `pins` if given."""
+    """Up to `most` jobs that may take a layout: anywhere, or else exactly on `current_hosts` and any `pins`."""
 
     layout: int
     most: int
-    home: Hosts | None = None
+    current_hosts: Hosts | None = None
     pins: WorkerDevices | None = None
 
 
@@ -70,7 +70,7 @@ class _Pick:
     demands: Sequence[_Demand | None]  # per worker; None for one whose place is fixed
 
 
-class Hosting:
+class NodeModel:
     """Columns are the *picks*, each for one request, then workers per demand and spot, devices shared, and tallies."""
 
     def __init__(self, packing: Packing, requests: Sequence[Request], nodes: Ints) -> None:
@@ -81,7 +81,7 @@ class Hosting:
         groups, _ = layouts.groups_of(np.array([each.layout for each in requests], dtype=np.intp))
         shapes = np.unique(layouts.group_shape[groups])
         need = layouts.shapes.need[shapes]
-        accepts = layouts.shapes.accepts(shapes)[:, cluster.type[nodes]]
+        accepts = layouts.shapes.accepts(shapes)[:, cluster.node_class[nodes]]
         fit = slots(need, room) * accepts
         binds = _binding(need, fit > 0, room)
         binds[:, 0] |= bool(cluster.devices)
@@ -108,7 +108,7 @@ class Hosting:
         self._demands: dict[Hashable, _Demand] = {}
         self._triples: list[tuple[int, int, float]] = []
         for index, request in enumerate(requests):
-            (self._add_stay if request.home else self._add_start)(index, request)
+            (self._add_stay if request.current_hosts else self._add_start)(index, request)
 
     @property
     def width(self) -> int:
@@ -116,7 +116,7 @@ class Hosting:
 
     def finish(self) -> Entries:
         """Add the remaining columns, and return all coefficients."""
-        parts, payers, cluster = [], self._problem.payers, self._problem.cluster
+        parts, constraints, cluster = [], self._problem.constraints, self._problem.cluster
         for demand in self._demands.values():
             demand.first_column = len(self.upper)
             self.upper += np.minimum(demand.per_spot, demand.most).tolist()
@@ -128,7 +128,7 @@ class Hosting:
             is_plain = not (demand.counted_in or demand.share or demand.charges)
             for column, spot in () if is_plain else zip(own.tolist(), demand.spots):
                 self._triples += [(column, row, 1) for row in demand.counted_in[spot[0]]]
-                for limit, row, amount in payers.domain_charges(cluster, demand.charges, self._nodes[spot[0]]):
+                for limit, row, amount in constraints.domain_charges(cluster, demand.charges, self._nodes[spot[0]]):
                     self._triples.append((column, self._limit_row(limit, row), _scaled(limit, amount)))
                 if demand.share:
                     self._triples.append((column, self._device_row(spot), demand.share * _ROW_SCALE))
@@ -182,7 +182,7 @@ class Hosting:
         taken = {spot for spot, column in self._sharing.items() if columns[column]}
         for request in (self._requests[pick.request] for pick in picks):
             taken.update(
-                (self._position[n], i) for n, pins in zip(request.home or (), request.pins or ()) for i in pins
+                (self._position[n], i) for n, pins in zip(request.current_hosts or (), request.pins or ()) for i in pins
             )
         spare = [
             iter([index for index, room in left.items() if room >= 1 and (position, index) not in taken])
@@ -192,7 +192,7 @@ class Hosting:
             request, hosts, devices = self._requests[pick.request], [], []
             for worker, (shape, demand) in enumerate(zip(layouts.all[request.layout].workers, pick.demands)):
                 position, device = (
-                    next(spots[demand.row]) if demand else (self._position[(request.home or ())[worker]], -1)
+                    next(spots[demand.row]) if demand else (self._position[(request.current_hosts or ())[worker]], -1)
                 )
                 hosts.append(self._nodes[position])
                 if spare and not request.pins:
@@ -227,7 +227,7 @@ class Hosting:
 
     def _add_tallies(self, layout: int, demands: Sequence[_Demand]) -> None:
         """For one job's segments, and for the limits that count it once in each domain."""
-        layouts, limits = self._problem.layouts, self._problem.payers.domain_limits
+        layouts, limits = self._problem.layouts, self._problem.constraints.domain_limits
         groups = layouts.all[layout].groups
         for demand, (shape, workers) in zip(demands, groups):
             if segment := layouts.shapes.segment[shape]:
@@ -257,7 +257,7 @@ class Hosting:
 
     def _add_stay(self, index: int, request: Request) -> None:
         layouts, terms, demands = self._problem.layouts, Terms(float), list[_Demand | None]()
-        for worker, (node, shape) in enumerate(zip(request.home or (), layouts.all[request.layout].workers)):
+        for worker, (node, shape) in enumerate(zip(request.current_hosts or (), layouts.all[request.layout].workers)):
             (need, fit), share, position = self._shape[shape], layouts.shapes.share[shape], self._position.get(node)
             if position is None or not fit[position]:
                 return
@@ -275,15 +275,15 @@ class Hosting:
                 row = self._device_row((position, device))
                 terms[row if share else row + 1] += share * _ROW_SCALE or 1
         problem = self._problem
-        for limit, row, amount in problem.payers.domain_usage(
-            problem.cluster, layouts, request.layout, request.home or ()
+        for limit, row, amount in problem.constraints.domain_usage(
+            problem.cluster, layouts, request.layout, request.current_hosts or ()
         ):
             terms[self._limit_row(limit, row)] += _scaled(limit, amount)
         self._add_pick(_Pick(index, None, demands), 1, terms)
 
     def _demand(self, shape: int, fit: Floats, private: Hashable, *, stays: bool = False) -> _Demand:
         """A job that stays is charged to limits by its pick. One with `private` demands is counted by tallies."""
-        shapes, limits = self._problem.layouts.shapes, self._problem.payers.domain_limits
+        shapes, limits = self._problem.layouts.shapes, self._problem.constraints.domain_limits
         need, share = self._shape[shape][0], shapes.share[shape]
         listed = () if stays else shapes.domain_charges[shape]
         charges = tuple([each for each in listed if not (private and limits[each[0]].counts_jobs)])

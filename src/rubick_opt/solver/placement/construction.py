@@ -7,18 +7,18 @@ from itertools import islice
 import numpy as np
 
 from rubick_opt.arrays import Ints, unique_rows
-from rubick_opt.solver.placement.eviction import Clearing
+from rubick_opt.solver.placement.eviction import Evictor
 from rubick_opt.solver.placement.packing import Packing
 from rubick_opt.solver.presolve.current_placement import Hosts
 from rubick_opt.solver.presolve.layouts import IDLE
 from rubick_opt.solver.presolve.problem import Problem
-from rubick_opt.solver.relaxation.lagrangian import Goal, Quote
+from rubick_opt.solver.relaxation.lagrangian import DualSolution, Goal
 
 _MOVE_COST = 1e-12  # so that jobs which restart for free still move as seldom as possible
 
 
-def place(packing: Packing, choice: Ints, goal: Goal, quote: Quote, urgency: Ints) -> list[int]:
-    """Seat the jobs in an empty packing as `choice` has them, and return those that found no room.
+def construct(packing: Packing, choice: Ints, goal: Goal, dual: DualSolution, urgency: Ints) -> list[int]:
+    """Place the jobs in an empty packing as `choice` has them, and return those that found no room.
 
     Jobs that stay sit down first, but only on sufferance: a bulkier job may move them. Fixing them for good would
     leave no whole node for a gang. Layouts of greater `urgency` go first, whatever their bulk.
@@ -29,14 +29,14 @@ def place(packing: Packing, choice: Ints, goal: Goal, quote: Quote, urgency: Int
     choice = np.where(indifferent, problem.stay, choice)
     if (missing := int(problem.ranking.must_keep - problem.kept[choice].sum())) > 0:  # lost to rounding
         away = np.flatnonzero(
-            (problem.home_node >= 0) & (choice != problem.stay) & np.isfinite(goal.value[problem.stay])
+            (problem.current_node >= 0) & (choice != problem.stay) & np.isfinite(goal.value[problem.stay])
         )
-        back = away[np.argsort(quote.regret[problem.stay[away]], kind="stable")[:missing]]
+        back = away[np.argsort(dual.reduced_cost[problem.stay[away]], kind="stable")[:missing]]
         choice[back] = problem.stay[back]
     jobs = np.flatnonzero(problem.layout[choice] != IDLE)
     options, anew = choice[jobs], np.where(choice == problem.stay, problem.restart, choice)[jobs]
     difficulty = (difficulty_of(problem) + urgency * len(urgency))[problem.layout[options]]
-    surplus = quote.loss_if_idle(problem)[jobs]
+    surplus = dual.cost_of_waiting(problem)[jobs]
     turn = np.lexsort((-surplus, -problem.layouts.workers[problem.layout[options]], -difficulty))
     jobs, options, anew = jobs[turn], options[turn], anew[turn]
 
@@ -44,25 +44,25 @@ def place(packing: Packing, choice: Ints, goal: Goal, quote: Quote, urgency: Int
     steering, stays = _Steering(packing), np.flatnonzero(options != anew)
     bonus = goal.value[options[stays]] - goal.value[anew[stays]] + _MOVE_COST
     if problem.ranking.must_keep:  # each move then uses up one of a few
-        bonus += np.maximum(quote.reduced[options[stays]] - quote.reduced[anew[stays]], 0)
+        bonus += np.maximum(dual.net_value[options[stays]] - dual.net_value[anew[stays]], 0)
     prices = dict(zip(jobs[stays].tolist(), bonus.tolist()))
-    for job in packing.seat_at_home(jobs[stays]):
+    for job in packing.keep_in_place(jobs[stays]):
         if prices[job] < math.inf:
             movable[job] = prices[job]
         if packing.layout[job] in steering.flexible:
             steering.charge(packing.layout[job], packing.hosts[job])
-    budgets = np.maximum(np.maximum(problem.worth[anew], surplus[turn]), 1e-6)
+    budgets = np.maximum(np.maximum(problem.objective[anew], surplus[turn]), 1e-6)
     queue = list(zip(jobs.tolist(), anew.tolist(), problem.layout[anew].tolist(), budgets.tolist()))
     # Nobody is moved for a worker of their own size, so those stop being movable when their size comes up.
     levels = difficulty[turn].tolist()
-    clearing = Clearing(packing, movable)
+    evictor = Evictor(packing, movable)
 
     def find(layout: int, budget: float) -> Hosts | None:
-        # Clearing remembers which domains are hopeless, so it finds even a free one sooner.
+        # The evictor remembers which domains are hopeless, so it finds even a free one sooner.
         confined = problem.layouts.all[layout].level
         if not confined and (hosts := packing.find(layout)):
             return hosts
-        room = clearing.make_room(layout, budget)
+        room = evictor.make_room(layout, budget)
         if room is None:
             return packing.find(layout) if confined else None
         for _, (_, left, nodes, _) in room[1]:
@@ -84,7 +84,7 @@ def place(packing: Packing, choice: Ints, goal: Goal, quote: Quote, urgency: Int
                 hosts = find(layout, budget)
                 steering.widen()
             hosts = hosts or find(layout, budget)
-        if not hosts or not packing.seat(job, option, layout, hosts):
+        if not hosts or not packing.assign(job, option, layout, hosts):
             failed.append(job)
         elif layout in steering.flexible:
             steering.charge(layout, hosts)
@@ -101,7 +101,7 @@ class _Steering:
             if gpus > 0:
                 self._quota[pool][gpu_type] = gpus
         layouts = self._layouts
-        self._size: list[float] = layouts.shapes.size.tolist()
+        self._size: list[float] = layouts.shapes.gpu_amount.tolist()
         types = np.diff(layouts.shapes.pools.start)[layouts.shapes.pool_array[layouts.group_shape]]
         self.flexible = set(layouts.group_layout[types > 1].tolist())
 
@@ -111,16 +111,16 @@ class _Steering:
             pool, least = shapes.pool[shape], self._size[shape] * workers - 1e-6
             quota = self._quota[pool].items()
             enough = tuple([each for each, gpus in quota if gpus >= least]) if least > 0 else shapes.pools.classes[pool]
-            self._packing.open_types[pool] = enough or tuple([each for each, gpus in quota if gpus > 0])
+            self._packing.open_classes[pool] = enough or tuple([each for each, gpus in quota if gpus > 0])
 
     def widen(self) -> None:
-        self._packing.open_types[:] = self._layouts.shapes.pools.classes
+        self._packing.open_classes[:] = self._layouts.shapes.pools.classes
 
     def charge(self, layout: int, hosts: Hosts, sign: int = 1) -> None:
         shapes, nodes = self._layouts.shapes, iter(hosts)
         for shape, workers in self._layouts.all[layout].groups:
             for node in islice(nodes, workers):
-                quota, gpu_type = self._quota[shapes.pool[shape]], self._packing.type[node]
+                quota, gpu_type = self._quota[shapes.pool[shape]], self._packing.node_class[node]
                 quota[gpu_type] = quota.get(gpu_type, 0.0) - sign * self._size[shape]
 
 

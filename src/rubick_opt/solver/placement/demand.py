@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rubick_opt.arrays import Floats, Ints, unique_rows
-from rubick_opt.solver.mip.highs import Entries, Program, joined
+from rubick_opt.solver.highs import Entries, Program, joined
 from rubick_opt.solver.presolve.problem import Problem
 
 
@@ -39,8 +39,8 @@ class Stranding(dict[int, float]):
 class Demand:
     def __init__(self, problem: Problem, choice: Ints) -> None:
         cluster, shapes = problem.cluster, problem.layouts.shapes
-        supply = np.zeros((len(cluster.types), len(cluster.resources)))
-        np.add.at(supply, cluster.type, cluster.capacity)
+        supply = np.zeros((len(cluster.class_gpu_types), len(cluster.resources)))
+        np.add.at(supply, cluster.node_class, cluster.capacity)
         by_pool = np.zeros((shapes.pools.count, len(cluster.resources)))
         workers = problem.workers_under(choice)
         np.add.at(by_pool, shapes.pool, shapes.need * workers[:, None])
@@ -52,7 +52,7 @@ class Demand:
         first, alike = unique_rows(np.column_stack((wanted, supply)))
         distinct = [Stranding(cluster.shifts, *each) for each in zip(wanted[first], supply[first])]
         self.stranding = [distinct[each] for each in alike.tolist()]  # per node class
-        gpus = share * np.bincount(shapes.pool, shapes.size * workers, len(by_pool))[pool]
+        gpus = share * np.bincount(shapes.pool, shapes.gpu_amount * workers, len(by_pool))[pool]
         self.quota = list(zip(pool.tolist(), gpu_type.tolist(), gpus.tolist()))  # a pool's GPUs on a type
 
 

@@ -9,10 +9,11 @@ import numpy as np
 from rubick_opt.arrays import Ints
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.solver.placement.demand import Demand
-from rubick_opt.solver.placement.packing import Packing, Seat, Solution
+from rubick_opt.solver.placement.packing import Packing, Placement
 from rubick_opt.solver.presolve.cluster import DEVICE
 from rubick_opt.solver.presolve.current_placement import Hosts
 from rubick_opt.solver.presolve.problem import Problem
+from rubick_opt.solver.presolve.solution import Solution
 
 _FULL = math.floor(DEVICE * 2**40) / 2**40  # a binary fraction, like the shares
 
@@ -22,12 +23,12 @@ def new_packing(problem: Problem, demand: Demand) -> Packing:
 
 
 def unpacked(problem: Problem, solution: Solution, jobs: Ints | None = None) -> Packing:
-    """The solution, or its seats for these jobs, in a form that can be changed."""
+    """The solution, or its placements for these jobs, in a form that can be changed."""
     packing = new_packing(problem, Demand(problem, solution.choice))
     jobs = np.flatnonzero(problem.offer[solution.choice] >= 0) if jobs is None else jobs
     options = solution.choice[jobs]
     for job, option, layout in zip(jobs.tolist(), options.tolist(), problem.layout[options].tolist()):
-        packing.seat(job, option, layout, solution.hosts[job], solution.devices.get(job))
+        packing.assign(job, option, layout, solution.hosts[job], solution.devices.get(job))
     return packing
 
 
@@ -39,7 +40,7 @@ class DevicePacking(Packing):
         claimed = {
             (node, index)
             for job, pins in problem.pins.items()
-            for node, indices in zip(problem.home[job] or (), pins)
+            for node, indices in zip(problem.current_hosts[job] or (), pins)
             for index in indices
         }
         # Per node: the room on each device. Those that no running job could come back to are handed out first.
@@ -48,33 +49,35 @@ class DevicePacking(Packing):
             for node, indices in enumerate(problem.cluster.devices)
         ]
         self._opened = [0] * len(self.left)  # per node: how many of its devices are shared
-        self._shared: list[list[tuple[float, int, int]]] = [[] for _ in problem.cluster.types]  # room, node, device
+        self._shared: list[list[tuple[float, int, int]]] = [
+            [] for _ in problem.cluster.class_gpu_types
+        ]  # room, node, device
 
-    def seat(self, job: int, option: int, layout: int, hosts: Hosts, devices: WorkerDevices | None = None) -> bool:
+    def assign(self, job: int, option: int, layout: int, hosts: Hosts, devices: WorkerDevices | None = None) -> bool:
         if devices is None and option == self.stay[job]:
             devices = self.problem.pins.get(job)
         if len(hosts) == 1:
-            return self._seat_one(job, option, layout, hosts, devices)
+            return self._assign_one(job, option, layout, hosts, devices)
         shapes = self._layouts[layout].workers
         taken: dict[int, tuple[int, ...]] = {}
-        for worker in sorted(range(len(shapes)), key=lambda each: -self._shapes.size[shapes[each]]):
+        for worker in sorted(range(len(shapes)), key=lambda each: -self._shapes.gpu_amount[shapes[each]]):
             got = self.hold(hosts[worker], shapes[worker], devices[worker] if devices else None)
             if got is None:
                 break
             taken[worker] = got
         for worker in taken:  # the base class takes this room again, for good
             self._shift(hosts[worker], self._shapes.packed[shapes[worker]])
-        if len(taken) == len(shapes) and super().seat(job, option, layout, hosts):
+        if len(taken) == len(shapes) and super().assign(job, option, layout, hosts):
             self.devices[job] = tuple([taken[worker] for worker in range(len(shapes))])
             return True
         for worker, got in taken.items():
             self._load(hosts[worker], shapes[worker], got, -1)
         return False
 
-    def _seat_one(self, job: int, option: int, layout: int, hosts: Hosts, devices: WorkerDevices | None) -> bool:
+    def _assign_one(self, job: int, option: int, layout: int, hosts: Hosts, devices: WorkerDevices | None) -> bool:
         shape = self._layouts[layout].groups[0].shape
         got = self._devices_for(hosts[0], shape, devices[0] if devices else None)
-        if got is None or not super().seat(job, option, layout, hosts):
+        if got is None or not super().assign(job, option, layout, hosts):
             return False
         self._load(hosts[0], shape, got, 1)
         self.devices[job] = (got,)
@@ -86,13 +89,13 @@ class DevicePacking(Packing):
             return self._choose(left, shape)
         return wanted if all([left[index] >= (self._shapes.share[shape] or _FULL) for index in wanted]) else None
 
-    def seat_at_home(self, jobs: Ints) -> list[int]:
+    def keep_in_place(self, jobs: Ints) -> list[int]:
         """Those that name no devices could take another's, so they go last, the largest first."""
         pins, sizes = self.problem.pins, self.problem.layouts.gpus[self.problem.layout[self.problem.stay[jobs]]]
         loose = np.array([job not in pins for job in jobs.tolist()], dtype=bool)
-        return super().seat_at_home(jobs[np.lexsort((-sizes * loose, loose))])
+        return super().keep_in_place(jobs[np.lexsort((-sizes * loose, loose))])
 
-    def release(self, job: int) -> Seat:
+    def release(self, job: int) -> Placement:
         option, layout, hosts, _ = super().release(job)
         devices = self.devices.pop(job, None)
         for node, shape, indices in zip(hosts, self._layouts[layout].workers, devices or ()):
@@ -107,7 +110,7 @@ class DevicePacking(Packing):
         share, need, guards = self._shapes.share[shape], self._shapes.packed[shape], self._guards
         if not share:
             return super().best_node(shape, avoid)
-        types, best, avoid = self.open_types[self._shapes.pool[shape]], None, self.domain_usage.barred(shape, avoid)
+        types, best, avoid = self.open_classes[self._shapes.pool[shape]], None, self.domain_usage.barred(shape, avoid)
         for shared in map(self._shared.__getitem__, types):
             for at in range(bisect_left(shared, (share,)), len(shared)):
                 node = shared[at][1]
@@ -125,13 +128,14 @@ class DevicePacking(Packing):
             return self._victims(node, need + (math.ceil(workers / (_FULL // share)) if share else 0), prices)
         if share and self._victims(node, need, prices)[0] == math.inf:
             return math.inf, []
-        suspects = sorted((job for job in self.residents[node] if job in prices), key=prices.__getitem__, reverse=True)
+        candidates = sorted((job for job in self.jobs_on[node] if job in prices), key=prices.__getitem__, reverse=True)
         here = {
-            job: [(each, indices) for host, each, indices in self._workers_of(job) if host == node] for job in suspects
+            job: [(each, indices) for host, each, indices in self._workers_of(job) if host == node]
+            for job in candidates
         }
         stakes = dict.fromkeys(self.left[node], 0.0)
-        for job, seats in here.items():
-            for each, indices in seats:
+        for job, placements in here.items():
+            for each, indices in placements:
                 self.drop(node, each, indices)
                 stakes |= {index: stakes[index] + prices[job] for index in indices}
         holds, victims = [], []
@@ -141,16 +145,16 @@ class DevicePacking(Packing):
             if wanted is not None and self.hold(node, shape, wanted) is not None:
                 holds.append((shape, wanted))
         fits = len(holds) == workers
-        for job, seats in here.items() if fits else ():
-            back = [seat for seat in seats if self.hold(node, *seat) is not None]
+        for job, placements in here.items() if fits else ():
+            back = [placement for placement in placements if self.hold(node, *placement) is not None]
             holds += back
-            if len(back) < len(seats):
+            if len(back) < len(placements):
                 victims.append(job)
         for hold in holds:
             self.drop(node, *hold)
-        for seats in here.values():
-            for seat in seats:
-                self.hold(node, *seat)
+        for placements in here.values():
+            for placement in placements:
+                self.hold(node, *placement)
         return (sum(prices[job] for job in victims), victims) if fits else (math.inf, [])
 
     def _workers_of(self, job: int) -> Sequence[tuple[int, int, tuple[int, ...]]]:
@@ -182,7 +186,7 @@ class DevicePacking(Packing):
             before = left[index]
             left[index] = after = before - sign * (share or _FULL)
             if share:
-                shared = self._shared[self.type[node]]
+                shared = self._shared[self.node_class[node]]
                 if before != _FULL:
                     del shared[bisect_left(shared, (before, node, index))]
                 if after != _FULL:

@@ -23,7 +23,7 @@ class DomainUsage:
         self._rows_of: dict[int, Collection[int]] = {}  # by job
 
     def usage_of(self, layout: int, hosts: Hosts) -> list[DomainCharge]:
-        return self._problem.payers.domain_usage(self._problem.cluster, self._problem.layouts, layout, hosts)
+        return self._problem.constraints.domain_usage(self._problem.cluster, self._problem.layouts, layout, hosts)
 
     def add(self, job: int, layout: int, hosts: Hosts) -> bool:
         """If every limit has room for it."""
@@ -82,7 +82,7 @@ class DomainUsage:
 
     def as_resources(self, room: Floats, need: Floats) -> tuple[Floats, Floats]:
         """Room by node and need by shape, with a column for each limit on all jobs. Workers that fit also fit these."""
-        for index, limit in self._problem.payers.domain_limits.items():
+        for index, limit in self._problem.constraints.domain_limits.items():
             if limit.source.jobs is None and not limit.counts_jobs:
                 domain = self._problem.cluster.domain[limit.level]
                 used = np.array([self.used[limit.first_row + each] for each in range(domain.max() + 1)])
@@ -94,11 +94,11 @@ class DomainUsage:
         return self._users[row].keys()
 
     def _rows_at(self, node: int, shape: int) -> list[DomainCharge]:
-        return self._problem.payers.domain_charges(self._problem.cluster, self._charges[shape], node)
+        return self._problem.constraints.domain_charges(self._problem.cluster, self._charges[shape], node)
 
     def narrowest_domains(self, shape: int) -> list[int]:
         """Each node's domain, at the narrowest level of the limits that the shape uses."""
-        limits = self._problem.payers.domain_limits
+        limits = self._problem.constraints.domain_limits
         return self._problem.cluster.domain_lists[max([limits[index].level for index, _ in self._charges[shape]])]
 
 

@@ -1,4 +1,4 @@
-"""Make room for a job by evicting the residents that cost least to lose."""
+"""Make room for a job by evicting the jobs that cost least to lose."""
 
 import heapq
 import math
@@ -7,13 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from rubick_opt.solver.placement.packing import Packing, Seat
+from rubick_opt.solver.placement.packing import Packing, Placement
 from rubick_opt.solver.presolve.current_placement import Hosts
 
-Evicted = tuple[int, Seat]
+Evicted = tuple[int, Placement]
 
 
-class Clearing:
+class Evictor:
     """Evicts among the jobs in `prices`, which says what losing each would cost.
 
     Costs rise as the packing fills, so nodes and domains wait in heaps under their last known cost, and are costed
@@ -47,8 +47,8 @@ class Clearing:
         else:
             hosts = packing.gather(layout, None, self._pick)
         if hosts is None or packing.spare < least_spare or sum([self.prices[job] for job, _ in evicted]) >= budget:
-            for job, seat in evicted:
-                packing.seat(job, *seat)
+            for job, placement in evicted:
+                packing.assign(job, *placement)
             if len(groups) > 1 or groups[0].workers > 1:
                 self._forget(layout)
             return None
@@ -63,7 +63,7 @@ class Clearing:
     def _forget(self, layout: int) -> None:
         """What was learnt while a gang held room that it then gave back no longer holds."""
         for shape, _ in self._layouts.all[layout].groups:
-            types = self.packing.open_types[self._shapes.pool[shape]]
+            types = self.packing.open_classes[self._shapes.pool[shape]]
             self._hopeless.discard((types, shape, None))
             if (heap := self._heaps.get((types, self._shapes.gpus[shape], None))) is not None:
                 for node in self._picked:
@@ -125,7 +125,7 @@ class Clearing:
         is_general: bool,
     ) -> int | None:
         """The costs are general if no node is to be avoided, and only then is a failure remembered."""
-        types = self.packing.open_types[self._shapes.pool[shape]]
+        types = self.packing.open_classes[self._shapes.pool[shape]]
         if (types, shape, gang) in self._hopeless:
             return None
         # Shapes with the same GPUs rank the places nearly alike, so they share a heap until it runs dry.
@@ -147,26 +147,26 @@ class Clearing:
         return None
 
     def _nodes_of(self, types: tuple[int, ...]) -> Iterable[int]:
-        hosts, node_type, of_type = self.packing.hosts, self.packing.type, self._cluster.of_type
-        if self.packing.problem.payers.domain_limits:  # a victim on one node can make room on another
-            return [node for each in types for node in of_type[each]]
-        if sum([len(of_type[each]) for each in types]) < len(self.prices):
-            residents, priced = self.packing.residents, self.prices.keys()
-            return [node for each in types for node in of_type[each] if not priced.isdisjoint(residents[node])]
-        return {node for job in self.prices for node in hosts[job] if node_type[node] in types}
+        hosts, class_of_node, nodes_of_class = self.packing.hosts, self.packing.node_class, self._cluster.nodes_of_class
+        if self.packing.problem.constraints.domain_limits:  # a victim on one node can make room on another
+            return [node for each in types for node in nodes_of_class[each]]
+        if sum([len(nodes_of_class[each]) for each in types]) < len(self.prices):
+            jobs_on, priced = self.packing.jobs_on, self.prices.keys()
+            return [node for each in types for node in nodes_of_class[each] if not priced.isdisjoint(jobs_on[node])]
+        return {node for job in self.prices for node in hosts[job] if class_of_node[node] in types}
 
     def _domains_of(self, level: int, types: tuple[int, ...]) -> Iterable[int]:
-        return np.unique(self._cluster.domain[level, np.isin(self._cluster.type, types)]).tolist()
+        return np.unique(self._cluster.domain[level, np.isin(self._cluster.node_class, types)]).tolist()
 
     def _domain_cost(
         self, level: int, shape: int, workers: int, distinct: bool, domain: int, avoid: Container[int]
     ) -> float:
         costs = []
-        types, node_type = self.packing.open_types[self._shapes.pool[shape]], self.packing.type
+        types, class_of_node = self.packing.open_classes[self._shapes.pool[shape]], self.packing.node_class
         per_node = 1 if distinct else min(workers, max(1, int(1 / max(self._shapes.bulk[shape], 1e-3))))
         for node in self._cluster.members[level][domain]:
             paid = 0.0
-            is_open = node_type[node] in types and node not in self.packing.closed and node not in avoid
+            is_open = class_of_node[node] in types and node not in self.packing.closed and node not in avoid
             for count in range(1, per_node + 1) if is_open else ():
                 cost = self.victims(node, shape, count)[0]
                 if cost == math.inf:
@@ -178,6 +178,6 @@ class Clearing:
 
     def _node_cost(self, shape: int, node: int) -> float:
         shapes = self._shapes
-        if self.packing.type[node] not in self.packing.open_types[shapes.pool[shape]]:
+        if self.packing.node_class[node] not in self.packing.open_classes[shapes.pool[shape]]:
             return math.inf
         return self.victims(node, shape, 1)[0]

@@ -7,7 +7,6 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,21 +17,12 @@ from rubick_opt.solver.placement.domain_usage import DomainUsage
 from rubick_opt.solver.presolve.current_placement import Hosts
 from rubick_opt.solver.presolve.layouts import IDLE
 from rubick_opt.solver.presolve.problem import Problem
-from rubick_opt.solver.presolve.side_constraints import Bill
+from rubick_opt.solver.presolve.side_constraints import RowUsage
+from rubick_opt.solver.presolve.solution import Solution
 
 # One of some nodes, or with None of all, for a shape. It is none of those to avoid.
 Picker = Callable[[Sequence[int] | None, int, Container[int]], int | None]
-Seat = tuple[int, int, Hosts, WorkerDevices | None]  # an option, its layout, and where
-
-
-@dataclass(frozen=True)
-class Solution:
-    choice: Ints
-    hosts: Sequence[Hosts]
-    devices: Mapping[int, WorkerDevices]  # by job, where decisions name devices
-    free: Sequence[int]  # per node: its packed room
-    held: Sequence[float]  # per cluster-wide side constraint
-    domain_used: Mapping[int, float]  # by row of the limits per domain
+Placement = tuple[int, int, Hosts, WorkerDevices | None]  # an option, its layout, and where
 
 
 class Packing:
@@ -41,24 +31,24 @@ class Packing:
     def __init__(self, problem: Problem, demand: Demand) -> None:
         cluster = problem.cluster
         self.problem, self.demand = problem, demand
-        self.open_types = list(problem.layouts.shapes.pools.classes)  # per pool; narrowing it steers flexible workers
+        self.open_classes = list(problem.layouts.shapes.pools.classes)  # per pool; narrowing it steers flexible workers
         self.closed: Collection[int] = ()  # nodes that no search for room may take
         self.idle: list[int] = problem.idle.tolist()
-        self.stay: list[int] = np.where(problem.home_node >= 0, problem.stay, -1).tolist()
+        self.stay: list[int] = np.where(problem.current_node >= 0, problem.stay, -1).tolist()
         self.option = self.idle.copy()
         self.layout = [IDLE] * len(self.idle)
         self.hosts: list[Hosts] = [()] * len(self.idle)
         self.devices: dict[int, WorkerDevices] = {}
         self.free = list(cluster.room)
-        self.residents: list[dict[int, int]] = [{} for _ in self.free]  # per node: job to its packed load there
-        self.held = [0.0] * len(problem.payers.limit)
+        self.jobs_on: list[dict[int, int]] = [{} for _ in self.free]  # per node: job to its packed load there
+        self.held = [0.0] * len(problem.constraints.limit)
         self.domain_usage = DomainUsage(problem)
         # How many more jobs may be disturbed
         self.spare = -problem.ranking.must_keep if problem.ranking.must_keep else math.inf
-        self.type: list[int] = cluster.type.tolist()
-        self._bills, self._limit = problem.bills, problem.payers.limit
-        self._payer: list[int] = (problem.payers.of_job * problem.bills.width).tolist()
-        self._signature: list[int] = problem.bills.signature.tolist()
+        self.node_class: list[int] = cluster.node_class.tolist()
+        self._row_usages, self._limit = problem.row_usages, problem.constraints.limit
+        self._account_set: list[int] = (problem.constraints.of_job * problem.row_usages.width).tolist()
+        self._signature: list[int] = problem.row_usages.signature.tolist()
         self._guards, self._gpu_mask = cluster.guards, cluster.gpu_mask
         self._layouts, self._shapes = problem.layouts.all, problem.layouts.shapes
         self._first_need, self._is_restricted = problem.layouts.first_need, problem.layouts.is_restricted
@@ -83,23 +73,23 @@ class Packing:
         used = dict(self.domain_usage.used)
         return Solution(choice, self.hosts.copy(), self.devices.copy(), self.free.copy(), self.held.copy(), used)
 
-    def bill(self, job: int, layout: int) -> Bill:
-        return self._bills[self._payer[job] + self._signature[layout]]
+    def row_usage(self, job: int, layout: int) -> RowUsage:
+        return self._row_usages[self._account_set[job] + self._signature[layout]]
 
     def over_limit(self, job: int, layout: int) -> int | None:
         """An account that could not afford this layout in place of the job's present one."""
-        for account, gpus in self._bills[self._payer[job] + self._signature[layout]]:
+        for account, gpus in self._row_usages[self._account_set[job] + self._signature[layout]]:
             if self.held[account] + gpus > self._limit[account]:
-                refund = dict(self.bill(job, self.layout[job])).get(account, 0)
+                refund = dict(self.row_usage(job, self.layout[job])).get(account, 0)
                 if self.held[account] + gpus - refund > self._limit[account]:
                     return account
         return None
 
-    def seat(self, job: int, option: int, layout: int, hosts: Hosts, devices: WorkerDevices | None = None) -> bool:
+    def assign(self, job: int, option: int, layout: int, hosts: Hosts, devices: WorkerDevices | None = None) -> bool:
         """Put a waiting job on these nodes, if there is room on them and in its tenant's limits."""
         free, held, guards = self.free, self.held, self._guards
-        bill = self._bills[self._payer[job] + self._signature[layout]]
-        for account, gpus in bill:
+        row_usage = self._row_usages[self._account_set[job] + self._signature[layout]]
+        for account, gpus in row_usage:
             if held[account] + gpus > self._limit[account]:
                 return False
         loads = ((hosts[0], self._first_need[layout]),) if len(hosts) == 1 else self.loads(layout, hosts)
@@ -110,9 +100,9 @@ class Packing:
             return False
         for node, load in loads:
             free[node] -= load
-            self.residents[node][job] = load
+            self.jobs_on[node][job] = load
             self._stale[node] = None
-        for account, gpus in bill:
+        for account, gpus in row_usage:
             held[account] += gpus
         self.option[job] = option
         self.layout[job] = layout
@@ -121,19 +111,23 @@ class Packing:
             self.spare += 1
         return True
 
-    def seat_at_home(self, jobs: Ints) -> list[int]:
+    def keep_in_place(self, jobs: Ints) -> list[int]:
         """Keep as many of these as fit, in this order, and return those."""
         problem = self.problem
-        seats = zip(jobs.tolist(), problem.stay[jobs].tolist(), problem.layout[problem.stay[jobs]].tolist())
-        return [job for job, option, layout in seats if self.seat(job, option, layout, problem.home[job] or ())]
+        placements = zip(jobs.tolist(), problem.stay[jobs].tolist(), problem.layout[problem.stay[jobs]].tolist())
+        return [
+            job
+            for job, option, layout in placements
+            if self.assign(job, option, layout, problem.current_hosts[job] or ())
+        ]
 
-    def release(self, job: int) -> Seat:
-        """Make the job wait. Returns the arguments that seat it again."""
+    def release(self, job: int) -> Placement:
+        """Make the job wait. Returns the arguments that place it again."""
         option, layout, hosts = self.option[job], self.layout[job], self.hosts[job]
         for node in hosts:
-            self.free[node] += self.residents[node].pop(job, 0)
+            self.free[node] += self.jobs_on[node].pop(job, 0)
             self._stale[node] = None
-        for account, gpus in self.bill(job, layout):
+        for account, gpus in self.row_usage(job, layout):
             self.held[account] -= gpus
         if self._is_restricted[layout]:
             self.domain_usage.remove(job)
@@ -168,16 +162,16 @@ class Packing:
         room = self.free[node] - need
         if room & guards == guards:
             return 0.0, []
-        suspects = []
-        for job, load in self.residents[node].items():
+        candidates = []
+        for job, load in self.jobs_on[node].items():
             if job in prices:
                 room += load
-                suspects.append((prices[job], job, load))
+                candidates.append((prices[job], job, load))
         if room & guards != guards:
             return math.inf, []
-        suspects.sort(reverse=True)
+        candidates.sort(reverse=True)
         cost, victims = 0.0, []
-        for price, job, load in suspects:
+        for price, job, load in candidates:
             if (room - load) & guards == guards:
                 room -= load
             else:
@@ -198,7 +192,7 @@ class Packing:
 
     def best_node(self, shape: int, avoid: Container[int] = ()) -> int | None:
         """The fullest node on which one worker strands nothing, or else the one on which it strands least."""
-        classes = self.open_types[self._shapes.pool[shape]]
+        classes = self.open_classes[self._shapes.pool[shape]]
         return self._best_room(self._shapes.packed[shape], classes, self.domain_usage.barred(shape, avoid))
 
     def _best_room(self, need: int, types: Sequence[int], avoid: Container[int]) -> int | None:
@@ -228,7 +222,7 @@ class Packing:
         """How many such workers, up to `most`, fit on each of some nodes: the fullest nodes first."""
         self._refile()
         shapes, guards = self._shapes, self._guards
-        need, types = shapes.packed[shape], self.open_types[shapes.pool[shape]]
+        need, types = shapes.packed[shape], self.open_classes[shapes.pool[shape]]
         for gpus in range(shapes.gpus[shape], self._most_gpus + 1):
             for gpu_type in types:
                 for room, nodes in self._rooms[gpu_type][gpus].items():
@@ -303,8 +297,10 @@ class Packing:
         if nodes is None:
             return self.best_node(shape, avoid)
         shapes, guards, free, avoid = self._shapes, self._guards, self.free, self.domain_usage.barred(shape, avoid)
-        need, types = shapes.packed[shape], self.open_types[shapes.pool[shape]]
-        fitting = [n for n in nodes if (free[n] - need) & guards == guards and self.type[n] in types and n not in avoid]
+        need, types = shapes.packed[shape], self.open_classes[shapes.pool[shape]]
+        fitting = [
+            n for n in nodes if (free[n] - need) & guards == guards and self.node_class[n] in types and n not in avoid
+        ]
         if shapes.share[shape]:
             fitting = [node for node in fitting if self.takes(node, shape)]
         return min(fitting, key=lambda node: free[node] & self._gpu_mask, default=None)
@@ -326,7 +322,7 @@ class Packing:
             free_gpus = [room & self._gpu_mask for room in self.free]
             self._stale, self._is_filed = dict.fromkeys(self.problem.cluster.fullest_domains_first(free_gpus)), True
         for node in self._stale:
-            rooms, before, room = self._rooms[self.type[node]], self._filed[node], self.free[node]
+            rooms, before, room = self._rooms[self.node_class[node]], self._filed[node], self.free[node]
             if before == room:
                 continue
             if before:

@@ -1,4 +1,4 @@
-"""Turn a solution of the configuration LP into a placement, by putting workers where its patterns have room for them."""
+"""Turn a solution of the configuration LP into a placement, by putting workers where its patterns have room."""
 
 from collections.abc import Container, Sequence
 
@@ -15,16 +15,16 @@ from rubick_opt.solver.relaxation.configuration_lp import Rounding
 def follow_patterns(problem: Problem, rounding: Rounding) -> tuple[Packing, list[int]]:
     """Returns the packing, and the jobs that the rounded choice runs and that found no such room."""
     packing = new_packing(problem, Demand(problem, rounding.choice))
-    packing.seat_at_home(np.flatnonzero(problem.kept[rounding.choice]))
+    packing.keep_in_place(np.flatnonzero(problem.kept[rounding.choice]))
     planned, waiting = _PlannedRoom(packing, rounding), dict[int, list[int]]()
     for job in np.flatnonzero(~problem.kept[np.array(packing.option)]).tolist():
-        waiting.setdefault(int(problem.cohort[job]), []).append(job)
+        waiting.setdefault(int(problem.job_class[job]), []).append(job)
     options = rounding.starts
-    for option, cohort, layout in zip(
+    for option, job_class, layout in zip(
         options.tolist(), problem.owner[options].tolist(), problem.layout[options].tolist()
     ):
-        jobs = waiting.get(cohort)
-        if jobs and (hosts := planned.find(layout)) and packing.seat(jobs[-1], option, layout, hosts):
+        jobs = waiting.get(job_class)
+        if jobs and (hosts := planned.find(layout)) and packing.assign(jobs[-1], option, layout, hosts):
             jobs.pop()
             planned.take(layout, hosts)
     is_missing = (problem.offer[rounding.choice] >= 0) & (np.array(packing.option) == problem.idle)

@@ -7,46 +7,47 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import numpy as np
 
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.placement.eviction import Clearing, Evicted
-from rubick_opt.solver.placement.packing import Packing, Solution
+from rubick_opt.solver.placement.eviction import Evicted, Evictor
+from rubick_opt.solver.placement.packing import Packing
 from rubick_opt.solver.presolve.current_placement import Hosts
-from rubick_opt.solver.relaxation.lagrangian import Goal, Quote
+from rubick_opt.solver.presolve.solution import Solution
+from rubick_opt.solver.relaxation.lagrangian import DualSolution, Goal
 
 
-def repair(packing: Packing, failed: Sequence[int], goal: Goal, quote: Quote, clock: Clock) -> None:
+def repair(packing: Packing, failed: Sequence[int], goal: Goal, dual: DualSolution, clock: Clock) -> None:
     """Give jobs that found no room their next best options, evicting jobs that are worth less."""
     if not failed:
         return
     problem, choice = packing.problem, np.array(packing.option)
     optional = np.flatnonzero((choice != problem.idle) & np.isfinite(goal.value[problem.idle]))
     losses = goal.value[choice[optional]] - goal.value[problem.idle[optional]]
-    clearing, surplus = Clearing(packing, dict(zip(optional.tolist(), losses.tolist()))), quote.loss_if_idle(problem)
+    evictor, surplus = Evictor(packing, dict(zip(optional.tolist(), losses.tolist()))), dual.cost_of_waiting(problem)
     queue = [(-surplus[job], job) for job in failed]
     heapq.heapify(queue)
     while queue and (queue[0][0] == -math.inf or not clock.is_up()):
         _, job = heapq.heappop(queue)
-        first, end = problem.start[problem.cohort[job] : problem.cohort[job] + 2].tolist()
-        ranked = first + 1 + np.argsort(-quote.reduced[first + 1 : end], kind="stable")
-        options = ranked[(quote.reduced[ranked] > quote.reduced[first]) & ~problem.kept[ranked]][
+        first, end = problem.start[problem.job_class[job] : problem.job_class[job] + 2].tolist()
+        ranked = first + 1 + np.argsort(-dual.net_value[first + 1 : end], kind="stable")
+        options = ranked[(dual.net_value[ranked] > dual.net_value[first]) & ~problem.kept[ranked]][
             : problem.params.repair_options
         ]
         budgets = (goal.value[options] - goal.value[first]).tolist()
-        for victim, _ in squeeze_in(clearing, job, list(zip(options.tolist(), budgets))) or ():
+        for victim, _ in insert_evicting(evictor, job, list(zip(options.tolist(), budgets))) or ():
             heapq.heappush(queue, (-surplus[victim], victim))
 
 
-def outrank(packing: Packing) -> None:
+def preempt_by_rank(packing: Packing) -> None:
     """Let each job that lacks its due evict jobs of lower standing, whatever they are worth."""
     problem = packing.problem
     standing, choice = problem.ranking.standing, np.array(packing.option)
-    due = np.maximum.reduceat(standing * ~problem.kept, problem.start[:-1])[problem.cohort]
+    due = np.maximum.reduceat(standing * ~problem.kept, problem.start[:-1])[problem.job_class]
     has = standing[choice]
     queue = [(-int(due[job]), job) for job in np.flatnonzero(due > has).tolist()]
     running = np.flatnonzero((choice != problem.idle) & (has < -min(queue, default=(0,))[0]))
     running = running[np.argsort(has[running], kind="stable")]
     # Any loss of value is cheaper than one of standing.
-    prices = dict(zip(running.tolist(), (problem.worth[choice[running]] + 1e3 * has[running] + 1e-9).tolist()))
-    clearing, by_standing = Clearing(packing, prices), list(zip(has[running].tolist(), running.tolist()))
+    prices = dict(zip(running.tolist(), (problem.objective[choice[running]] + 1e3 * has[running] + 1e-9).tolist()))
+    evictor, by_standing = Evictor(packing, prices), list(zip(has[running].tolist(), running.tolist()))
     heapq.heapify(queue)
     hopeless: set[tuple[int, ...]] = set()
     gpus = problem.layouts.gpus
@@ -54,37 +55,37 @@ def outrank(packing: Packing) -> None:
         negated, job = heapq.heappop(queue)
         while by_standing and by_standing[-1][0] >= -negated:
             prices.pop(by_standing.pop()[1], None)
-        first, end = problem.start[problem.cohort[job] : problem.cohort[job] + 2].tolist()
+        first, end = problem.start[problem.job_class[job] : problem.job_class[job] + 2].tolist()
         options = first + np.flatnonzero((standing[first:end] == -negated) & ~problem.kept[first:end])
-        options = options[np.lexsort((-problem.worth[options], gpus[problem.layout[options]]))][
+        options = options[np.lexsort((-problem.objective[options], gpus[problem.layout[options]]))][
             : problem.params.repair_options
         ]
-        kind = (problem.payers.of_job[job], *problem.layout[options].tolist())
+        kind = (problem.constraints.of_job[job], *problem.layout[options].tolist())
         if kind in hopeless or (packing.option[job] == packing.stay[job] and packing.spare < 1):
             continue
         price, was = prices.pop(job, None), packing.release(job)
-        evicted = squeeze_in(clearing, job, [(option, math.inf) for option in options.tolist()])
+        evicted = insert_evicting(evictor, job, [(option, math.inf) for option in options.tolist()])
         if evicted is None:
             hopeless.add(kind)
-            if was[2] and packing.seat(job, *was) and price is not None:
+            if was[2] and packing.assign(job, *was) and price is not None:
                 prices[job] = price
         for victim, _ in evicted or ():
             if due[victim]:
                 heapq.heappush(queue, (-int(due[victim]), victim))
 
 
-def squeeze_in(clearing: Clearing, job: int, tries: Sequence[tuple[int, float]]) -> list[Evicted] | None:
-    """Seat a waiting job under the first of these options that fits, or else for which evictions cost under its budget.
+def insert_evicting(evictor: Evictor, job: int, tries: Sequence[tuple[int, float]]) -> list[Evicted] | None:
+    """Place a waiting job under the first of these options that fits, or else whose evictions cost under its budget.
 
     Returns the evicted, or None if nothing changed.
     """
-    packing, prices = clearing.packing, clearing.prices
+    packing, prices = evictor.packing, evictor.prices
     layouts = packing.problem.layout[[option for option, _ in tries]].tolist()
     for (option, _), layout in zip(tries, layouts):
         if (
             packing.over_limit(job, layout) is None
             and (hosts := packing.find(layout))
-            and packing.seat(job, option, layout, hosts)
+            and packing.assign(job, option, layout, hosts)
         ):
             return []
     for (option, budget), layout in zip(tries, layouts):
@@ -98,35 +99,35 @@ def squeeze_in(clearing: Clearing, job: int, tries: Sequence[tuple[int, float]])
             evicted.append((victim, packing.release(victim)))
         if packing.over_limit(job, layout) is None and packing.spare >= least_spare:
             hosts = packing.find(layout)
-            room = (hosts, []) if hosts else clearing.make_room(layout, budget)
-            if room and packing.seat(job, option, layout, room[0]):
+            room = (hosts, []) if hosts else evictor.make_room(layout, budget)
+            if room and packing.assign(job, option, layout, room[0]):
                 return evicted + room[1]
             evicted += room[1] if room else []
-        for victim, seat in evicted:
-            packing.seat(victim, *seat)
+        for victim, placement in evicted:
+            packing.assign(victim, *placement)
         prices |= known
     return None
 
 
 def _charged_to(packing: Packing, account: int, jobs: Iterable[int]) -> Iterator[int]:
-    return (job for job in jobs for each, _ in packing.bill(job, packing.layout[job]) if each == account)
+    return (job for job in jobs for each, _ in packing.row_usage(job, packing.layout[job]) if each == account)
 
 
-def anchor(packing: Packing, goal: Goal, fallback: Solution) -> None:
-    """Seat the jobs left with a banned option: in free room, or else as in `fallback`, which cannot fail."""
+def fall_back(packing: Packing, goal: Goal, fallback: Solution) -> None:
+    """Place the jobs left with a banned option: in free room, or else as in `fallback`, which cannot fail."""
     problem = packing.problem
     required = ~np.isfinite(goal.value[problem.idle])
-    homeless = np.flatnonzero(~np.isfinite(goal.value[packing.option])).tolist()
-    for job in homeless:
+    unplaced = np.flatnonzero(~np.isfinite(goal.value[packing.option])).tolist()
+    for job in unplaced:
         packing.release(job)
     anchored: set[int] = set()
-    while homeless:
-        job = homeless.pop()
-        if _seat_anywhere(packing, job, goal):
+    while unplaced:
+        job = unplaced.pop()
+        if _assign_anywhere(packing, job, goal):
             continue
         option, hosts = int(fallback.choice[job]), fallback.hosts[job]
         layout = int(problem.layout[option])
-        while not packing.seat(job, option, layout, hosts, fallback.devices.get(job)):
+        while not packing.assign(job, option, layout, hosts, fallback.devices.get(job)):
             in_the_way = _in_the_way(packing, job, layout, hosts)
             victim = min(
                 set(in_the_way) - anchored,
@@ -139,7 +140,7 @@ def anchor(packing: Packing, goal: Goal, fallback: Solution) -> None:
             )
             packing.release(victim)
             if required[victim]:
-                homeless.append(victim)
+                unplaced.append(victim)
         anchored.add(job)
 
 
@@ -148,24 +149,24 @@ def _in_the_way(packing: Packing, job: int, layout: int, hosts: Hosts) -> Collec
     guards, usage = packing.problem.cluster.guards, packing.domain_usage
     for node, load in packing.loads(layout, hosts):
         if (packing.free[node] - load) & guards != guards:
-            return packing.residents[node]
+            return packing.jobs_on[node]
     if (account := packing.over_limit(job, layout)) is not None:
-        return list(_charged_to(packing, account, packing.problem.payers.jobs_under(account)))
+        return list(_charged_to(packing, account, packing.problem.constraints.jobs_under(account)))
     for limit, row, amount in usage.usage_of(layout, hosts):
         if usage.used[row] + amount > limit.capacity:
             return usage.users_of(row)
-    return [each for node in hosts for each in packing.residents[node]]
+    return [each for node in hosts for each in packing.jobs_on[node]]
 
 
-def _seat_anywhere(packing: Packing, job: int, goal: Goal) -> bool:
+def _assign_anywhere(packing: Packing, job: int, goal: Goal) -> bool:
     """Under its best option that fits. Most often that is a smaller one, in what its evictor left over."""
     problem = packing.problem
-    first, end = problem.start[problem.cohort[job] : problem.cohort[job] + 2].tolist()
+    first, end = problem.start[problem.job_class[job] : problem.job_class[job] + 2].tolist()
     options = first + np.argsort(-goal.value[first:end], kind="stable")
     options = options[np.isfinite(goal.value[options]) & (options != first)]
     for option, layout in zip(options.tolist(), problem.layout[options].tolist()):
         if packing.over_limit(job, layout) is None:
-            hosts = problem.home[job] if option == packing.stay[job] else packing.find(layout)
-            if hosts and packing.seat(job, option, layout, hosts):
+            hosts = problem.current_hosts[job] if option == packing.stay[job] else packing.find(layout)
+            if hosts and packing.assign(job, option, layout, hosts):
                 return True
     return False

@@ -9,7 +9,7 @@ import numpy as np
 
 from rubick_opt.arrays import Floats, Ints, numbered, unique_rows
 from rubick_opt.problem.instance import Instance
-from rubick_opt.solver.presolve.node_classes import Sorts
+from rubick_opt.solver.presolve.node_classes import NodeClasses
 
 # Units in the smallest node's amount. Highly divisible, so that everyday fractions of a node come out whole.
 _UNITS = 2**12 * 3**3 * 5**4 * 7 * 11 * 13 * 17
@@ -35,10 +35,10 @@ class Cluster:
     shifts: Sequence[int]
     guards: int
     gpu_mask: int
-    types: Sequence[str | None]
+    class_gpu_types: Sequence[str | None]
     capacity: Floats  # node by resource
     room: Sequence[int]  # per node: its packed capacity
-    type: Ints
+    node_class: Ints
     levels: Sequence[str]  # of the topology: the cluster first, and single nodes last
     domain: Ints  # level by node
     rank: Ints  # per node: its place in an order in which neighbours are close
@@ -110,10 +110,10 @@ class Cluster:
         return chosen
 
     @cached_property
-    def of_type(self) -> list[list[int]]:
+    def nodes_of_class(self) -> list[list[int]]:
         """The nodes of each type."""
-        listed: list[list[int]] = [[] for _ in self.types]
-        for node, each in enumerate(self.type.tolist()):
+        listed: list[list[int]] = [[] for _ in self.class_gpu_types]
+        for node, each in enumerate(self.node_class.tolist()):
             listed[each].append(node)
         return listed
 
@@ -138,8 +138,8 @@ class Cluster:
         return np.array([[each >> low & mask for each in rows] for low, mask in fields], dtype=float).T
 
 
-def compile_cluster(instance: Instance, sorts: Sorts, shares: bool) -> Cluster:
-    nodes, node_type = instance.nodes, sorts.node_type
+def compile_cluster(instance: Instance, node_classes: NodeClasses, shares: bool) -> Cluster:
+    nodes, class_of_node = instance.nodes, node_classes.class_of_node
     held = [node.available for node in nodes]
     resources = [
         "gpu",
@@ -161,7 +161,7 @@ def compile_cluster(instance: Instance, sorts: Sorts, shares: bool) -> Cluster:
     by_depth = [numbered(each[:depth] for each in paths)[1][path] for depth in range(len(instance.topology) + 1)]
     rank = np.argsort(np.lexsort(by_depth[::-1]))
 
-    first, alike = unique_rows(np.column_stack((node_type, capacity)))
+    first, alike = unique_rows(np.column_stack((class_of_node, capacity)))
     packed = _pack(capacity[first], shifts)
     room = [packed[i] | guards for i in alike.tolist()]
     kind, kind_capacity = _group_nodes(capacity)
@@ -172,10 +172,10 @@ def compile_cluster(instance: Instance, sorts: Sorts, shares: bool) -> Cluster:
         shifts=shifts,
         guards=guards,
         gpu_mask=(1 << (shifts[1] - 1)) - 1,
-        types=sorts.gpu_types,
+        class_gpu_types=node_classes.gpu_types,
         capacity=capacity,
         room=room,
-        type=node_type,
+        node_class=class_of_node,
         levels=("cluster", *instance.topology[::-1], "node"),
         domain=np.array([*by_depth, np.arange(len(nodes))]),
         rank=rank,

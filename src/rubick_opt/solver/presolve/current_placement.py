@@ -9,26 +9,26 @@ from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.problem.instance import Instance
 from rubick_opt.solver.presolve.cluster import DEVICE, Cluster
 from rubick_opt.solver.presolve.layouts import Layout, Layouts
-from rubick_opt.solver.presolve.side_constraints import Payers
+from rubick_opt.solver.presolve.side_constraints import SideConstraints
 
 Hosts = tuple[int, ...]  # a node per worker of a layout, groups in order
 
 
-def find_homes(
+def find_current_hosts(
     instance: Instance,
     nodes: Sequence[Sequence[int]],
     stays: Sequence[tuple[int, int]],
     layouts: Layouts,
     cluster: Cluster,
-    payers: Payers,
+    constraints: SideConstraints,
 ) -> tuple[list[Hosts | None], dict[int, WorkerDevices]]:
     """`stays` pairs jobs with their layouts. Returns each job's home, and the devices of those that name theirs."""
-    shapes, guards, node_type = layouts.shapes, cluster.guards, cluster.type.tolist()
-    home: list[Hosts | None] = [None] * len(instance.jobs)
+    shapes, guards, class_of_node = layouts.shapes, cluster.guards, cluster.node_class.tolist()
+    current_hosts: list[Hosts | None] = [None] * len(instance.jobs)
     pins: dict[int, WorkerDevices] = {}
 
     def holds(node: int, room: int, shape: int) -> bool:
-        return room & guards == guards and node_type[node] in shapes.pools.classes[shapes.pool[shape]]
+        return room & guards == guards and class_of_node[node] in shapes.pools.classes[shapes.pool[shape]]
 
     def is_valid(hosts: Hosts, layout: Layout) -> bool:
         room: dict[int, int] = {}
@@ -52,7 +52,7 @@ def find_homes(
         elif not is_valid(hosts, layout):
             continue
         if layouts.is_restricted[index]:
-            usage = payers.domain_usage(cluster, layouts, index, hosts)
+            usage = constraints.domain_usage(cluster, layouts, index, hosts)
             if any([amount > limit.capacity for limit, _, amount in usage]):
                 continue
         if cluster.devices:
@@ -66,8 +66,8 @@ def find_homes(
                 if not _devices_are_valid(hosts, needs, running.devices, cluster):
                     continue
                 pins[job] = (tuple(chain(*running.devices)),) if single else tuple(map(tuple, running.devices))
-        home[job] = hosts[:1] if single else hosts
-    return home, pins
+        current_hosts[job] = hosts[:1] if single else hosts
+    return current_hosts, pins
 
 
 def _devices_are_valid(

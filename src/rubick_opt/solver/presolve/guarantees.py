@@ -27,10 +27,10 @@ def paid(quota: Quota, payments: Payments, charge: Charge) -> Payments | None:
     """
     payments, (gpu_types, unpaid) = defaultdict(float, payments), charge
 
-    def pay(payer: GpuTypes, most: float, tried: set[str | None]) -> float:
+    def pay(account_set: GpuTypes, most: float, tried: set[str | None]) -> float:
         """Along one augmenting path."""
         for part in quota:
-            if part in tried or not (part is None or part in payer):
+            if part in tried or not (part is None or part in account_set):
                 continue
             tried.add(part)
             others = [(types, gpus) for (types, each), gpus in payments.items() if each == part and gpus > 1e-9]
@@ -40,7 +40,7 @@ def paid(quota: Quota, payments: Payments, charge: Charge) -> Payments | None:
                     amount = pay(types, min(most, gpus), tried)
                     payments[types, part] -= amount
             if amount > 1e-9:
-                payments[payer, part] += amount
+                payments[account_set, part] += amount
                 return amount
         return 0.0
 
@@ -57,7 +57,7 @@ def guarantees_in_force(
     layouts: Layouts,
     variants: Variants,
     variant_layout: Ints,
-    has_home: Sequence[bool],
+    is_keepable: Sequence[bool],
 ) -> list[float]:
     """Per job: the throughput that it is promised, or 0. Protected jobs are charged first."""
     jobs, quotas, lineage = instance.jobs, quotas_of(instance), lineages(instance)
@@ -76,7 +76,7 @@ def guarantees_in_force(
     in_force = promised.copy()
     for index in sorted(charged, key=turn):
         job, in_force[index] = jobs[index], 0.0
-        for charge in charges.of(index, job, promised[index], has_home[index]):
+        for charge in charges.of(index, job, promised[index], is_keepable[index]):
             after = {name: paid(quotas[name], payments[name], charge) for name in owners[job.tenant]}
             if None not in after.values():
                 payments |= {name: each or {} for name, each in after.items()}
@@ -90,11 +90,11 @@ class _Charges:
 
     def __init__(self, cluster: Cluster, layouts: Layouts, variants: Variants, variant_layout: Ints) -> None:
         shapes = layouts.shapes
-        pool_types = [frozenset([cluster.types[each] for each in types]) for types in shapes.pools.classes]
+        pool_types = [frozenset([cluster.class_gpu_types[each] for each in types]) for types in shapes.pools.classes]
         layout_of, gpus, may_fit = variant_layout.tolist(), layouts.gpus.tolist(), layouts.may_fit.tolist()
         self._menus = list(zip(variants.first.tolist(), variants.count.tolist()))
         self._stay, self._plans, self._nodes = variants.stay.tolist(), variants.all, variants.nodes
-        self._node_types = [cluster.types[each] for each in cluster.type.tolist()]
+        self._node_types = [cluster.class_gpu_types[each] for each in cluster.node_class.tolist()]
 
         @cache
         def to_start(first: int, count: int, promise: float, requested: str | None) -> list[Charge]:
@@ -104,7 +104,9 @@ class _Charges:
             by_size: dict[float, GpuTypes] = {}
             types = GpuTypes()
             for layout in sorted([each for each in able if gpus[each] <= most] or able, key=gpus.__getitem__):
-                groups = [shape for shape, _ in layouts.all[layout].groups if shapes.size[shape] or not gpus[layout]]
+                groups = [
+                    shape for shape, _ in layouts.all[layout].groups if shapes.gpu_amount[shape] or not gpus[layout]
+                ]
                 wider = types.union(*[pool_types[shapes.pool[shape]] for shape in groups])
                 if wider != types:
                     by_size[gpus[layout]] = types = wider
@@ -112,10 +114,10 @@ class _Charges:
 
         self._to_start = to_start
 
-    def of(self, index: int, job: Job, promise: float, has_home: bool) -> Iterator[Charge]:
-        if not (job.held or (has_home and job.protection == "none")):
+    def of(self, index: int, job: Job, promise: float, is_keepable: bool) -> Iterator[Charge]:
+        if not (job.held or (is_keepable and job.protection == "none")):
             yield from self._to_start(*self._menus[index], promise, job.requested_plan)
-        if has_home:
+        if is_keepable:
             plan = self._plans[self._stay[index]][0]
             if plan.throughput >= promise or job.protection == "none":
                 yield frozenset([self._node_types[node] for node in self._nodes[index]]), plan.gpus

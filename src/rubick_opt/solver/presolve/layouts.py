@@ -66,7 +66,9 @@ class Layouts:
         groups, shapes = self.all[layout].groups, self.shapes
         if len(groups) == 1:
             return (0,)
-        choosy = [(-shapes.size[s], len(shapes.pools.classes[shapes.pool[s]]), -shapes.bulk[s]) for s, _ in groups]
+        choosy = [
+            (-shapes.gpu_amount[s], len(shapes.pools.classes[shapes.pool[s]]), -shapes.bulk[s]) for s, _ in groups
+        ]
         return sorted(range(len(groups)), key=choosy.__getitem__)
 
 
@@ -117,18 +119,18 @@ def _tabulate(layouts: Sequence[Layout], shapes: Shapes, cluster: Cluster) -> La
     shape, workers = np.array(flat, dtype=np.intp).reshape(-1, 2).T
     level = np.array([layout.level for layout in layouts])
     distinct = np.array([layout.distinct for layout in layouts])
-    gpus = np.bincount(owner, shapes.size[shape] * workers, count).astype(float)
+    gpus = np.bincount(owner, shapes.gpu_amount[shape] * workers, count).astype(float)
 
     pool = shapes.pool_array[shape]
     per_node = np.minimum(shapes.slots[shape], np.where(distinct[owner], 1, np.inf)[:, None])
     short = (per_node * shapes.nodes[pool]).sum(axis=1) < workers
     may_fit = np.bincount(owner, short, count) == 0
     for each in np.unique(level[level > 0]).tolist():
-        first, alike = unique_rows(np.column_stack((cluster.type, cluster.kind)))
+        first, alike = unique_rows(np.column_stack((cluster.node_class, cluster.kind)))
         census = np.zeros((cluster.domain[each].max() + 1, len(first)))
         np.add.at(census, (cluster.domain[each], alike), 1)
         bound = np.flatnonzero(level[owner] == each)
-        suited = per_node[bound][:, cluster.kind[first]] * shapes.accepts(shape[bound])[:, cluster.type[first]]
+        suited = per_node[bound][:, cluster.kind[first]] * shapes.accepts(shape[bound])[:, cluster.node_class[first]]
         holds = suited @ census[unique_rows(census)[0]].T >= workers[bound, None]
         firsts = np.searchsorted(owner[bound], np.flatnonzero(level == each))
         may_fit[level == each] &= np.logical_and.reduceat(holds, firsts).any(axis=1)

@@ -56,17 +56,17 @@ class Gates:
 
 
 @dataclass(frozen=True)
-class Sorts:
+class NodeClasses:
     gpu_types: Sequence[str | None]  # per type
     tiers: Sequence[float]  # per type
-    node_type: Ints
+    class_of_node: Ints
     job_pass: Ints
     passes: Sequence[Pass]
     admitted: Sequence[frozenset[int]]  # per pass: the types on which it may start
     gates: Gates
 
 
-def sort_nodes(instance: Instance, tiers: Sequence[float]) -> Sorts:
+def classify_nodes(instance: Instance, tiers: Sequence[float]) -> NodeClasses:
     """`tiers` are ceilings on price, if plans have those."""
     passes, job_pass = numbered(passes_of(instance))
     gates = Gates(instance, passes)
@@ -78,10 +78,18 @@ def sort_nodes(instance: Instance, tiers: Sequence[float]) -> Sorts:
     verdict = numbered(map(tuple, passing))[1][gates.of_node]
     prices = [tiers[bisect_left(tiers, price_tier(node))] for node in instance.nodes] if tiers else repeat(0.0)
     labels = list(zip([node.gpu_type for node in instance.nodes], verdict.tolist(), prices))
-    examples, node_type = one_of_each(range(len(labels)), labels)
-    sorts = [labels[node] for node in examples]
+    examples, class_of_node = one_of_each(range(len(labels)), labels)
+    node_classes = [labels[node] for node in examples]
     classes_at: list[list[int]] = [[] for _ in passing]  # per gate: the classes whose example is behind it
     for node_class, gate in enumerate(gates.of_node[examples].tolist()):
         classes_at[gate].append(node_class)
     admitted = [frozenset([each for gate in listed for each in classes_at[gate]]) for listed in opens]
-    return Sorts([each[0] for each in sorts], [each[2] for each in sorts], node_type, job_pass, passes, admitted, gates)
+    return NodeClasses(
+        [each[0] for each in node_classes],
+        [each[2] for each in node_classes],
+        class_of_node,
+        job_pass,
+        passes,
+        admitted,
+        gates,
+    )

@@ -14,50 +14,55 @@ from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.problem.quotas import Account
 from rubick_opt.solver.params import DEFAULT_PARAMS, Params
 from rubick_opt.solver.presolve.cluster import Cluster, compile_cluster
-from rubick_opt.solver.presolve.current_placement import Hosts, find_homes
+from rubick_opt.solver.presolve.current_placement import Hosts, find_current_hosts
 from rubick_opt.solver.presolve.guarantees import guarantees_in_force
 from rubick_opt.solver.presolve.layouts import IDLE, Layouts, compile_layouts, shares_gpus
-from rubick_opt.solver.presolve.node_classes import Sorts, sort_nodes
+from rubick_opt.solver.presolve.node_classes import NodeClasses, classify_nodes
 from rubick_opt.solver.presolve.ranking import Allotment, Ranking, list_claims, normalise, rank_options
-from rubick_opt.solver.presolve.side_constraints import Bills, BillTable, Payers, find_payers
+from rubick_opt.solver.presolve.side_constraints import (
+    RowUsages,
+    RowUsageTable,
+    SideConstraints,
+    compile_side_constraints,
+)
 from rubick_opt.solver.presolve.variants import Variants, list_variants
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Jobs that nothing tells apart form a *cohort* and share their options. A running job is a cohort of its own.
+    """Jobs that nothing tells apart form a *job class* and share their options. Each running job has its own.
 
-    A cohort's options are contiguous. The first is to wait, and the last, if its job can be kept, is to stay.
+    A job class's options are contiguous. The first is to wait, and the last, if its job can be kept, is to stay.
     """
 
     cluster: Cluster
     layouts: Layouts
-    sorts: Sorts
+    node_classes: NodeClasses
     variants: Variants
     variant_layout: Ints
-    payers: Payers
-    bills: Bills
-    bill_table: BillTable
+    constraints: SideConstraints
+    row_usages: RowUsages
+    row_usage_table: RowUsageTable
     ranking: Ranking
     # Per job
-    cohort: Ints
+    job_class: Ints
     declines: Flags  # whether it turns down some plans, to wait for a closer placement
     guarantee: Sequence[float]  # if it is in force, or 0
-    home: Sequence[Hosts | None]  # where it can be kept
-    home_node: Ints  # the first of those nodes, or -1
+    current_hosts: Sequence[Hosts | None]  # where it can be kept
+    current_node: Ints  # the first of those nodes, or -1
     pins: Mapping[int, WorkerDevices]  # its devices there, if it names them
     stay: Ints  # its option to stay, or else to wait
     restart: Ints  # its option to start that same plan anew, or else to wait
-    # Per cohort
-    size: Ints
+    # Per job class
+    class_size: Ints
     start: Ints  # and one past the end
     member: Ints  # its first job
     # Per option
-    owner: Ints  # its cohort
+    owner: Ints  # its job class
     layout: Ints
     offer: Ints  # -1 for waiting
     kept: Flags
-    worth: Floats  # the objective's values, scaled to at most 1
+    objective: Floats  # the objective's values, scaled to at most 1
     scale: float
     is_admitted: bool  # whether admission has said who runs, under fair share
     params: Params
@@ -65,12 +70,12 @@ class Problem:
     @property
     def idle(self) -> Ints:
         """The choice in which every job waits. A *choice* is an option per job."""
-        return self.start[self.cohort]
+        return self.start[self.job_class]
 
     @cached_property
     def can_start(self) -> Flags:
         """Per job: whether it has an option beside waiting and staying."""
-        return np.diff(self.start)[self.cohort] > 1 + (self.home_node >= 0)
+        return np.diff(self.start)[self.job_class] > 1 + (self.current_node >= 0)
 
     @cached_property
     def dominated(self) -> Ints:
@@ -79,7 +84,7 @@ class Problem:
             np.flatnonzero(~self.kept) if len(self.owner) <= self.params.most_options_for_dominance else self.start[:1]
         )
         place = self.owner[options] * len(self.layouts.all) + self.layout[options]
-        order = np.lexsort((-self.worth[options], place))
+        order = np.lexsort((-self.objective[options], place))
         options, best = options[order], options[order[place[order].searchsorted(place[order])]]
         beaten = options != best
         for level in self.ranking.fixed:
@@ -89,9 +94,9 @@ class Problem:
     def workers_under(self, choice: Ints) -> Floats:
         return self.layouts.workers_by_shape(np.bincount(self.layout[choice], minlength=len(self.layouts.all)))
 
-    def options_of(self, cohorts: Ints) -> tuple[Ints, Ints]:
-        """All options of these cohorts, and for each its cohort's position in the argument."""
-        return items_of(self.start, cohorts)
+    def options_of(self, job_classes: Ints) -> tuple[Ints, Ints]:
+        """All options of these job classes, and for each its job class's position in the argument."""
+        return items_of(self.start, job_classes)
 
 
 def compile_problem(
@@ -105,87 +110,89 @@ def compile_problem(
 ) -> Problem:
     """The arguments after the first are what admission has settled, if anything."""
     offers, values, instance = appraisal.offers, appraisal.values, appraisal.offers.instance
-    sorts = sort_nodes(instance, sorted(set(offers.ceilings)))
-    cluster = compile_cluster(instance, sorts, any(map(shares_gpus, offers.needs.forms)))
-    payers = find_payers(instance, cluster, caps)
-    variants = list_variants(offers, sorts, cluster, payers.typed[payers.of_job])
+    node_classes = classify_nodes(instance, sorted(set(offers.ceilings)))
+    cluster = compile_cluster(instance, node_classes, any(map(shares_gpus, offers.needs.forms)))
+    constraints = compile_side_constraints(instance, cluster, caps)
+    variants = list_variants(offers, node_classes, cluster, constraints.typed[constraints.of_job])
     layouts, variant_layout = compile_layouts(variants, cluster, instance)
-    bills = Bills(payers, layouts, cluster)
+    row_usages = RowUsages(constraints, layouts, cluster)
 
     running = np.flatnonzero((variants.stay >= 0) & layouts.may_fit[variant_layout[variants.stay]])
     stays = list(zip(running.tolist(), variant_layout[variants.stay[running]].tolist()))
-    home, pins = find_homes(instance, variants.nodes, stays, layouts, cluster, payers)
+    current_hosts, pins = find_current_hosts(instance, variants.nodes, stays, layouts, cluster, constraints)
     if instance.reservations and (leaving := must_leave(instance)):
-        home = [None if job.name in leaving else hosts for job, hosts in zip(instance.jobs, home)]
-        pins = {job: devices for job, devices in pins.items() if home[job]}
-    has_home = np.array([hosts is not None for hosts in home])
+        current_hosts = [None if job.name in leaving else hosts for job, hosts in zip(instance.jobs, current_hosts)]
+        pins = {job: devices for job, devices in pins.items() if current_hosts[job]}
+    is_keepable = np.array([hosts is not None for hosts in current_hosts])
     if guarantees is None:
-        guarantees = guarantees_in_force(instance, cluster, layouts, variants, variant_layout, has_home.tolist())
+        guarantees = guarantees_in_force(instance, cluster, layouts, variants, variant_layout, is_keepable.tolist())
     claims = list_claims(offers, guarantees, allotment, by_priority=not is_admitted)
     declines = _declines(appraisal, claims.guarantee)
     held = offers.per_job("held") > 0
-    cohort, member = _find_cohorts(offers, values, has_home, (payers.of_job, variants.first, held, declines, *claims))
+    job_class, member = _find_job_classes(
+        offers, values, is_keepable, (constraints.of_job, variants.first, held, declines, *claims)
+    )
 
     # Arrays per option can be millions long, so they are made sparingly and changed in place.
-    lengths = 1 + variants.count[member] * ~held[member] + has_home[member]
-    firsts, lasts = lengths.cumsum() - lengths, (lengths.cumsum() - 1)[has_home[member]]
+    lengths = 1 + variants.count[member] * ~held[member] + is_keepable[member]
+    firsts, lasts = lengths.cumsum() - lengths, (lengths.cumsum() - 1)[is_keepable[member]]
     variant = ranges(variants.first[member] - 1, lengths)
     variant[firsts] = variant[lasts] = 0
     offer = variants.position[variant]
     offer += offers.start[member].repeat(lengths)
-    offer[firsts], offer[lasts] = -1, offers.start[member[has_home[member]] + 1] - 1
-    variant[lasts] = variants.stay[member[has_home[member]]]
+    offer[firsts], offer[lasts] = -1, offers.start[member[is_keepable[member]] + 1] - 1
+    variant[lasts] = variants.stay[member[is_keepable[member]]]
     layout = variant_layout[variant]
     layout[firsts] = IDLE
-    keys = bills.signature[layout]
-    keys += (payers.of_job[member] * bills.width).repeat(lengths)
-    bill_table = bills.tabulate(keys)
-    usable = layouts.may_fit[layout] & bill_table.affordable(payers.stated_limit)[bill_table.of_option]
+    keys = row_usages.signature[layout]
+    keys += (constraints.of_job[member] * row_usages.width).repeat(lengths)
+    row_usage_table = row_usages.tabulate(keys)
+    usable = layouts.may_fit[layout] & row_usage_table.affordable(constraints.stated_limit)[row_usage_table.of_option]
     if appraisal.declined is not None:
         usable &= ~(appraisal.declined & offers.spread(declines))[offer] | (offer < 0)
     if not usable.all():
         lengths = np.add.reduceat(usable, firsts, dtype=np.intp)
-        offer, layout, bill_table = (
+        offer, layout, row_usage_table = (
             offer[usable],
             layout[usable],
-            replace(bill_table, of_option=bill_table.of_option[usable]),
+            replace(row_usage_table, of_option=row_usage_table.of_option[usable]),
         )
 
     start, owner = np.r_[0, lengths.cumsum()], np.arange(len(member)).repeat(lengths)
-    kept, worth = offers.kept[offer], values[offer]
-    kept[start[:-1]], worth[start[:-1]] = False, 0
-    keepable = kept[start[cohort + 1] - 1]
-    for job in np.flatnonzero(has_home & ~keepable).tolist():  # over its tenant's limit on its own
-        home[job] = None
-    stay = np.where(keepable, start[cohort + 1] - 1, start[cohort])
-    size = np.bincount(cohort)
+    kept, objective = offers.kept[offer], values[offer]
+    kept[start[:-1]], objective[start[:-1]] = False, 0
+    keepable = kept[start[job_class + 1] - 1]
+    for job in np.flatnonzero(is_keepable & ~keepable).tolist():  # over its tenant's limit on its own
+        current_hosts[job] = None
+    stay = np.where(keepable, start[job_class + 1] - 1, start[job_class])
+    size = np.bincount(job_class)
     return Problem(
         cluster=cluster,
         layouts=layouts,
-        sorts=sorts,
+        node_classes=node_classes,
         variants=variants,
         variant_layout=variant_layout,
-        payers=payers,
-        bills=bills,
-        bill_table=bill_table,
+        constraints=constraints,
+        row_usages=row_usages,
+        row_usage_table=row_usage_table,
         ranking=rank_options(offers, claims, allotment, member, size, start, owner, offer),
-        cohort=cohort,
+        job_class=job_class,
         declines=declines,
         guarantee=guarantees,
-        home=home,
-        home_node=np.array([hosts[0] if hosts else -1 for hosts in home], dtype=np.intp),
+        current_hosts=current_hosts,
+        current_node=np.array([hosts[0] if hosts else -1 for hosts in current_hosts], dtype=np.intp),
         pins=pins,
         stay=stay,
-        restart=_find_restarts(offers, stay, start[cohort], offer, layout),
-        size=size,
+        restart=_find_restarts(offers, stay, start[job_class], offer, layout),
+        class_size=size,
         start=start,
         member=member,
         owner=owner,
         layout=layout,
         offer=offer,
         kept=kept,
-        scale=normalise(worth),
-        worth=worth,
+        scale=normalise(objective),
+        objective=objective,
         is_admitted=is_admitted,
         params=params,
     )
@@ -215,10 +222,10 @@ def _find_restarts(offers: Offers, stay: Ints, wait: Ints, offer: Ints, layout: 
     return restart
 
 
-def _find_cohorts(
+def _find_job_classes(
     offers: Offers, values: Floats, keepable: Flags, traits: Sequence[Floats | Ints | Flags]
 ) -> tuple[Ints, Ints]:
-    """Each job's cohort, and each cohort's first job."""
+    """Each job's job class, and each job class's first job."""
     jobs = np.arange(len(offers.menu))
     starts, lengths = offers.start[:-1], np.diff(offers.start)
     first, alike = unique_rows(np.column_stack((offers.menu, lengths, values[starts], keepable * (jobs + 1), *traits)))

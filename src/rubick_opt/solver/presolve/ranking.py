@@ -29,7 +29,7 @@ class Claims(NamedTuple):
     protection: Ints  # 0 for none, 1 if it may not stop, 2 if it must stay as it is
     guarantee: Floats  # a throughput, or 0
     weight: Floats  # where a guarantee or a class counts it, and otherwise 0
-    job_class: Ints  # 0 for the jobs left to the objective; higher classes rank first
+    priority_class: Ints  # 0 for the jobs left to the objective; higher classes rank first
     hold: Floats  # the weight of its hold
     hold_mark: Floats  # equal for jobs whose holds the same offers honour
 
@@ -41,19 +41,19 @@ def list_claims(offers: Offers, guarantees: Sequence[float], allotment: Allotmen
     for i, job in enumerate(instance.jobs):
         if job.disruption != "any" or job.min_run_seconds:
             protection[i] = ("any", "resize", "none").index(job.protection)
-    job_class = np.zeros(len(instance.jobs), dtype=np.intp)
+    priority_class = np.zeros(len(instance.jobs), dtype=np.intp)
     if by_priority and (outranks_others := offers.priority > offers.lowest_priority).any():
         # Within a priority, no job is stopped for a newcomer.
         runs = np.array([job.running is not None for job in instance.jobs])
         key = (2 * np.unique(offers.priority, return_inverse=True)[1] + runs) * outranks_others
-        job_class = np.unique(key, return_inverse=True)[1]
+        priority_class = np.unique(key, return_inverse=True)[1]
     hold = mark = np.zeros(len(instance.jobs))
     if allotment:
         position = np.arange(len(offers.job)) - offers.spread(offers.start[:-1])
         marks = np.random.default_rng(0).integers(1 << 30, size=position.max() + 1).astype(float)
         hold, mark = allotment.weight, np.add.reduceat(marks[position] * allotment.honours, offers.start[:-1])
-    weight = offers.per_job("weight") * ((guarantee > 0) | (job_class > 0))
-    return Claims(protection, guarantee, weight, job_class, hold, mark)
+    weight = offers.per_job("weight") * ((guarantee > 0) | (priority_class > 0))
+    return Claims(protection, guarantee, weight, priority_class, hold, mark)
 
 
 class Level(NamedTuple):
@@ -67,8 +67,8 @@ class Ranking:
     """The `fixed` levels, then one per class, the highest first. Classes may be many, so they share arrays."""
 
     fixed: Sequence[Level]
-    cohort_class: Ints
-    class_weight: Floats  # per cohort: what running adds to its class
+    priority_class: Ints
+    class_weight: Floats  # per job class: what running adds to its class
     owner: Ints
     runs: Flags  # per option
     standing: Ints  # per option: greater for an earlier level that it adds to, and 0 if it adds to none
@@ -85,16 +85,18 @@ class Ranking:
     def value(self, level: int) -> Floats:
         if level < len(self.fixed):
             return self.fixed[level].value
-        return (self.class_weight * (self.cohort_class == self.class_of(level)))[self.owner] * self.runs
+        return (self.class_weight * (self.priority_class == self.class_of(level)))[self.owner] * self.runs
 
     def sums(self, choice: Ints) -> list[float]:
         fixed = [min(float(level.value[choice].sum()), level.cap) for level in self.fixed]
         if not self.classes:
             return fixed
-        cohorts = self.owner[choice[self.runs[choice]]]
+        job_classes = self.owner[choice[self.runs[choice]]]
         return (
             fixed
-            + np.bincount(self.cohort_class[cohorts], self.class_weight[cohorts], self.classes + 1)[:0:-1].tolist()
+            + np.bincount(self.priority_class[job_classes], self.class_weight[job_classes], self.classes + 1)[
+                :0:-1
+            ].tolist()
         )
 
     def is_open(self, level: int, sums: Sequence[float]) -> bool:
@@ -115,17 +117,17 @@ def rank_options(
     owner: Ints,
     offer: Ints,
 ) -> Ranking:
-    """`member`, `size` and `start` are per cohort, and `owner` and `offer` per option."""
+    """`member`, `size` and `start` are per job class, and `owner` and `offer` per option."""
     instance, lengths = offers.instance, np.diff(start)
-    runs, weight, cohort_class = offer >= 0, claims.weight[member], claims.job_class[member]
+    runs, weight, priority_class = offer >= 0, claims.weight[member], claims.priority_class[member]
     normalise(weight)
     weight[weight > 0] = np.maximum(weight[weight > 0], _LEAST_WEIGHT)
-    classes = int(cohort_class.max())
-    class_weight = weight * (cohort_class > 0)
-    standing = (cohort_class * (weight > 0))[owner] * runs if classes else np.zeros(len(owner), dtype=np.intp)
+    classes = int(priority_class.max())
+    class_weight = weight * (priority_class > 0)
+    standing = (priority_class * (weight > 0))[owner] * runs if classes else np.zeros(len(owner), dtype=np.intp)
 
-    def running_options(cohorts: Flags) -> Ints:
-        return ranges(start[:-1][cohorts] + 1, lengths[cohorts] - 1)
+    def running_options(job_classes: Flags) -> Ints:
+        return ranges(start[:-1][job_classes] + 1, lengths[job_classes] - 1)
 
     def level_on(name: str, options: Ints, values: Floats | float, cap: float = math.inf) -> Level:
         value = np.zeros(len(owner))
@@ -158,8 +160,8 @@ def rank_options(
     if len(holding):
         fixed.append(level_on(HOLDS, holding, claims.hold[member][owner[holding]]))
     most = [min(float(np.maximum.reduceat(each.value, start[:-1]) @ size), each.cap) for each in fixed]
-    most += np.bincount(cohort_class, class_weight * size * (lengths > 1))[:0:-1].tolist()
-    return Ranking(fixed, cohort_class, class_weight, owner, runs, standing, most, max(must_keep, 0))
+    most += np.bincount(priority_class, class_weight * size * (lengths > 1))[:0:-1].tolist()
+    return Ranking(fixed, priority_class, class_weight, owner, runs, standing, most, max(must_keep, 0))
 
 
 def keeping(ranking: Ranking, stays: Ints) -> Ranking:

@@ -35,7 +35,7 @@ class Shapes:
     packed: Sequence[int]
     gpus: Sequence[int]  # whole ones
     share: Sequence[float]  # of one GPU, or 0
-    size: Floats  # their sum
+    gpu_amount: Floats  # their sum
     pool: Sequence[int]
     pools: Pools
     bulk: Floats  # the largest share that it takes of any resource of a typical node
@@ -82,7 +82,7 @@ class ShapeCatalogue:
         self._resources = cluster.resources[: cluster.share_resource or None]
         self._known = {*self._resources, *unlisted_resources(instance.nodes, instance.limits)}
         self._classes_of_type = defaultdict[str | None, set[int]](set)
-        for node_class, name in enumerate(cluster.types):
+        for node_class, name in enumerate(cluster.class_gpu_types):
             self._classes_of_type[name].add(node_class)
         self._pools: dict[tuple[int, ...], int] = {}
         self._shapes: dict[tuple[int, tuple[float, ...], Segment | None, Charges], int] = {}
@@ -116,8 +116,8 @@ class ShapeCatalogue:
         per_kind[share > 0] = np.minimum(
             per_kind[share > 0], DEVICE // share[share > 0, None] * cluster.kind_capacity[:, 0]
         )
-        census = np.zeros((len(cluster.types), len(cluster.kind_capacity)))
-        np.add.at(census, (cluster.type, cluster.kind), 1)
+        census = np.zeros((len(cluster.class_gpu_types), len(cluster.kind_capacity)))
+        np.add.at(census, (cluster.node_class, cluster.kind), 1)
         pools, pool = self._without_small_nodes(np.array(named), per_kind > 0, census > 0)
         nodes = pools.total(census)
         typical = nodes @ cluster.kind_capacity / np.maximum(nodes.sum(axis=1), 1)[:, None]
@@ -126,7 +126,7 @@ class ShapeCatalogue:
             packed=cluster.pack(need),
             gpus=need[:, 0].astype(int).tolist(),
             share=share.tolist(),
-            size=whole + share,
+            gpu_amount=whole + share,
             pool=pool.tolist(),
             pools=pools,
             bulk=np.round((need / np.maximum(typical[pool], 1e-9)).max(axis=1, initial=0), 6),

@@ -1,7 +1,7 @@
 """The side constraints: tenants' limits and the instance's own `limits`, as rows that options and workers use up.
 
-A row that spans the cluster is charged by option, and its charges form the option's *bill*. Jobs under the same
-tenants' limits have the same *payer*. A limit per domain has a row in each domain, which is charged by placed worker.
+A row that spans the cluster is charged by option, and those charges form the option's *row usage*. Jobs under the same
+tenants' limits have the same *account set*. A limit per domain has a row in each domain, and is charged by worker.
 """
 
 import math
@@ -20,7 +20,7 @@ from rubick_opt.solver.presolve.cluster import DEVICE, Cluster
 from rubick_opt.solver.presolve.layouts import Layout, Layouts
 from rubick_opt.solver.presolve.shapes import Charges, Shapes
 
-Bill = tuple[tuple[int, float], ...]  # accounts, and what is taken from each
+RowUsage = tuple[tuple[int, float], ...]  # accounts, and what is taken from each
 
 
 class DomainLimit(NamedTuple):
@@ -38,13 +38,13 @@ DomainCharge = tuple[DomainLimit, int, float]  # a limit, its row for one domain
 
 
 @dataclass(frozen=True)
-class Payers:
+class SideConstraints:
     """The cluster-wide rows are the accounts, and then the instance's limits that have one domain."""
 
     accounts: Sequence[Account]  # only those that could bind
     rows: Sequence[Account | Limit]
     limit: Sequence[float]  # per row
-    chains: Sequence[tuple[int, ...]]  # per payer: its accounts
+    chains: Sequence[tuple[int, ...]]  # per account set: its accounts
     of_job: Ints
     row_of_limit: Mapping[int, int]  # by position among the instance's limits, like the next
     domain_limits: Mapping[int, DomainLimit]
@@ -57,8 +57,8 @@ class Payers:
     @cached_property
     def _jobs_by_account(self) -> list[list[int]]:
         jobs: list[list[int]] = [[] for _ in self.accounts]
-        for job, payer in enumerate(self.of_job.tolist()):
-            for account in self.chains[payer]:
+        for job, account_set in enumerate(self.of_job.tolist()):
+            for account in self.chains[account_set]:
                 jobs[account].append(job)
         return jobs
 
@@ -89,11 +89,11 @@ class Payers:
 
     @property
     def typed(self) -> Flags:
-        """Per payer: whether any of its limits is for one GPU type."""
+        """Per account set: whether any of its limits is for one GPU type."""
         return np.array([any(self.accounts[each].gpu_type for each in chain) for chain in self.chains])
 
 
-def find_payers(instance: Instance, cluster: Cluster, caps: Sequence[Account]) -> Payers:
+def compile_side_constraints(instance: Instance, cluster: Cluster, caps: Sequence[Account]) -> SideConstraints:
     """`caps` are limits beside the instance's own."""
     gpus = cluster.capacity[:, 0].sum()
     # A limit per type stays even if it cannot bind, because it also keeps groups to one type.
@@ -115,18 +115,18 @@ def find_payers(instance: Instance, cluster: Cluster, caps: Sequence[Account]) -
             row_of_limit[index] = len(rows)
             rows.append(each)
             limit.append(capacity)
-    return Payers(accounts, rows, limit, chains, of_job, row_of_limit, domain_limits, domain_rows)
+    return SideConstraints(accounts, rows, limit, chains, of_job, row_of_limit, domain_limits, domain_rows)
 
 
-class Bills(dict[int, Bill]):
-    """Bills by key, worked out on demand. A key is `payer * width + signature[layout]`."""
+class RowUsages(dict[int, RowUsage]):
+    """Row usages by key, worked out on demand. A key is `account set * width + signature[layout]`."""
 
-    def __init__(self, payers: Payers, layouts: Layouts, cluster: Cluster) -> None:
-        self.payers = payers
-        if payers.typed.any():
+    def __init__(self, constraints: SideConstraints, layouts: Layouts, cluster: Cluster) -> None:
+        self.constraints = constraints
+        if constraints.typed.any():
             shapes = layouts.shapes
-            names = [cluster.types[types[0]] if types else None for types in shapes.pools.classes]
-            held = [(names[pool], gpus) for pool, gpus in zip(shapes.pool, shapes.size.tolist())]
+            names = [cluster.class_gpu_types[types[0]] if types else None for types in shapes.pools.classes]
+            held = [(names[pool], gpus) for pool, gpus in zip(shapes.pool, shapes.gpu_amount.tolist())]
             self._signatures, self.signature = numbered(
                 tuple([(held[shape][0], held[shape][1] * workers) for shape, workers in each.groups])
                 for each in layouts.all
@@ -134,42 +134,42 @@ class Bills(dict[int, Bill]):
         else:
             sizes, self.signature = np.unique(np.where(layouts.workers, layouts.gpus, -1), return_inverse=True)
             self._signatures = [((None, gpus),) if gpus >= 0 else () for gpus in sizes.tolist()]
-        self._to_limits: list[Bill] = [()] * len(self._signatures)
-        if payers.row_of_limit:
-            charges = [_limit_charges(layout, layouts.shapes, payers) for layout in layouts.all]
+        self._to_limits: list[RowUsage] = [()] * len(self._signatures)
+        if constraints.row_of_limit:
+            charges = [_limit_charges(layout, layouts.shapes, constraints) for layout in layouts.all]
             pairs, self.signature = numbered(zip(self.signature.tolist(), charges))
             self._signatures = [self._signatures[signature] for signature, _ in pairs]
             self._to_limits = [charges for _, charges in pairs]
         self.width = len(self._signatures)
 
-    def __missing__(self, key: int) -> Bill:
-        payer, signature = divmod(key, self.width)
-        held, accounts = self._signatures[signature], self.payers.accounts
-        amounts = [(i, _charge(accounts[i], held)) for i in self.payers.chains[payer]]
-        self[key] = bill = (
+    def __missing__(self, key: int) -> RowUsage:
+        account_set, signature = divmod(key, self.width)
+        held, accounts = self._signatures[signature], self.constraints.accounts
+        amounts = [(i, _charge(accounts[i], held)) for i in self.constraints.chains[account_set]]
+        self[key] = row_usage = (
             tuple([(account, amount) for account, amount in amounts if amount]) + self._to_limits[signature]
         )
-        return bill
+        return row_usage
 
-    def tabulate(self, keys: Ints) -> "BillTable":
+    def tabulate(self, keys: Ints) -> "RowUsageTable":
         used, of_option = distinct(keys)
-        bills = [self[key] for key in used.tolist()]
-        account, gpus = np.array([item for bill in bills for item in bill], dtype=float).reshape(-1, 2).T
-        lengths = list(map(len, bills))
-        return BillTable(
+        row_usages = [self[key] for key in used.tolist()]
+        account, gpus = np.array([item for row_usage in row_usages for item in row_usage], dtype=float).reshape(-1, 2).T
+        lengths = list(map(len, row_usages))
+        return RowUsageTable(
             of_option,
             np.cumsum([0, *lengths]),
-            np.arange(len(bills)).repeat(lengths),
+            np.arange(len(row_usages)).repeat(lengths),
             account.astype(np.intp),
             gpus,
         )
 
 
-def _limit_charges(layout: Layout, shapes: Shapes, payers: Payers) -> Bill:
+def _limit_charges(layout: Layout, shapes: Shapes, constraints: SideConstraints) -> RowUsage:
     charges: dict[int, float] = {}
     for shape, workers in layout.groups:
         for limit, amount in shapes.cluster_charges[shape]:
-            source = payers.rows[row := payers.row_of_limit[limit]]
+            source = constraints.rows[row := constraints.row_of_limit[limit]]
             counts_jobs = isinstance(source, Limit) and source.resource is None
             charges[row] = 1.0 if counts_jobs else charges.get(row, 0.0) + amount * workers
     return tuple(charges.items())
@@ -183,15 +183,15 @@ def _charge(account: Account, held: Sequence[tuple[str | None, float]]) -> float
 
 
 @dataclass(frozen=True)
-class BillTable:
-    """The distinct bills as a sparse table, with an item per bill and account."""
+class RowUsageTable:
+    """The distinct row usages as a sparse table, with an item per row usage and account."""
 
     of_option: Ints
-    start: Ints  # per bill, and one past the end
-    bill: Ints  # per item, like the rest
+    start: Ints  # per row usage, and one past the end
+    row_usage: Ints  # per item, like the rest
     account: Ints
     gpus: Floats
 
     def affordable(self, limit: Sequence[float]) -> Flags:
-        """Per bill."""
-        return np.bincount(self.bill, self.gpus > np.array(limit)[self.account], len(self.start) - 1) == 0
+        """Per row usage."""
+        return np.bincount(self.row_usage, self.gpus > np.array(limit)[self.account], len(self.start) - 1) == 0

@@ -15,7 +15,7 @@ from rubick_opt.problem import limits
 from rubick_opt.problem.errors import InstanceError
 from rubick_opt.problem.instance import Instance, Plan
 from rubick_opt.solver.presolve.cluster import Cluster
-from rubick_opt.solver.presolve.node_classes import Sorts
+from rubick_opt.solver.presolve.node_classes import NodeClasses
 
 Variant = tuple[Plan, frozenset[int], tuple[int, ...]]  # with the node classes open to it, and the limits that count it
 
@@ -31,18 +31,18 @@ class Variants:
     nodes: Sequence[Sequence[int]]  # per job: where it runs now, per worker of the plan
 
 
-def list_variants(offers: Offers, sorts: Sorts, cluster: Cluster, typed: Flags) -> Variants:
+def list_variants(offers: Offers, node_classes: NodeClasses, cluster: Cluster, typed: Flags) -> Variants:
     """`typed` says which jobs are under a limit per GPU type."""
-    instance, gpu_types = offers.instance, list(dict.fromkeys(sorts.gpu_types))
+    instance, gpu_types = offers.instance, list(dict.fromkeys(node_classes.gpu_types))
     limit_sets, limit_set = _limits_by_job(instance)
-    leaders, alike = unique_rows(np.column_stack((offers.menu, sorts.job_pass, typed, limit_set)))
+    leaders, alike = unique_rows(np.column_stack((offers.menu, node_classes.job_pass, typed, limit_set)))
     variants: list[Variant] = []
     position: list[int] = []
     forms: list[int] = []
     plan_form = offers.needs.form.tolist()
     starts, expansions = [0], dict[int, list[tuple[int, Plan]]]()
     for job in leaders.tolist():
-        admitted, menu = sorts.admitted[sorts.job_pass[job]], int(offers.menu[job])
+        admitted, menu = node_classes.admitted[node_classes.job_pass[job]], int(offers.menu[job])
         plans = offers.plans[offers.menu_start[menu] : offers.menu_start[menu + 1]]
         positions: Sequence[int] = range(len(plans))
         own = plan_form[offers.menu_start[menu] : offers.menu_start[menu + 1]]
@@ -56,7 +56,7 @@ def list_variants(offers: Offers, sorts: Sorts, cluster: Cluster, typed: Flags) 
             positions, plans = zip(*expansions[menu])
         if offers.ceilings:
             ceilings = [offers.ceilings[offers.menu_start[menu] + each] for each in positions]
-            within = {c: frozenset([each for each in admitted if sorts.tiers[each] <= c]) for c in set(ceilings)}
+            within = {c: frozenset([each for each in admitted if node_classes.tiers[each] <= c]) for c in set(ceilings)}
             variants += [(plan, within[ceiling], limit_sets[limit_set[job]]) for plan, ceiling in zip(plans, ceilings)]
         else:
             variants += zip(plans, repeat(admitted), repeat(limit_sets[limit_set[job]]))
@@ -71,8 +71,8 @@ def list_variants(offers: Offers, sorts: Sorts, cluster: Cluster, typed: Flags) 
     stay[jobs] = first[jobs] + offers.plan[stays] - offers.menu_start[offers.menu[jobs]]
     expanded = count != np.diff(offers.menu_start)[offers.menu]
     nodes: list[Sequence[int]] = [()] * len(alike)
-    number, node_type = {node.name: i for i, node in enumerate(instance.nodes)}, sorts.node_type.tolist()
-    all_open = all(len(each) == len(sorts.gpu_types) for each in sorts.admitted) and not expanded.any()
+    number, class_of_node = {node.name: i for i, node in enumerate(instance.nodes)}, node_classes.class_of_node.tolist()
+    all_open = all(len(each) == len(node_classes.gpu_types) for each in node_classes.admitted) and not expanded.any()
     special: dict[tuple[int, tuple[int, ...], int], int] = {}
     for job, index in zip(jobs.tolist(), offers.plan[stays].tolist()):
         running, plan = instance.jobs[job].running, offers.plans[index]
@@ -84,11 +84,11 @@ def list_variants(offers: Offers, sorts: Sorts, cluster: Cluster, typed: Flags) 
         if all_open:
             continue
         # It may stay on nodes on which it could not start, and is charged for the GPU types that it really holds.
-        types = tuple([node_type[node] for node in hosts])
-        if expanded[job] or not sorts.admitted[sorts.job_pass[job]].issuperset(types):
+        types = tuple([class_of_node[node] for node in hosts])
+        if expanded[job] or not node_classes.admitted[node_classes.job_pass[job]].issuperset(types):
             if (key := (index, types, int(limit_set[job]))) not in special:
                 special[key] = len(variants)
-                placed = _as_placed(plan, [sorts.gpu_types[each] for each in types])
+                placed = _as_placed(plan, [node_classes.gpu_types[each] for each in types])
                 variants.append((placed, frozenset(types), limit_sets[limit_set[job]]))
                 forms.append(-id(placed))
             stay[job] = special[key]

@@ -1,6 +1,6 @@
 """The pattern relaxation: each node holds a mix of real sets of workers, beside the jobs that stay on it.
 
-It is far tighter than the pooled one where few workers fill a node, and far dearer. Three kinds of column are
+It is far tighter than the pooled one where few workers fill a node, and far costlier. Three kinds of column are
 generated: *options*, which ask for workers of some classes; *stays*, which keep some of a node's jobs and leave it in
 some state; and *fills*, which turn a node in some state into workers.
 """
@@ -9,15 +9,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rubick_opt.arrays import Flags, Floats, Ints, items_of, ranges
+from rubick_opt.arrays import Flags, Floats, Ints, items_of, ranges, rounded
 from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.highs import NO_ENTRIES, Entries, joined, summed
 from rubick_opt.solver.kernels.loading import Kernels
-from rubick_opt.solver.mip.branching import rounded
-from rubick_opt.solver.mip.highs import NO_ENTRIES, Entries, joined, summed
-from rubick_opt.solver.placement.packing import Solution
 from rubick_opt.solver.presolve.problem import Problem
+from rubick_opt.solver.presolve.solution import Solution
 from rubick_opt.solver.relaxation.first_order import RoughProgram
-from rubick_opt.solver.relaxation.lagrangian import Quote, Relaxation
+from rubick_opt.solver.relaxation.lagrangian import DualSolution, Relaxation
 from rubick_opt.solver.relaxation.pricing import Knapsacks
 from rubick_opt.solver.relaxation.rack_bundles import Racks
 
@@ -28,7 +27,8 @@ _SUBSETS = np.arange(1 << _PINS)[:, None] >> np.arange(_PINS) & 1
 def is_tractable(problem: Problem) -> bool:
     cluster, params = problem.cluster, problem.params
     return (
-        0 < cluster.capacity[:, 0].max(initial=0) <= params.most_node_gpus and len(cluster.types) <= params.most_grids
+        0 < cluster.capacity[:, 0].max(initial=0) <= params.most_node_gpus
+        and len(cluster.class_gpu_types) <= params.most_grids
     )
 
 
@@ -43,54 +43,64 @@ class Rounding:
     class_of: Ints  # per shape
 
 
-class Patterns:
-    """The rows are the pooled relaxation's with the classes and bundles, then cohorts, nodes, racks and states."""
+class ConfigurationLp:
+    """The rows are the pooled relaxation's with the classes and bundles, then job classes, nodes, racks and states."""
 
     def __init__(
-        self, pooled: Relaxation, quote: Quote, incumbent: Solution, scale: float, kernels: Kernels, operations: float
+        self,
+        pooled: Relaxation,
+        dual: DualSolution,
+        incumbent: Solution,
+        scale: float,
+        kernels: Kernels,
+        operations: float,
     ) -> None:
         """`scale` is about the size of the optimum. With more `operations` per round, needs are rounded less."""
         problem = self._problem = pooled.problem
         layouts, nodes = problem.layouts, len(problem.cluster.room)
-        likely = problem.workers_under(np.r_[incumbent.choice, quote.best_options()[problem.cohort]])
-        sacks = self._sacks = Knapsacks(problem, likely, kernels, operations)
-        groups = np.flatnonzero(sacks.class_of[layouts.group_shape] >= 0)
-        asks = layouts.group_layout[groups], sacks.class_of[layouts.group_shape[groups]], layouts.group_workers[groups]
+        likely = problem.workers_under(np.r_[incumbent.choice, dual.best_options()[problem.job_class]])
+        knapsacks = self._knapsacks = Knapsacks(problem, likely, kernels, operations)
+        groups = np.flatnonzero(knapsacks.class_of[layouts.group_shape] >= 0)
+        asks = (
+            layouts.group_layout[groups],
+            knapsacks.class_of[layouts.group_shape[groups]],
+            layouts.group_workers[groups],
+        )
         self._pooled = pooled
         racks = self._racks = Racks(problem, np.flatnonzero(layouts.level * layouts.may_fit))
-        self._relaxation = pooled.with_rows(summed(Entries(*asks)), np.zeros(sacks.classes))
+        self._relaxation = pooled.with_rows(summed(Entries(*asks)), np.zeros(knapsacks.classes))
         self._bundles = slice(self._relaxation.first_tenant, self._relaxation.first_tenant + racks.bundles)
         if racks.bundles:
             self._relaxation = self._relaxation.with_rows(racks.asks, np.zeros(racks.bundles))
-        self._classes = slice(pooled.first_tenant, pooled.first_tenant + sacks.classes)
+        self._classes = slice(pooled.first_tenant, pooled.first_tenant + knapsacks.classes)
         self._factor, self._node_gpus = 1e3 / scale, problem.cluster.capacity[:, 0].max()
-        self.quote = replace(quote, bound=np.inf)  # the best of its own, once there is one
+        self.dual = replace(dual, bound=np.inf)  # the best of its own, once there is one
 
-        self._pin = _pins(problem, quote)  # node by seat: an option to stay, or -1
-        seated = self._pin >= 0
-        self._pinned = self._pin[seated]
+        self._pin = _pins(problem, dual)  # node by pin: an option to stay, or -1
+        is_pinned = self._pin >= 0
+        self._pinned = self._pin[is_pinned]
         self._pinned_shape = layouts.group_shape[layouts.group_start[problem.layout[self._pinned]]]
         load = np.zeros((nodes, _PINS, len(problem.cluster.resources)))
-        load[seated] = layouts.shapes.need[self._pinned_shape]
+        load[is_pinned] = layouts.shapes.need[self._pinned_shape]
         room = problem.cluster.capacity[:, None] - _SUBSETS @ load
-        self._possible = (room >= 0).all(axis=2) & (~seated @ _SUBSETS.T == 0)  # node by subset, like `_state`
+        self._possible = (room >= 0).all(axis=2) & (~is_pinned @ _SUBSETS.T == 0)  # node by subset, like `_state`
         self._is_open = room[:, :, 0] >= racks.open_gpus[:, None]
-        self._state = sacks.states(np.maximum(room, 0))
+        self._state = knapsacks.states(np.maximum(room, 0))
         self._states = np.unique(self._state[self._possible])
         empty, counts = np.unique(self._state[:, 0], return_counts=True)
         self._common = empty[np.argsort(-counts, kind="stable")]
 
-        self._first_cohort = len(self._relaxation.capacity)
-        self._first_node = self._first_cohort + len(problem.size)
+        self._first_job_class = len(self._relaxation.capacity)
+        self._first_node = self._first_job_class + len(problem.class_size)
         self._first_opening = self._first_node + nodes
         self._first_state = self._first_opening + racks.rows
-        unpinned = np.bincount(self._states.searchsorted(self._state[~seated[:, 0], 0]), minlength=len(self._states))
+        unpinned = np.bincount(self._states.searchsorted(self._state[~is_pinned[:, 0], 0]), minlength=len(self._states))
         openings = np.ones(racks.rows)
-        openings[:nodes] = (self._is_open[:, 0] & ~seated[:, 0])[: racks.rows]
-        upper = np.r_[self._relaxation.capacity, problem.size, np.ones(nodes), openings, unpinned]
+        openings[:nodes] = (self._is_open[:, 0] & ~is_pinned[:, 0])[: racks.rows]
+        upper = np.r_[self._relaxation.capacity, problem.class_size, np.ones(nodes), openings, unpinned]
         lower = np.full(len(upper), -np.inf)
         required = np.flatnonzero(~np.isfinite(pooled.goal.value[problem.start[:-1]]))
-        lower[self._first_cohort + required] = problem.size[required]
+        lower[self._first_job_class + required] = problem.class_size[required]
         self._program = RoughProgram(lower, upper, kernels)
         self._reached = unpinned > 0  # per state
         self._option_column = np.full(len(problem.owner), -1)
@@ -98,13 +108,13 @@ class Patterns:
         self._fills: set[tuple[int, float]] = set()
         self._fill_states, self._fill_workers = [NO_ENTRIES], [NO_ENTRIES]  # by column of the program
         self._pricing_work = 0.0
-        self._marks = np.random.default_rng(0).integers(1 << 40, size=sacks.classes).astype(float)
-        self._seed(incumbent, np.flatnonzero(quote.regret <= 1e-9))
+        self._marks = np.random.default_rng(0).integers(1 << 40, size=knapsacks.classes).astype(float)
+        self._seed(incumbent, np.flatnonzero(dual.reduced_cost <= 1e-9))
 
     @property
     def is_exact(self) -> bool:
         """Whether a finer grid would change nothing."""
-        return self._sacks.is_exact
+        return self._knapsacks.is_exact
 
     @property
     def work(self) -> float:
@@ -116,9 +126,11 @@ class Patterns:
         for _ in range(params.most_generation_rounds):
             estimate = self._program.improve(params.master_iterations)
             self._generate(estimate.duals / self._factor)
-            self._pricing_work += 2e-3 + 1e-9 * self._sacks.operations + 5e-8 * (len(problem.owner) + self._state.size)
-            has_converged = abs(self.quote.bound - estimate.objective / self._factor) <= tolerance
-            if has_converged or self.quote.bound <= enough or clock.is_up():
+            self._pricing_work += (
+                2e-3 + 1e-9 * self._knapsacks.operations + 5e-8 * (len(problem.owner) + self._state.size)
+            )
+            has_converged = abs(self.dual.bound - estimate.objective / self._factor) <= tolerance
+            if has_converged or self.dual.bound <= enough or clock.is_up():
                 return
 
     def rounded(self, rng: np.random.Generator | None, clock: Clock) -> Rounding:
@@ -130,7 +142,7 @@ class Patterns:
         is_kept = _SUBSETS[subset][self._pin >= 0] > 0
         wanted[problem.options_of(problem.owner[self._pinned[is_kept]])[0]] = 0
         wanted[self._pinned] = is_kept
-        wanted /= np.maximum(np.add.reduceat(wanted, problem.start[:-1]) / problem.size, 1)[problem.owner]
+        wanted /= np.maximum(np.add.reduceat(wanted, problem.start[:-1]) / problem.class_size, 1)[problem.owner]
         options = np.flatnonzero((wanted > 0.01) & ~problem.kept)
         times = np.ceil(wanted[options] - 0.01).astype(np.intp)
         options, certainty = (
@@ -138,14 +150,14 @@ class Patterns:
             np.minimum(wanted[options].repeat(times) - ranges(0 * times, times), 1),
         )
         starts = options[np.lexsort((-problem.layouts.workers[problem.layout[options]], -certainty.round(1)))]
-        wanted[problem.start[:-1]] = problem.size - np.add.reduceat(wanted, problem.start[:-1])
-        choice = np.empty(len(problem.cohort), dtype=np.intp)
-        choice[np.argsort(problem.cohort, kind="stable")] = np.arange(len(wanted)).repeat(rounded(wanted))
+        wanted[problem.start[:-1]] = problem.class_size - np.add.reduceat(wanted, problem.start[:-1])
+        choice = np.empty(len(problem.job_class), dtype=np.intp)
+        choice[np.argsort(problem.job_class, kind="stable")] = np.arange(len(wanted)).repeat(rounded(wanted))
         workers = self._planned_workers(amounts, self._state[np.arange(len(subset)), subset])
-        return Rounding(choice, starts, *workers, self._sacks.class_of)
+        return Rounding(choice, starts, *workers, self._knapsacks.class_of)
 
     def _dive(self, rng: np.random.Generator | None, clock: Clock) -> Floats:
-        """Fix the gangs' options to whole numbers a few at a time, and let the small jobs adapt. Returns all columns."""
+        """Fix the gangs' options to whole numbers a few at a time, and let small jobs adapt. Returns all columns."""
         problem, program = self._problem, self._program
         program.restore_start()
         amounts = program.columns["amount"].copy()
@@ -166,7 +178,7 @@ class Patterns:
         return amounts
 
     def _planned_workers(self, amounts: Floats, node_state: Ints) -> tuple[Ints, Ints]:
-        """Give the nodes in each state its fills, in proportion to their amounts. Returns each worker's node and class."""
+        """Give the nodes in each state its fills, in proportion to their amounts. Returns workers' nodes and classes."""
         fills, workers = joined(*self._fill_states), joined(*self._fill_workers)
         order = np.argsort(fills.row, kind="stable")
         state, column = fills.row[order], fills.column[order]
@@ -192,7 +204,7 @@ class Patterns:
         self._add_openings(self._is_open[nodes, kept])
         jobs = np.flatnonzero(~np.isin(incumbent.choice, self._pinned))
         groups, _ = problem.layouts.groups_of(problem.layout[incumbent.choice[jobs]])
-        classes = self._sacks.class_of[problem.layouts.group_shape[groups]].repeat(
+        classes = self._knapsacks.class_of[problem.layouts.group_shape[groups]].repeat(
             problem.layouts.group_workers[groups]
         )
         hosts = np.array([node for job in jobs.tolist() for node in incumbent.hosts[job]], dtype=np.intp)
@@ -200,36 +212,36 @@ class Patterns:
 
     def _generate(self, duals: Floats) -> None:
         """Evaluate the bound that these duals prove, and add the columns that they favour."""
-        problem, sacks = self._problem, self._sacks
-        prices = np.maximum(duals[: self._first_cohort], 0)
-        sacks.solve(class_price := prices[self._classes].copy())
+        problem, knapsacks = self._problem, self._knapsacks
+        prices = np.maximum(duals[: self._first_job_class], 0)
+        knapsacks.solve(class_price := prices[self._classes].copy())
         # The program prices a class that it does not use at anything. Others' bids for its room are a free raise.
-        prices[self._classes] = np.maximum(class_price, sacks.room_values())
-        quote = self._relaxation.quote(prices)
+        prices[self._classes] = np.maximum(class_price, knapsacks.room_values())
+        dual = self._relaxation.evaluate(prices)
         # A pinned job needs no worker from the market. Its node decides whether it stays.
-        loose = quote.reduced.copy()
+        loose = dual.net_value.copy()
         loose[self._pinned] = -np.inf
-        staying = quote.reduced[self._pinned] + np.r_[prices[self._classes], 0][sacks.class_of[self._pinned_shape]]
+        staying = dual.net_value[self._pinned] + np.r_[prices[self._classes], 0][knapsacks.class_of[self._pinned_shape]]
         waits = problem.start[problem.owner[self._pinned]]
         loose[waits] = np.maximum(loose[waits], staying - 1e3 / self._factor)  # a job that must stay pays dearly to go
         surplus = np.maximum.reduceat(loose, problem.start[:-1])
         advantage = np.zeros(self._pin.shape)
         advantage[self._pin >= 0] = staying - surplus[problem.owner[self._pinned]]
-        worth = np.where(self._possible, advantage @ _SUBSETS.T + sacks.value[self._state], -np.inf)
-        bound = float(surplus @ problem.size + quote.prices @ self._relaxation.capacity + worth.max(axis=1).sum())
+        worth = np.where(self._possible, advantage @ _SUBSETS.T + knapsacks.value[self._state], -np.inf)
+        bound = float(surplus @ problem.class_size + dual.prices @ self._relaxation.capacity + worth.max(axis=1).sum())
         favourites = worth.argmax(axis=1)
         if self._racks.bundles:
-            bound += self._open_racks(worth, quote.prices[self._bundles])
-        self._add_options(replace(quote, reduced=loose, surplus=surplus).best_options())
-        if bound < self.quote.bound:
-            with_seat = np.where(_SUBSETS > 0, worth[:, :, None], -np.inf).max(axis=1)
-            regret = (worth.max(axis=1, keepdims=True) - with_seat)[self._pin >= 0]
-            loose[self._pinned] = surplus[problem.owner[self._pinned]] - regret
-            loose[waits] = quote.reduced[waits]
-            self.quote = replace(quote, bound=bound, reduced=loose, surplus=surplus)
+            bound += self._open_racks(worth, dual.prices[self._bundles])
+        self._add_options(replace(dual, net_value=loose, surplus=surplus).best_options())
+        if bound < self.dual.bound:
+            with_pin = np.where(_SUBSETS > 0, worth[:, :, None], -np.inf).max(axis=1)
+            reduced_cost = (worth.max(axis=1, keepdims=True) - with_pin)[self._pin >= 0]
+            loose[self._pinned] = surplus[problem.owner[self._pinned]] - reduced_cost
+            loose[waits] = dual.net_value[waits]
+            self.dual = replace(dual, bound=bound, net_value=loose, surplus=surplus)
         self._add_stays(favourites)
         rent = np.where(self._reached, duals[self._first_state :], np.inf)
-        self._add_fills(*sacks.sets_that_pay(self._states, rent, self._common))
+        self._add_fills(*knapsacks.sets_that_pay(self._states, rent, self._common))
 
     def _open_racks(self, worth: Floats, prices: Floats) -> float:
         """What the racks earn. In `worth`, each node is paid just what it loses by opening, so its best stays."""
@@ -247,15 +259,15 @@ class Patterns:
         self._option_column[options] = self._add(
             self._pooled.goal.value[options],
             self._entries(options),
-            self._problem.size[self._problem.owner[options]].astype(float),
+            self._problem.class_size[self._problem.owner[options]].astype(float),
         )
 
     def _add_stays(self, subsets: Ints) -> None:
         """`subsets` says, per node, which of its pinned jobs stay."""
         nodes = np.flatnonzero((self._stay_column[np.arange(len(subsets)), subsets] < 0) & (self._pin[:, 0] >= 0))
         subsets, each, ones = subsets[nodes], np.arange(len(nodes)), np.ones(len(nodes))
-        column, seat = np.nonzero(_SUBSETS[subsets])
-        options = self._pin[nodes[column], seat]
+        column, pin_index = np.nonzero(_SUBSETS[subsets])
+        options = self._pin[nodes[column], pin_index]
         job, row, coefficient = self._entries(options)
         own = (row < self._classes.start) | (row >= self._classes.stop)
         states = self._states.searchsorted(self._state[nodes, subsets])
@@ -296,7 +308,9 @@ class Patterns:
         self._fill_workers.append(Entries(added[column[owner[new]]], classes[new], np.ones(new.sum())))
 
     def _entries(self, options: Ints) -> Entries:
-        own = Entries(np.arange(len(options)), self._first_cohort + self._problem.owner[options], np.ones(len(options)))
+        own = Entries(
+            np.arange(len(options)), self._first_job_class + self._problem.owner[options], np.ones(len(options))
+        )
         return joined(self._relaxation.entries(options), own)
 
     def _add(self, values: Floats, entries: Entries, upper: Floats | float = np.inf) -> Ints:
@@ -305,15 +319,15 @@ class Patterns:
         return np.arange(first, self._program.width)
 
 
-def _pins(problem: Problem, quote: Quote) -> Ints:
+def _pins(problem: Problem, dual: DualSolution) -> Ints:
     """On each node, the jobs with a single worker that gain most from staying."""
-    single = np.array([len(home or ()) == 1 for home in problem.home])
-    jobs = np.flatnonzero(single & np.isfinite(quote.reduced[problem.stay]))
-    node, stay = problem.home_node[jobs], problem.stay[jobs]
-    gain = quote.reduced[stay] - quote.reduced[problem.restart[jobs]] - quote.regret[stay]
+    single = np.array([len(current_hosts or ()) == 1 for current_hosts in problem.current_hosts])
+    jobs = np.flatnonzero(single & np.isfinite(dual.net_value[problem.stay]))
+    node, stay = problem.current_node[jobs], problem.stay[jobs]
+    gain = dual.net_value[stay] - dual.net_value[problem.restart[jobs]] - dual.reduced_cost[stay]
     order = np.lexsort((-gain, node))
     node, stay = node[order], stay[order]
-    seat = np.arange(len(node)) - node.searchsorted(node)
+    pin_index = np.arange(len(node)) - node.searchsorted(node)
     pin = np.full((len(problem.cluster.room), _PINS), -1)
-    pin[node[seat < _PINS], seat[seat < _PINS]] = stay[seat < _PINS]
+    pin[node[pin_index < _PINS], pin_index[pin_index < _PINS]] = stay[pin_index < _PINS]
     return pin

@@ -8,7 +8,7 @@ the best-equipped nodes can take. Gangs bound to a domain are counted in bundles
 import numpy as np
 
 from rubick_opt.arrays import Flags, Floats, Ints, unique_rows
-from rubick_opt.solver.mip.highs import Entries
+from rubick_opt.solver.highs import Entries
 from rubick_opt.solver.presolve.cluster import slots
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.relaxation.lagrangian import Relaxation
@@ -28,8 +28,8 @@ def cut_off(relaxation: Relaxation, choice: Ints) -> Relaxation | None:
     )
 
     room, fixed = room_beside_the_immovable(relaxation)
-    first, alike = unique_rows(np.column_stack((cluster.type, room)))
-    per_node = slots(unit, room[first]) * types[:, cluster.type[first]]
+    first, alike = unique_rows(np.column_stack((cluster.node_class, room)))
+    per_node = slots(unit, room[first]) * types[:, cluster.node_class[first]]
     # Beyond that, `slots` stops counting, and rounding loses nothing anyway.
     coarse = per_node.max(axis=1, initial=0) < 1e6
     unit, types, bundle, level, per_node = (each[coarse] for each in (unit, types, bundle, level, per_node))
@@ -59,12 +59,12 @@ def cut_off(relaxation: Relaxation, choice: Ints) -> Relaxation | None:
 def room_beside_the_immovable(relaxation: Relaxation) -> tuple[Floats, Ints]:
     """Each node's capacity less the jobs that may do nothing but stay, and those jobs' layouts."""
     problem, allowed = relaxation.problem, np.isfinite(relaxation.goal.value)
-    choices = np.add.reduceat(allowed, problem.start[:-1], dtype=np.intp)[problem.cohort]
-    jobs = np.flatnonzero((problem.home_node >= 0) & (choices == 1) & allowed[problem.stay])
+    choices = np.add.reduceat(allowed, problem.start[:-1], dtype=np.intp)[problem.job_class]
+    jobs = np.flatnonzero((problem.current_node >= 0) & (choices == 1) & allowed[problem.stay])
     fixed, room = problem.layout[problem.stay[jobs]], problem.cluster.capacity.copy()
     groups, _ = problem.layouts.groups_of(fixed)
     shapes = problem.layouts.group_shape[groups].repeat(problem.layouts.group_workers[groups])
-    hosts = np.array([node for job in jobs.tolist() for node in problem.home[job] or ()], dtype=np.intp)
+    hosts = np.array([node for job in jobs.tolist() for node in problem.current_hosts[job] or ()], dtype=np.intp)
     np.subtract.at(room, hosts, problem.layouts.shapes.need[shapes])
     return room, fixed
 

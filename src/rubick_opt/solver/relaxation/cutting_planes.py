@@ -6,8 +6,8 @@ import numpy as np
 
 from rubick_opt.arrays import Floats, Ints
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.mip.highs import Entries, Program, joined
-from rubick_opt.solver.relaxation.lagrangian import Quote, Relaxation
+from rubick_opt.solver.highs import Entries, Program, joined
+from rubick_opt.solver.relaxation.lagrangian import DualSolution, Relaxation
 
 _LATE_TOLERANCE, _LATE_ROUNDS = 0.02, 20
 _FEW_JOBS = 100
@@ -15,9 +15,9 @@ _FEW_JOBS = 100
 
 @dataclass(frozen=True)
 class Pricing:
-    """Some mix of `choice` and the `rivals` to its options obeys the rows, and is worth nearly the quote's bound."""
+    """Some mix of `choice` and the `rivals` to its options obeys the rows, and is worth nearly the dual bound."""
 
-    quote: Quote
+    dual: DualSolution
     choice: Ints
     rivals: Ints
 
@@ -48,17 +48,17 @@ class _Master:
         return np.take_along_axis(np.array(self._proposals), ranked[:, self._block], axis=0)
 
 
-def find_prices(relaxation: Relaxation, start: Quote, feasible: Ints, clock: Clock) -> Pricing:
+def find_prices(relaxation: Relaxation, start: DualSolution, feasible: Ints, clock: Clock) -> Pricing:
     problem, rows = relaxation.problem, len(relaxation.capacity)
     # No block straddles tenants, so that each tenant's price is learnt apart from the others.
-    slices = max(1, problem.params.price_blocks // len(problem.payers.chains))
-    _, block = np.unique(problem.payers.of_job * slices + problem.cohort % slices, return_inverse=True)
+    slices = max(1, problem.params.price_blocks // len(problem.constraints.chains))
+    _, block = np.unique(problem.constraints.of_job * slices + problem.job_class % slices, return_inverse=True)
     master = _Master(relaxation, block, relaxation.capacity)
     master.propose(feasible)
     best = latest = start
     mix = None
     for done in range(problem.params.most_price_rounds):
-        master.propose(latest.best_options()[problem.cohort])
+        master.propose(latest.best_options()[problem.job_class])
         vertex = master.program.solve_lp(primal=True)
         if vertex is None:
             break
@@ -67,18 +67,18 @@ def find_prices(relaxation: Relaxation, start: Quote, feasible: Ints, clock: Clo
         tolerance = (
             problem.params.price_tolerance if not clock.is_up() else _LATE_TOLERANCE if done < _LATE_ROUNDS else np.inf
         )
-        if best.bound - vertex.objective <= tolerance * max(abs(best.bound), relaxation.goal.size, 1e-9):
+        if best.bound - vertex.objective <= tolerance * max(abs(best.bound), relaxation.goal.scale, 1e-9):
             break
         # The master's own prices swing wildly, so stay halfway to the best so far.
-        latest = relaxation.quote((best.prices + vertex.duals[:rows]) / 2)
+        latest = relaxation.evaluate((best.prices + vertex.duals[:rows]) / 2)
         if latest.bound < best.bound:
             best = latest
     table = feasible[None] if mix is None else _unmix(relaxation, master.in_use(mix), block)
     return Pricing(best, table[0], np.unique(table[table != table[0]]))
 
 
-def price_afresh(relaxation: Relaxation, feasible: Ints, clock: Clock) -> Quote:
-    return find_prices(relaxation, relaxation.quote(np.zeros(len(relaxation.capacity))), feasible, clock).quote
+def price_afresh(relaxation: Relaxation, feasible: Ints, clock: Clock) -> DualSolution:
+    return find_prices(relaxation, relaxation.evaluate(np.zeros(len(relaxation.capacity))), feasible, clock).dual
 
 
 def _unmix(relaxation: Relaxation, table: Ints, block: Ints) -> Ints:

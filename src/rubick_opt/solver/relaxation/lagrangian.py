@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rubick_opt.arrays import Floats, Ints, items_of
-from rubick_opt.solver.mip.highs import Entries, joined
+from rubick_opt.solver.highs import Entries, joined
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.presolve.side_constraints import DomainLimit
 
@@ -41,7 +41,7 @@ class Goal:
 
     value: Floats
     floors: Sequence[tuple[Floats, float]] = ()
-    size: float = 0.0  # what tolerances are relative to, where penalties may cancel the values out
+    scale: float = 0.0  # what tolerances are relative to, where penalties may cancel the values out
 
 
 class Bound(NamedTuple):
@@ -52,41 +52,41 @@ class Bound(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Quote:
-    """The relaxation at some prices. A choice is worth at most `bound` less the regrets of its options."""
+class DualSolution:
+    """The relaxation at some prices. A choice is worth at most `bound` less the reduced costs of its options."""
 
     goal: Goal
     prices: Floats
     bound: float
-    reduced: Floats  # per option: its value less the price of what it uses
-    surplus: Floats  # per cohort: its best reduced value
+    net_value: Floats  # per option: its value less the price of what it uses
+    surplus: Floats  # per job class: its best reduced value
     owner: Ints
-    lengths: Ints  # per cohort: how many options it has
+    lengths: Ints  # per job class: how many options it has
 
     @cached_property
-    def regret(self) -> Floats:
-        return self.surplus.repeat(self.lengths) - self.reduced
+    def reduced_cost(self) -> Floats:
+        return self.surplus.repeat(self.lengths) - self.net_value
 
     @cached_property
     def price(self) -> Floats:
         """Per option: that of what it uses, or 0 if it is banned."""
-        is_allowed = np.isfinite(self.reduced) & np.isfinite(self.goal.value)
-        return np.subtract(self.goal.value, self.reduced, out=np.zeros(len(self.reduced)), where=is_allowed)
+        is_allowed = np.isfinite(self.net_value) & np.isfinite(self.goal.value)
+        return np.subtract(self.goal.value, self.net_value, out=np.zeros(len(self.net_value)), where=is_allowed)
 
-    def loss_if_idle(self, problem: Problem) -> Floats:
-        """Per job: the regret of waiting, which is infinite if it must run."""
-        return self.surplus[problem.cohort] - self.reduced[problem.idle]
+    def cost_of_waiting(self, problem: Problem) -> Floats:
+        """Per job: the reduced cost of waiting, which is infinite if it must run."""
+        return self.surplus[problem.job_class] - self.net_value[problem.idle]
 
     def best_options(self) -> Ints:
-        """Per cohort."""
-        ties = np.flatnonzero(self.reduced == self.surplus.repeat(self.lengths))
+        """Per job class."""
+        ties = np.flatnonzero(self.net_value == self.surplus.repeat(self.lengths))
         best = np.empty(len(self.surplus), dtype=np.intp)
         best[self.owner[ties]] = ties
         return best
 
 
 class _Table(NamedTuple):
-    """The rows and amounts of each layout, or of each bill, stored end to end."""
+    """The rows and amounts of each layout, or of each row usage, stored end to end."""
 
     start: Ints
     of_option: Ints
@@ -100,9 +100,11 @@ class Relaxation:
 
     def __init__(self, problem: Problem, supply: Supply, goal: Goal) -> None:
         self.problem, self.supply, self.goal = problem, supply, goal
-        self.capacity = np.concatenate((supply.capacity, problem.payers.limit, [-floor for _, floor in goal.floors]))
+        self.capacity = np.concatenate(
+            (supply.capacity, problem.constraints.limit, [-floor for _, floor in goal.floors])
+        )
         self.first_tenant = len(supply.capacity)
-        self.first_floor = self.first_tenant + len(problem.payers.limit)
+        self.first_floor = self.first_tenant + len(problem.constraints.limit)
         self._scratch = np.empty(len(problem.owner))
 
     def with_rows(self, by_layout: Entries, capacity: Floats) -> Self:
@@ -116,10 +118,12 @@ class Relaxation:
         )
 
     def _tables(self, options: Ints) -> tuple[_Table, _Table]:
-        supply, bills = self.supply, self.problem.bill_table
+        supply, row_usages = self.supply, self.problem.row_usage_table
         return (
             _Table(supply.start, self.problem.layout[options], supply.row, supply.coefficient, 0),
-            _Table(bills.start, bills.of_option[options], bills.account, bills.gpus, self.first_tenant),
+            _Table(
+                row_usages.start, row_usages.of_option[options], row_usages.account, row_usages.gpus, self.first_tenant
+            ),
         )
 
     def entries(self, options: Ints) -> Entries:
@@ -150,7 +154,7 @@ class Relaxation:
         rows = len(self.capacity)
         usage = np.zeros(groups * rows)
         for start, index, row, amount, first_row in self._tables(options):
-            # Many jobs have the same layout or bill, so count them first.
+            # Many jobs have the same layout or row usage, so count them first.
             times = np.bincount(index * groups + group)
             present = np.flatnonzero(times > 0)
             kind, of_group = np.divmod(present, groups)
@@ -161,24 +165,26 @@ class Relaxation:
             usage[floor_row::rows] -= np.bincount(group, level[options], groups)
         return usage
 
-    def quote(self, prices: Floats) -> Quote:
+    def evaluate(self, prices: Floats) -> DualSolution:
         """Evaluate the Lagrangian dual. Prices below 0 count as 0."""
         problem, supply = self.problem, self.supply
         prices = np.maximum(prices, 0)
         layout_price = np.bincount(supply.layout, supply.coefficient * prices[supply.row], len(problem.layouts.all))
         # In place where possible: with a million options, fresh arrays cost more than the arithmetic.
-        reduced = layout_price.astype(float).take(problem.layout)
-        np.subtract(self.goal.value, reduced, out=reduced)
+        net_value = layout_price.astype(float).take(problem.layout)
+        np.subtract(self.goal.value, net_value, out=net_value)
         tenant_price = prices[self.first_tenant : self.first_floor]
         if tenant_price.any():
-            bills = problem.bill_table
-            bill_price = np.bincount(bills.bill, bills.gpus * tenant_price[bills.account], len(bills.start) - 1)
-            reduced -= bill_price.astype(float).take(bills.of_option, out=self._scratch, mode="clip")
+            row_usages = problem.row_usage_table
+            usage_price = np.bincount(
+                row_usages.row_usage, row_usages.gpus * tenant_price[row_usages.account], len(row_usages.start) - 1
+            )
+            net_value -= usage_price.astype(float).take(row_usages.of_option, out=self._scratch, mode="clip")
         for price, (level, _) in zip(prices[self.first_floor :], self.goal.floors):
-            reduced += price * level
-        surplus = np.maximum.reduceat(reduced, problem.start[:-1])
-        bound = float((surplus * problem.size).sum() + (prices * self.capacity).sum())
-        return Quote(self.goal, prices, bound, reduced, surplus, problem.owner, np.diff(problem.start))
+            net_value += price * level
+        surplus = np.maximum.reduceat(net_value, problem.start[:-1])
+        bound = float((surplus * problem.class_size).sum() + (prices * self.capacity).sum())
+        return DualSolution(self.goal, prices, bound, net_value, surplus, problem.owner, np.diff(problem.start))
 
 
 def supply_of(problem: Problem, entries: Entries, capacity: Floats, names: Sequence[Row]) -> Supply:

@@ -6,7 +6,7 @@ from itertools import chain
 import numpy as np
 
 from rubick_opt.arrays import Flags, Floats, Ints
-from rubick_opt.solver.mip.highs import NO_ENTRIES, Entries, joined
+from rubick_opt.solver.highs import NO_ENTRIES, Entries, joined
 from rubick_opt.solver.presolve.cluster import DEVICE
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.presolve.side_constraints import DomainLimit
@@ -48,7 +48,7 @@ class _Pool:
     def __init__(self, problem: Problem, accepted: Flags, groups: Ints) -> None:
         layouts = problem.layouts
         self._problem, self._cluster, self._shapes = problem, problem.cluster, layouts.shapes
-        self._classes, self._nodes = np.flatnonzero(accepted).tolist(), accepted[problem.cluster.type]
+        self._classes, self._nodes = np.flatnonzero(accepted).tolist(), accepted[problem.cluster.node_class]
         self.layouts, self._position = np.unique(layouts.group_layout[groups], return_inverse=True)
         self._shape, self._workers = layouts.group_shape[groups], layouts.group_workers[groups]
         self._need, self._capacity = layouts.shapes.need[self._shape], problem.cluster.capacity[self._nodes]
@@ -76,7 +76,7 @@ class _Pool:
                 per_layout = whole // bundle + self._per_layout(segment // bundle / np.maximum(segment_workers, 1))
                 yield Row(self._classes, 0, bundle, cluster.levels[level]), per_layout, count
         # Likewise a device holds one share of 0.6.
-        shares = self._shapes.size[self._shape] - gpus if cluster.share_resource else gpus[:0]
+        shares = self._shapes.gpu_amount[self._shape] - gpus if cluster.share_resource else gpus[:0]
         sizes, uses = np.unique(shares[(shares > 0) & (shares < 1)], return_counts=True)
         sizes = sizes[np.argsort(-uses * sizes, kind="stable")]
         for size in sizes[DEVICE // sizes * sizes < self._problem.params.least_fill][:4].tolist():
@@ -100,9 +100,11 @@ class _Pool:
 def _limits_that_may_bind(problem: Problem) -> list[tuple[DomainLimit, Floats]]:
     """Those per domain whose jobs could fill a good part of all domains, each with what every shape takes from it."""
     cluster, limits = problem.cluster, []
-    for index, limit in problem.payers.domain_limits.items():
-        jobs = len(problem.cohort) if limit.source.jobs is None else len(limit.source.jobs)
-        if not limit.counts_jobs or jobs * len(cluster.types) > limit.capacity * len(cluster.members[limit.level]):
+    for index, limit in problem.constraints.domain_limits.items():
+        jobs = len(problem.job_class) if limit.source.jobs is None else len(limit.source.jobs)
+        if not limit.counts_jobs or jobs * len(cluster.class_gpu_types) > limit.capacity * len(
+            cluster.members[limit.level]
+        ):
             limits.append((index, limit))
     return [
         (limit, problem.layouts.shapes.charges_to(index)) for index, limit in limits[: problem.params.most_limit_rows]

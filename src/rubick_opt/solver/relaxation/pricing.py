@@ -47,19 +47,19 @@ class Knapsacks:
     """A *state* is a room on one of the grids. Workers without a whole GPU have no class, and are left out."""
 
     def __init__(self, problem: Problem, workers: Floats, kernels: Kernels, operations: float) -> None:
-        """`workers` says, per shape, how many are likely to run. Each `solve` should take about so many `operations`."""
+        """`workers` says, per shape, how many are likely to run. A `solve` should take about so many `operations`."""
         cluster, layouts, shapes = problem.cluster, problem.layouts, problem.layouts.shapes
         params = problem.params
         self._kernels, self._params = kernels, params
-        first, self._grid_of = unique_rows(np.column_stack((cluster.type, cluster.kind)))
+        first, self._grid_of = unique_rows(np.column_stack((cluster.node_class, cluster.kind)))
         if len(first) > params.most_grids_by_kind:
-            first, self._grid_of = unique_rows(cluster.type[:, None])
+            first, self._grid_of = unique_rows(cluster.node_class[:, None])
         capacity = cluster.capacity[first]
         np.maximum.at(capacity, self._grid_of, cluster.capacity)
         is_offered = np.bincount(layouts.group_shape, layouts.may_fit[layouts.group_layout], len(workers)) > 0
         live = np.flatnonzero(is_offered & (shapes.need[:, 0] > 0))
         need = shapes.need[live]
-        fits = shapes.accepts(live)[:, cluster.type[first]].T & (need <= capacity[:, None]).all(axis=2)
+        fits = shapes.accepts(live)[:, cluster.node_class[first]].T & (need <= capacity[:, None]).all(axis=2)
         shares = np.bincount(self._grid_of) / len(self._grid_of)
         grids = [
             _grid_for(room, need[here], workers[live[here]], operations * share / np.clip(here.sum() / 3, 1, 300))

@@ -7,7 +7,7 @@ nodes holds at most k // w bundles of w such workers.
 import numpy as np
 
 from rubick_opt.arrays import Flags, Floats, Ints
-from rubick_opt.solver.mip.highs import NO_ENTRIES, Entries, joined
+from rubick_opt.solver.highs import NO_ENTRIES, Entries, joined
 from rubick_opt.solver.presolve.problem import Problem
 
 
@@ -25,7 +25,7 @@ class Racks:
         sizes, parts = list[int](), [NO_ENTRIES]
         for each in np.argsort(-np.bincount(pool.astype(np.intp)), kind="stable")[: len(set(pool))].tolist():
             classes = shapes.pools.table([each])[0]
-            nodes, large = np.flatnonzero(classes[cluster.type]), gpus[pool == each].max()
+            nodes, large = np.flatnonzero(classes[cluster.node_class]), gpus[pool == each].max()
             if 2 * large <= cluster.capacity[nodes, 0].max(initial=0) or np.isfinite(self.open_gpus[nodes]).any():
                 continue
             self.open_gpus[nodes] = large

@@ -17,8 +17,8 @@ from rubick_opt.problem.records import with_fields
 from rubick_opt.problem.wording import counted, duration
 from rubick_opt.solver.admission.outcome import Admission
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.placement.packing import Solution
 from rubick_opt.solver.presolve.problem import Problem, compile_problem
+from rubick_opt.solver.presolve.solution import Solution
 from rubick_opt.solver.relaxation.lagrangian import Bound
 from rubick_opt.solver.report.obstacles import NEVER, PATIENT, Obstacles, possible
 from rubick_opt.solver.report.prices import list_prices
@@ -120,13 +120,13 @@ def _dealt_out(plan: Plan, devices: Sequence[int]) -> WorkerDevices:
 
 
 def list_waiting(why: Obstacles, clock: Clock) -> list[Waiting]:
-    instance, sorts = why.offers.instance, why.problem.sorts
+    instance, node_classes = why.offers.instance, why.problem.node_classes
     jobs = np.flatnonzero(why.problem.offer[why.solution.choice] < 0)
     reasons = dict(zip(jobs.tolist(), why.of(jobs, clock))) if len(jobs) else {}
     reasons |= dict.fromkeys(jobs[why.problem.declines[jobs]].tolist(), PATIENT)
     never = [job for job, (cause, _) in reasons.items() if cause == "never_fits"]
     for job in _only_kept_out_for_now(instance, never, clock):
-        is_barred = sorts.passes[sorts.job_pass[job]].barred
+        is_barred = node_classes.passes[node_classes.job_pass[job]].barred
         text = "Waiting: " + reasons[job][1].removeprefix(NEVER)
         reasons[job] = why.kept_out_by_reservation(job) or ("held" if is_barred else "no_room", text)
     return [hold(instance.jobs[job], *reason) for job, reason in reasons.items()]
@@ -140,6 +140,6 @@ def _only_kept_out_for_now(instance: Instance, jobs: Sequence[int], clock: Clock
     offers = list_offers(with_fields(instance, nodes=nodes, reservations=(), jobs=[instance.jobs[job] for job in jobs]))
     problem = compile_problem(Appraisal(offers, offers.throughput))
     fits = np.logical_or.reduceat(possible(problem, np.arange(len(problem.owner)), clock), problem.start[:-1])[
-        problem.cohort
+        problem.job_class
     ]
     return [job for job, can in zip(jobs, fits) if can]

@@ -13,10 +13,11 @@ from rubick_opt.problem.access import bars
 from rubick_opt.problem.instance import Instance, Job, Reservation
 from rubick_opt.problem.quotas import lineages
 from rubick_opt.solver.placement.devices import unpacked
-from rubick_opt.solver.placement.packing import Packing, Solution
+from rubick_opt.solver.placement.packing import Packing
 from rubick_opt.solver.placement.transfer import transferred
 from rubick_opt.solver.presolve.current_placement import Hosts
 from rubick_opt.solver.presolve.problem import Problem, compile_problem
+from rubick_opt.solver.presolve.solution import Solution
 
 _MOST_JOBS = 100  # from the front of the line; further back, arrivals would make the figure worthless
 _NO_JOB = -1  # among the ends, that of a window
@@ -46,7 +47,7 @@ def expected_starts(
     ends = sorted([each for each in ends if each[0] < math.inf] + [(end, _NO_JOB) for end in windows.ends])
     if ends:
         gpus = problem.layouts.gpus[problem.layout]
-        per_gpu = np.maximum.reduceat(problem.worth / np.maximum(gpus, 0.1), problem.start[:-1])[problem.cohort]
+        per_gpu = np.maximum.reduceat(problem.objective / np.maximum(gpus, 0.1), problem.start[:-1])[problem.job_class]
         line = np.lexsort((-offers.per_job("age_seconds"), -per_gpu, -offers.priority, ~is_reserved))
         packing = _without_windows(offers, problem, solution) if windows.ends else unpacked(problem, solution)
         line = line[(~runs & packing.problem.can_start & (offers.per_job("held") == 0))[line]][:_MOST_JOBS]
@@ -93,24 +94,24 @@ def _play(
     problem, now, starts = packing.problem, 0.0, {}
     never: set[tuple[int, int]] = set()
     for job in line:
-        first, end = problem.start[problem.cohort[job] : problem.cohort[job] + 2].tolist()
+        first, end = problem.start[problem.job_class[job] : problem.job_class[job] + 2].tolist()
         option = first + 1 + int(problem.layouts.gpus[problem.layout[first + 1 : end]].argmin())
         layout = int(problem.layout[option])
-        if (kind := (layout, int(problem.payers.of_job[job]))) in never:
+        if (kind := (layout, int(problem.constraints.of_job[job]))) in never:
             continue
         ended, seconds = [], now
         while not (hosts := _room(packing, job, layout, windows.closed(jobs[job], seconds))) and ends:
             seconds, other = heapq.heappop(ends)
             ended.append((seconds, other, None if other == _NO_JOB else packing.release(other)))
-        if hosts and packing.seat(job, option, layout, hosts):
+        if hosts and packing.assign(job, option, layout, hosts):
             starts[job] = now = seconds
             if jobs[job].longest_run_seconds < math.inf:
                 heapq.heappush(ends, (now + jobs[job].longest_run_seconds, job))
         else:  # jobs without a limit are in its way, so it holds up nobody
             never.add(kind)
-            for seconds, other, seat in ended:
-                if seat:
-                    packing.seat(other, *seat)
+            for seconds, other, placement in ended:
+                if placement:
+                    packing.assign(other, *placement)
                 heapq.heappush(ends, (seconds, other))
     return starts
 

@@ -13,12 +13,12 @@ from rubick_opt.problem.instance import Limit, Plan, Reservation
 from rubick_opt.problem.limit_usage import unlisted_resources
 from rubick_opt.problem.wording import counted, duration, some_nodes
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.mip.feasibility import GRACE_SECONDS, find_surely
+from rubick_opt.solver.mip.feasibility import GRACE_SECONDS, find_exactly
 from rubick_opt.solver.placement.demand import Demand
 from rubick_opt.solver.placement.devices import new_packing
-from rubick_opt.solver.placement.packing import Solution
 from rubick_opt.solver.presolve.cluster import slots
 from rubick_opt.solver.presolve.problem import Problem
+from rubick_opt.solver.presolve.solution import Solution
 from rubick_opt.solver.report.shortfall import limit_shortfall, restriction, shortfall, unknown_name
 
 Reason = tuple[Cause, str]
@@ -35,7 +35,7 @@ def possible(problem: Problem, options: Ints, clock: Clock) -> Flags:
     # Presolve has settled this for one group of workers, unless it fits differently on nodes of one kind.
     shapes, smallest = problem.layouts.shapes, cluster.kind_capacity.copy()
     np.minimum.at(smallest, cluster.kind, cluster.capacity)
-    is_blurred = (slots(shapes.need, smallest) < shapes.slots).any(axis=1)
+    is_blurred = (slots(shapes.need, smallest) < shapes.slots).sum(axis=1)
     is_blurred = np.bincount(problem.layouts.group_layout, is_blurred[problem.layouts.group_shape], len(starts)) > 0
     doubtful = (starts[layouts + 1] - starts[layouts] > 1) | is_blurred[layouts]
     doubtful |= np.array(problem.layouts.is_restricted)[layouts]
@@ -44,7 +44,7 @@ def possible(problem: Problem, options: Ints, clock: Clock) -> Flags:
         empty = new_packing(problem, Demand(problem, problem.idle))
         distinct, position = np.unique(layouts[doubtful], return_inverse=True)
         clock = clock.at_least(GRACE_SECONDS)
-        found = [find_surely(empty, layout, clock) for layout in distinct.tolist()]
+        found = [find_exactly(empty, layout, clock) for layout in distinct.tolist()]
         fits[doubtful] = np.array([bool(each.hosts) or not each.is_certain for each in found])[position]
     return fits
 
@@ -59,7 +59,7 @@ class Obstacles:
 
     def of(self, jobs: Ints, clock: Clock) -> list[Reason]:
         """Why each of these jobs waits, where no prices say more."""
-        options, owner = self.problem.options_of(self.problem.cohort[jobs])
+        options, owner = self.problem.options_of(self.problem.job_class[jobs])
         fits = np.bincount(owner, possible(self.problem, options, clock)).tolist()
         return [self._obstacle(job, bool(can)) or self._otherwise for job, can in zip(jobs.tolist(), fits)]
 
@@ -69,15 +69,20 @@ class Obstacles:
         if fits:
             return None
         problem, variants = self.problem, self.problem.variants
-        kind = variants.first[job], variants.count[job], problem.payers.of_job[job], problem.sorts.job_pass[job]
+        kind = (
+            variants.first[job],
+            variants.count[job],
+            problem.constraints.of_job[job],
+            problem.node_classes.job_pass[job],
+        )
         if kind not in self._known:
             self._known[kind] = self._never(*kind)
         return self._known[kind]
 
     def kept_out_by_reservation(self, job: int) -> Reason | None:
         """If one of the job's plans would fit in the free room but for a reservation."""
-        variants, held = self.problem.variants, int(self.problem.sorts.job_pass[job])
-        if not self.problem.sorts.passes[held].barred:
+        variants, held = self.problem.variants, int(self.problem.node_classes.job_pass[job])
+        if not self.problem.node_classes.passes[held].barred:
             return None
         if (kind := (int(variants.first[job]), int(variants.count[job]), held)) not in self._reserved:
             self._reserved[kind] = self._reserved_room(*kind)
@@ -97,7 +102,7 @@ class Obstacles:
     def _reserved_room(self, first: int, count: int, held: int) -> tuple[Reservation, list[str]] | None:
         """The first reservation to start on the nodes that a plan's first group needs, and those nodes."""
         problem, instance = self.problem, self.offers.instance
-        cluster, its_pass = problem.cluster, problem.sorts.passes[held]
+        cluster, its_pass = problem.cluster, problem.node_classes.passes[held]
         is_open, is_reserved = self._access(held)
         if not self._free[is_reserved].any():
             return None
@@ -107,7 +112,7 @@ class Obstacles:
             (shape, workers), types = groups[0], problem.variants.all[variant][0].workers[0].gpu_types
             if problem.layouts.shapes.gpus[shape] > largest_gpus:
                 continue
-            suits = np.array([not types or name in types for name in cluster.types])[cluster.type]
+            suits = np.array([not types or name in types for name in cluster.class_gpu_types])[cluster.node_class]
             fit = np.minimum(slots(problem.layouts.shapes.need[[shape]], self._free)[0], 1 if distinct else workers)
             fit *= suits & is_open
             is_enough = np.bincount(cluster.domain[level], fit)[cluster.domain[level]] >= workers
@@ -121,28 +126,28 @@ class Obstacles:
 
     def _open_and_reserved(self, held: int) -> tuple[Flags, Flags]:
         """The nodes on which a pass could start without reservations, and those of them that it is barred from."""
-        sorts = self.problem.sorts
-        words, at = sorts.gates.obstacles(sorts.passes[held]._replace(barred=()))
-        is_open = (np.array(words) == "")[at][sorts.gates.of_node]
-        return is_open, is_open & ~np.isin(sorts.node_type, list(sorts.admitted[held]))
+        node_classes = self.problem.node_classes
+        words, at = node_classes.gates.obstacles(node_classes.passes[held]._replace(barred=()))
+        is_open = (np.array(words) == "")[at][node_classes.gates.of_node]
+        return is_open, is_open & ~np.isin(node_classes.class_of_node, list(node_classes.admitted[held]))
 
     def _closed(self, held: int, gpu_types: Sequence[str]) -> str:
         """A note on the nodes of these types that a pass does not open."""
-        sorts = self.problem.sorts
-        if len(sorts.admitted[held]) == len(sorts.gpu_types):
+        node_classes = self.problem.node_classes
+        if len(node_classes.admitted[held]) == len(node_classes.gpu_types):
             return ""
-        words, at = sorts.gates.obstacles(sorts.passes[held])
-        suits = np.array([name in gpu_types or not gpu_types for name in sorts.gpu_types])
-        why, counts = at[sorts.gates.of_node[suits[sorts.node_type]]], Counter[str]()
+        words, at = node_classes.gates.obstacles(node_classes.passes[held])
+        suits = np.array([name in gpu_types or not gpu_types for name in node_classes.gpu_types])
+        why, counts = at[node_classes.gates.of_node[suits[node_classes.class_of_node]]], Counter[str]()
         for index, count in Counter(why.tolist()).items():
             if words[index]:
                 counts[words[index]] += count
         note = ", ".join(f"{counted(count, 'node')} {each}" for each, count in counts.most_common(3))
         return f"; it may not use {note}" if note else ""
 
-    def _never(self, first: int, count: int, payer: int, held: int) -> Reason:
+    def _never(self, first: int, count: int, account_set: int, held: int) -> Reason:
         problem = self.problem
-        cluster, payers = problem.cluster, problem.payers
+        cluster, constraints = problem.cluster, problem.constraints
         plans: dict[str, tuple[Plan, int]] = {}
         for variant in range(first, first + count):
             plan = problem.variants.all[variant][0]
@@ -152,9 +157,11 @@ class Obstacles:
         for name in sorted(plans, key=lambda each: (not unknown[each], plans[each][0].gpus))[:_PLANS_NAMED]:
             plan, layout = plans[name]
             why = unknown[name]
-            for index, gpus in problem.bills[payer * problem.bills.width + problem.bills.signature[layout]]:
-                if not why and gpus > payers.stated_limit[index]:
-                    if isinstance(source := payers.rows[index], Limit):
+            for index, gpus in problem.row_usages[
+                account_set * problem.row_usages.width + problem.row_usages.signature[layout]
+            ]:
+                if not why and gpus > constraints.stated_limit[index]:
+                    if isinstance(source := constraints.rows[index], Limit):
                         why = f"does not fit, since {limit_shortfall(source, gpus, source.at_most)}"
                     else:
                         why = f"needs {gpus:g} {source.unit}, but tenant {source.tenant!r} may hold {source.limit:g}"

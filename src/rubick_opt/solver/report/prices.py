@@ -11,26 +11,26 @@ from rubick_opt.solver.search.lexicographic import Result
 
 def list_prices(instance: Instance, problem: Problem, result: Result) -> tuple[Price, ...]:
     cluster, relaxation = problem.cluster, result.relaxation
-    prices = (result.quote.prices * problem.scale).tolist()
+    prices = (result.dual.prices * problem.scale).tolist()
     per_unit = (cluster.full * cluster.unit).tolist()
     listed = []
     for row, price in zip(relaxation.supply.names, prices):
-        names = tuple(dict.fromkeys(cluster.types[each] for each in row.types))
+        names = tuple(dict.fromkeys(cluster.class_gpu_types[each] for each in row.types))
         nodes = None
-        if len(row.types) < sum(name in names for name in cluster.types):
+        if len(row.types) < sum(name in names for name in cluster.class_gpu_types):
             nodes = tuple(
-                instance.nodes[node].name for node in np.flatnonzero(np.isin(cluster.type, row.types)).tolist()
+                instance.nodes[node].name for node in np.flatnonzero(np.isin(cluster.node_class, row.types)).tolist()
             )
         if row.limit:
-            source, each = row.limit.source, price / (row.limit.capacity or 1)
+            limit, each = row.limit.source, price / (row.limit.capacity or 1)
             if price:
                 listed.append(
-                    Price(source.resource or "job", each, names, within=source.per, nodes=nodes, limit=source.name)
+                    Price(limit.resource or "job", each, names, within=limit.per, nodes=nodes, limit=limit.name)
                 )
         elif price or not (row.bundle or row.resource or nodes):
             each = price if row.bundle else price / per_unit[row.resource]
             listed.append(Price(cluster.resources[row.resource], each, names, None, row.bundle, row.within, nodes))
-    for source, price in zip(problem.payers.rows, prices[relaxation.first_tenant :]):
+    for source, price in zip(problem.constraints.rows, prices[relaxation.first_tenant :]):
         if price and isinstance(source, Limit):
             listed.append(Price(source.resource or "job", price, None, limit=source.name))
         elif price and isinstance(source, Account):

@@ -18,7 +18,7 @@ from rubick_opt.solver.search.lexicographic import Result
 def going_prices(result: Result, options: Ints) -> Floats:
     """What the resources of these options cost, in the problem's scale."""
     column, row, amount = result.relaxation.entries(options)
-    charged = amount * result.quote.prices[row] * (row < result.relaxation.first_floor)
+    charged = amount * result.dual.prices[row] * (row < result.relaxation.first_floor)
     return np.bincount(column, charged, len(options)).astype(float)
 
 
@@ -29,18 +29,18 @@ class Reasons(Obstacles):
 
     def of(self, jobs: Ints, clock: Clock) -> list[Reason]:
         """A job's reason speaks of its option that came closest to being bought."""
-        problem, offers, quote = self.problem, self.offers, self._result.quote
-        cohorts, position = np.unique(problem.cohort[jobs], return_inverse=True)
-        options, owner = problem.options_of(cohorts)
-        bid = np.where(possible(problem, options, clock), np.maximum(quote.reduced[options], -1e300), -np.inf)
-        best = np.maximum.reduceat(bid, np.searchsorted(owner, np.arange(len(cohorts))))
+        problem, offers, dual = self.problem, self.offers, self._result.dual
+        job_classes, position = np.unique(problem.job_class[jobs], return_inverse=True)
+        options, owner = problem.options_of(job_classes)
+        bid = np.where(possible(problem, options, clock), np.maximum(dual.net_value[options], -1e300), -np.inf)
+        best = np.maximum.reduceat(bid, np.searchsorted(owner, np.arange(len(job_classes))))
         ties = np.flatnonzero(bid == best[owner])
-        closest = np.zeros(len(cohorts), dtype=np.intp)
+        closest = np.zeros(len(job_classes), dtype=np.intp)
         closest[owner[ties]] = options[ties]
 
         lacks, outranked = self._shortage(closest)
         outbid = lacks & ~outranked & (problem.ranking.standing[closest] == 0)
-        member = problem.member[cohorts]
+        member = problem.member[job_classes]
         columns = (
             member,
             np.isfinite(best),
@@ -48,22 +48,24 @@ class Reasons(Obstacles):
             outranked,
             offers.plan[problem.offer[closest]],
             problem.layout[closest],
-            problem.bill_table.of_option[closest],
-            problem.sorts.job_pass[member],
+            problem.row_usage_table.of_option[closest],
+            problem.node_classes.job_pass[member],
         )
         word, reasons = cache(self._word), list[Reason]()
-        for job, fits, is_outbid, is_outranked, plan, layout, bill, held in zip(*(each.tolist() for each in columns)):
+        for job, fits, is_outbid, is_outranked, plan, layout, row_usage, held in zip(
+            *(each.tolist() for each in columns)
+        ):
             reason = self._obstacle(job, fits)
-            if not (reason or self._at_limit(bill)):
+            if not (reason or self._at_limit(row_usage)):
                 reason = self.kept_out_by_reservation(job)
-            reasons.append(reason or word(is_outbid, is_outranked, plan, layout, bill, held))
+            reasons.append(reason or word(is_outbid, is_outranked, plan, layout, row_usage, held))
         return [reasons[i] for i in position.tolist()]
 
-    def _word(self, is_outbid: bool, is_outranked: bool, plan: int, layout: int, bill: int, held: int) -> Reason:
+    def _word(self, is_outbid: bool, is_outranked: bool, plan: int, layout: int, row_usage: int, held: int) -> Reason:
         record, problem = self.offers.plans[plan], self.problem
         subject = "it" if record.name == "default" else f"plan {record.name!r}"
         needs = f"{subject} needs {counted(float(problem.layouts.gpus[layout]), 'GPU')}"
-        if at_limit := self._at_limit(bill):
+        if at_limit := self._at_limit(row_usage):
             return "outbid" if is_outbid else "no_room", f"Waiting: {needs}, but {at_limit}."
         if rule := restriction(problem, layout, self._free, self.solution.domain_used):
             return "outbid" if is_outbid else "no_room", f"Waiting: {needs}, but {rule}."
@@ -99,13 +101,13 @@ class Reasons(Obstacles):
             else ""
         )
 
-    def _describe_limit(self, bill: int) -> str:
-        table, payers, held = self.problem.bill_table, self.problem.payers, self.solution.held
-        for item in range(*table.start[bill : bill + 2]):
+    def _describe_limit(self, row_usage: int) -> str:
+        table, constraints, held = self.problem.row_usage_table, self.problem.constraints, self.solution.held
+        for item in range(*table.start[row_usage : row_usage + 2]):
             row = table.account[item]
-            if payers.is_share[row] or held[row] + table.gpus[item] <= payers.limit[row]:
+            if constraints.is_share[row] or held[row] + table.gpus[item] <= constraints.limit[row]:
                 continue
-            if isinstance(source := payers.rows[row], Limit):
+            if isinstance(source := constraints.rows[row], Limit):
                 return limit_shortfall(source, table.gpus[item], source.at_most - held[row])
             if source.reserved_for:
                 return f"the rest of the limit of tenant {source.tenant!r} is reserved for {source.reserved_for!r}"

@@ -17,8 +17,8 @@ def unknown_name(plan: Plan, cluster: Cluster, limited: Container[str | None]) -
     lacks_gpus = not cluster.capacity[:, 0].any() and bool(did_you_mean("gpu", cluster.resources[1:]))
     for group in plan.workers:
         types = group.gpu_types
-        if types and not set(types) & set(cluster.types):
-            hint = max(did_you_mean(name, filter(None, cluster.types)) for name in types)
+        if types and not set(types) & set(cluster.class_gpu_types):
+            hint = max(did_you_mean(name, filter(None, cluster.class_gpu_types)) for name in types)
             return f"needs GPU type {' or '.join(map(repr, types))}, which no node has{hint}"
         for name, amount in group.resources.items():
             is_known = name in cluster.resources or name in limited
@@ -38,7 +38,7 @@ def shortfall(plan: Plan, layout: int, layouts: Layouts, cluster: Cluster, room:
         return f"asks for {workers} workers both on one node and on distinct nodes"
     rule = " on distinct nodes" * distinct + f" within one {cluster.levels[level]}" * bool(level)
     for listed, (shape, count) in zip(plan.workers, groups):
-        nodes = np.flatnonzero(shapes.accepts([shape])[0, cluster.type])
+        nodes = np.flatnonzero(shapes.accepts([shape])[0, cluster.node_class])
         need, left = shapes.need[shape], room[nodes]
         parts = plan.workers if together else (listed,)
         where = f" of type {' or '.join(listed.gpu_types)}" if listed.gpu_types else ""
@@ -90,7 +90,7 @@ def restriction(problem: Problem, layout: int, room: Floats, used: Mapping[int, 
     groups, level, distinct = problem.layouts.all[layout]
     for shape, workers in groups if problem.layouts.is_restricted[layout] else ():
         fit = np.minimum(slots(shapes.need[[shape]], room)[0], 1 if distinct else workers)
-        fit *= shapes.accepts([shape])[0, cluster.type]
+        fit *= shapes.accepts([shape])[0, cluster.node_class]
         if np.bincount(cluster.domain[level], fit).max(initial=0) < workers:
             return None
         if segment := shapes.segment[shape]:
@@ -99,7 +99,7 @@ def restriction(problem: Problem, layout: int, room: Floats, used: Mapping[int, 
                 each = f"{segment.workers} workers within one {cluster.levels[segment.level]}"
                 return f"there is room for only {segments} of its {workers // segment.workers} segments of {each}"
         for index, amount in shapes.domain_charges[shape]:
-            limit = problem.payers.domain_limits[index]
+            limit = problem.constraints.domain_limits[index]
             per_domain = np.bincount(cluster.domain[limit.level], fit)
             roomy = np.flatnonzero(per_domain)
             left = limit.capacity - np.array([used.get(limit.first_row + each, 0.0) for each in roomy.tolist()])

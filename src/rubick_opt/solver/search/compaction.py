@@ -8,20 +8,20 @@ import numpy as np
 from rubick_opt.arrays import Floats
 from rubick_opt.solver.placement.construction import difficulty_of
 from rubick_opt.solver.placement.devices import unpacked
-from rubick_opt.solver.placement.eviction import Clearing
-from rubick_opt.solver.placement.packing import Solution
+from rubick_opt.solver.placement.eviction import Evictor
 from rubick_opt.solver.presolve.current_placement import Hosts
 from rubick_opt.solver.presolve.problem import Problem
+from rubick_opt.solver.presolve.solution import Solution
 from rubick_opt.solver.search.incumbent import Incumbent
 
 
 def oldest_first(problem: Problem, solution: Solution, age_seconds: Floats) -> Solution:
-    """Within each cohort, the best seats go to the oldest jobs, and among equals to the first listed."""
-    if len(problem.size) == len(problem.cohort):
+    """Within each job class, the best placements go to the oldest jobs, and among equals to the first listed."""
+    if len(problem.class_size) == len(problem.job_class):
         return solution
-    choice, source = solution.choice, np.empty(len(problem.cohort), dtype=np.intp)
-    by_seat = np.lexsort((-problem.worth[choice], problem.offer[choice] < 0, problem.cohort))
-    source[np.lexsort((-age_seconds, problem.cohort))] = by_seat
+    choice, source = solution.choice, np.empty(len(problem.job_class), dtype=np.intp)
+    by_placement = np.lexsort((-problem.objective[choice], problem.offer[choice] < 0, problem.job_class))
+    source[np.lexsort((-age_seconds, problem.job_class))] = by_placement
     sources = source.tolist()
     devices = {job: solution.devices[old] for job, old in enumerate(sources) if old in solution.devices}
     return replace(solution, choice=choice[source], hosts=[solution.hosts[old] for old in sources], devices=devices)
@@ -30,12 +30,12 @@ def oldest_first(problem: Problem, solution: Solution, age_seconds: Floats) -> S
 def gather_gangs(problem: Problem, incumbent: Incumbent, least_value: float) -> None:
     """Where jobs are stopped for a gang, stop ones in a single domain, if the objective stays at `least_value`."""
     levels = problem.cluster.levels_within(0)
-    stopped = np.flatnonzero((problem.home_node >= 0) & (incumbent.best.choice == problem.idle)).tolist()
+    stopped = np.flatnonzero((problem.current_node >= 0) & (incumbent.best.choice == problem.idle)).tolist()
     if not (levels and stopped):
         return
     domain, choice = problem.cluster.domain_lists[levels[0]], incumbent.best.choice
     gangs = (problem.layouts.workers > 1) & (problem.layouts.gpus <= problem.cluster.domain_gpus[levels[0]])
-    cleared = {node for job in stopped for node in problem.home[job] or ()}
+    cleared = {node for job in stopped for node in problem.current_hosts[job] or ()}
     split = [
         job
         for job in np.flatnonzero(gangs[problem.layout[choice]] & ~problem.kept[choice]).tolist()
@@ -45,12 +45,12 @@ def gather_gangs(problem: Problem, incumbent: Incumbent, least_value: float) -> 
     for gang in split[: problem.params.most_gathered_gangs]:
         packing = incumbent.unpacked()
         option, layout, hosts, _ = packing.release(gang)
-        packing.seat_at_home(np.array([job for job in stopped if not packing.hosts[job]], dtype=np.intp))
+        packing.keep_in_place(np.array([job for job in stopped if not packing.hosts[job]], dtype=np.intp))
         choice = np.array(packing.option)
         exposed = np.flatnonzero(problem.kept[choice] & (problem.ranking.standing[choice] == 0))
-        clearing = Clearing(packing, dict(zip(exposed.tolist(), problem.worth[choice[exposed]].tolist())))
-        room = clearing.make_room(layout, np.inf, levels[0]) if hosts and not problem.kept[option] else None
-        if room and packing.seat(gang, option, layout, room[0]):
+        evictor = Evictor(packing, dict(zip(exposed.tolist(), problem.objective[choice[exposed]].tolist())))
+        room = evictor.make_room(layout, np.inf, levels[0]) if hosts and not problem.kept[option] else None
+        if room and packing.assign(gang, option, layout, room[0]):
             incumbent.offer(packing, least_value=least_value)
 
 
@@ -65,7 +65,7 @@ def compact(problem: Problem, incumbent: Incumbent) -> None:
     packing = unpacked(problem, best, np.flatnonzero(problem.kept[best.choice]))
     for job, option in zip(jobs.tolist(), best.choice[jobs].tolist()):
         hosts = packing.find(int(problem.layout[option]))
-        if not (hosts and packing.seat(job, option, int(problem.layout[option]), hosts)):
+        if not (hosts and packing.assign(job, option, int(problem.layout[option]), hosts)):
             return
     if _spread(problem, packing.hosts, jobs.tolist()) <= _spread(problem, best.hosts, jobs.tolist()):
         incumbent.offer(packing, least_value=incumbent.rank[-2])

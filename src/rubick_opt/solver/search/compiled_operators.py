@@ -8,7 +8,7 @@ from rubick_opt.arrays import Floats
 from rubick_opt.solver.kernels.loading import Kernels
 from rubick_opt.solver.placement.packing import Packing
 from rubick_opt.solver.placement.pattern_rounding import follow_patterns
-from rubick_opt.solver.relaxation.configuration_lp import Patterns, is_tractable
+from rubick_opt.solver.relaxation.configuration_lp import ConfigurationLp, is_tractable
 from rubick_opt.solver.relaxation.lagrangian import Relaxation
 from rubick_opt.solver.search import goals
 from rubick_opt.solver.search.incumbent import best_of
@@ -50,18 +50,18 @@ class RuinAndRecreate(_CompiledOperator):
         return _first_steps(self.search) * 2 ** min(self.runs, 12)
 
 
-class ConfigurationLp(_CompiledOperator):
+class ColumnGeneration(_CompiledOperator):
     """Tighten the bound by column generation, on a finer grid each time."""
 
     name = "configuration LP"
-    patterns: Patterns | None = None
+    patterns: ConfigurationLp | None = None
 
     def expected_work(self) -> float:
         is_exact = self.patterns and self.patterns.is_exact
         if not is_tractable(self.search.problem) or is_exact or self.runs > 2:
             return math.inf
         if not self.runs:  # the wider the gap, the likelier it is that the bound is at fault
-            self.share = min(0.1 + 8 * (self.search.bound - self.search.value) / self.search.size, 0.8)
+            self.share = min(0.1 + 8 * (self.search.bound - self.search.value) / self.search.scale, 0.8)
         return (0.015 + 10 * self.search.pass_work) * 5**self.runs + self._loading_work
 
     def run(self) -> float:
@@ -69,11 +69,11 @@ class ConfigurationLp(_CompiledOperator):
         if kernels is None:
             return 0.0
         operations = self.params.pricing_operations * 6**self.runs
-        self.patterns = patterns = Patterns(
-            search.relaxation, search.quote, search.incumbent.best, search.size, kernels, operations
+        self.patterns = patterns = ConfigurationLp(
+            search.relaxation, search.dual, search.incumbent.best, search.scale, kernels, operations
         )
-        patterns.improve(search.enough, (search.bound - search.value) / 30, search.clock.share(0.6))
-        search.adopt(patterns.quote)
+        patterns.improve(search.target_bound, (search.bound - search.value) / 30, search.clock.share(0.6))
+        search.update_duals(patterns.dual)
         return 2 * search.pass_work + patterns.work
 
 
@@ -82,10 +82,10 @@ class PatternRounding(_CompiledOperator):
 
     name = "pattern rounding"
 
-    def __init__(self, search: Search, source: ConfigurationLp) -> None:
+    def __init__(self, search: Search, source: ColumnGeneration) -> None:
         super().__init__(search)
         self._source, self._rng = source, np.random.default_rng(0)
-        self._rounded: Patterns | None = None
+        self._rounded: ConfigurationLp | None = None
 
     def expected_work(self) -> float:
         if self._source.patterns is None:
@@ -106,8 +106,8 @@ class PatternRounding(_CompiledOperator):
         self._rounded = patterns
         # Patterns fit single workers together snugly, and construction is better at clearing racks for gangs.
         guided, failed = follow_patterns(search.problem, rounding)
-        search.complete(guided, failed, patterns.quote)
-        best = best_of([guided, search.try_choice(rounding.choice, patterns.quote)])
+        search.complete(guided, failed, patterns.dual)
+        best = best_of([guided, search.try_choice(rounding.choice, patterns.dual)])
         work = 3 * search.pass_work + patterns.work - before
         return work if search.may_stop() else work + anneal(search, best, kernels, self._steps(), 0.3)
 
@@ -122,7 +122,7 @@ def anneal(search: Search, packing: Packing, kernels: Kernels, steps: float, hea
     annealer = Annealer(packing, Relaxation(problem, search.relaxation.supply, goal), price, seed)
     temperature = heat * search.params.temperature * max(value[choice].sum(), 0) / len(packing.free)
     stages = search.params.temperature_stages
-    target, stage = search.bound - search.gap * search.size, 0
+    target, stage = search.bound - search.gap * search.scale, 0
     while stage < stages and not search.clock.is_up():
         stage += 1
         annealer.anneal(kernels, int(steps / stages), temperature * (1 - stage / stages) ** 2, search.clock)
@@ -145,9 +145,9 @@ def _guidance(search: Search) -> tuple[Floats, Floats]:
     On an earlier level most options are worth the same, and the prices may all be 0. There it also prefers to place
     bulky jobs and to give them lean plans, so that those left out are small enough to fit.
     """
-    problem, value, price = search.problem, search.goal.value, search.quote.price
+    problem, value, price = search.problem, search.goal.value, search.dual.price
     if search.is_objective:
-        return problem.worth, price
+        return problem.objective, price
     layouts, value = problem.layouts, problem.ranking.value(search.level)
     per_worker = (layouts.shapes.need / problem.cluster.capacity.max(axis=0, initial=1)).mean(axis=1)
     bulk = np.bincount(layouts.group_layout, per_worker[layouts.group_shape] * layouts.group_workers, len(layouts.all))
@@ -158,5 +158,5 @@ def _guidance(search: Search) -> tuple[Floats, Floats]:
     if search.bound >= problem.ranking.most[search.level] * (1 - 1e-6):  # if all may fit, weights do not matter
         value, price = leanest**1.2 * per_bulk, np.zeros(len(value))
     value = value + 0.02 * per_bulk * (leanest - np.minimum(bulk, 10 * leanest) / 2)
-    value += 1e-3 * per_bulk * problem.worth / ((problem.worth / (bulk + 1e-9)).max() or 1)
+    value += 1e-3 * per_bulk * problem.objective / ((problem.objective / (bulk + 1e-9)).max() or 1)
     return value, np.maximum(price, 0.5 * per_bulk * bulk * (not price.any()))

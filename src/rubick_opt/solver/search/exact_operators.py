@@ -33,8 +33,8 @@ class NeighbourhoodMip(Operator):
         search, size = self.search, self.params.neighbourhood_nodes + 4 * (self.runs % 3)
         packing, allowed, work = search.incumbent.unpacked(), self.expected_work(), 0.0
         while work < allowed and not search.may_stop():
-            model = ExactModel(packing, *neighbourhood(packing, search.relaxation, search.quote, size, self._rng))
-            outcome = model.solve(search.clock, scale=search.size, gap=search.gap / 50 * search.size, work=0.02)
+            model = ExactModel(packing, *neighbourhood(packing, search.relaxation, search.dual, size, self._rng))
+            outcome = model.solve(search.clock, scale=search.scale, gap=search.gap / 50 * search.scale, work=0.02)
             work += outcome.work + 2 * search.pass_work
             if outcome.improved and not search.incumbent.offer(packing):
                 packing = search.incumbent.unpacked()
@@ -62,21 +62,21 @@ class WholeMip(Operator):
         search, problem = self.search, self.search.problem
         core = search.promising(30 * 4 ** min(self.runs, 8))
         jobs = np.union1d(core.jobs, np.flatnonzero(problem.layout[core.base] != IDLE))
-        jobs = jobs[np.argsort(problem.cohort[jobs], kind="stable")]
+        jobs = jobs[np.argsort(problem.job_class[jobs], kind="stable")]
         core = replace(core, jobs=jobs, options=np.union1d(core.options, core.base[jobs]))
         packing = search.incumbent.unpacked()
         model = ExactModel(packing, core, np.arange(len(problem.cluster.room)))
         if model.width > self._most_columns:
             self._is_exhausted = True
             return 4 * search.pass_work
-        is_complete = core.outside_bound <= search.enough
-        gap = 0.99 * (search.enough - search.value)
-        outcome = model.solve(search.clock, scale=search.size, gap=gap, work=self.expected_work())
-        search.prove(core.bound(outcome.bound))
+        is_complete = core.outside_bound <= search.target_bound
+        gap = 0.99 * (search.target_bound - search.value)
+        outcome = model.solve(search.clock, scale=search.scale, gap=gap, work=self.expected_work())
+        search.tighten_bound(core.bound(outcome.bound))
         if outcome.improved:
             search.incumbent.offer(packing)
             # HiGHS shuffles jobs whose moves are free, and placement does not.
-            search.try_choice(search.incumbent.best.choice, search.quote)
+            search.try_choice(search.incumbent.best.choice, search.dual)
         self._is_exhausted = is_complete and outcome.finished
         if outcome.finished:  # it lacked only options, and the next run has more
             self.share = self.params.first_share / self.params.share_decay

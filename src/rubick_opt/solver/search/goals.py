@@ -26,14 +26,14 @@ def above(problem: Problem, value: Floats, floors: Sequence[float], ruled_out: F
     ]
     can_run = np.diff(problem.start) > 1
     value[
-        problem.start[:-1][np.isin(ranking.cohort_class, full_classes) & (ranking.class_weight > 0) & can_run]
+        problem.start[:-1][np.isin(ranking.priority_class, full_classes) & (ranking.class_weight > 0) & can_run]
     ] = -np.inf
     for level in sorted({*range(min(len(ranking.fixed), len(floors))), *unfilled}):
         adds, floor = ranking.value(level), floors[level] * (1 - TIE)
         best = np.maximum.reduceat(adds, problem.start[:-1])
         options, _ = problem.options_of(np.flatnonzero(best))
         loss = best[problem.owner[options]] - adds[options]
-        value[options[loss > best @ problem.size - floor]] = -np.inf
+        value[options[loss > best @ problem.class_size - floor]] = -np.inf
         if floor and loss[np.isfinite(value[options])].any():
             rows.append((adds, floor))
     return Goal(value, rows)
@@ -42,10 +42,10 @@ def above(problem: Problem, value: Floats, floors: Sequence[float], ruled_out: F
 def holding(problem: Problem, value: Floats, choice: Ints, levels: int) -> Goal:
     """Every job must add to the first `levels` what it adds under `choice`. Placement can uphold that."""
     ranking, value, rows = problem.ranking, value.copy(), []
-    by_cohort = np.argsort(problem.cohort, kind="stable")
+    by_job_class = np.argsort(problem.job_class, kind="stable")
 
     def hold(adds: Floats) -> None:
-        least = np.minimum.reduceat(adds[choice[by_cohort]], problem.size.cumsum() - problem.size)
+        least = np.minimum.reduceat(adds[choice[by_job_class]], problem.class_size.cumsum() - problem.class_size)
         value[adds < least[problem.owner]] = -np.inf
 
     for level in ranking.fixed[:levels]:
@@ -53,7 +53,7 @@ def holding(problem: Problem, value: Floats, choice: Ints, levels: int) -> Goal:
             rows.append((level.value, min(level.value[choice].sum(), level.cap) * (1 - TIE)))
         else:
             hold(level.value)
-    counted = (ranking.class_weight > 0) & (ranking.cohort_class > ranking.class_of(levels))
+    counted = (ranking.class_weight > 0) & (ranking.priority_class > ranking.class_of(levels))
     hold((counted[problem.owner] & ranking.runs).astype(float))
     return Goal(value, rows)
 
@@ -67,25 +67,25 @@ def all_at_once(problem: Problem, choice: Ints) -> Goal:
     gpus = np.maximum(problem.layouts.gpus, 0.25)[problem.layout]
     gpus[firsts] = np.inf
     fewest = np.minimum.reduceat(gpus, firsts)
-    rate = 2 * (problem.worth / gpus).max() or 1.0
+    rate = 2 * (problem.objective / gpus).max() or 1.0
     # What running jobs have is held for certain, as are whole classes that lack nothing.
     settled = max(ranking.open_levels(ranking.sums(choice))[0], len(ranking.fixed))
-    goal = holding(problem, problem.worth, choice, settled)
+    goal = holding(problem, problem.objective, choice, settled)
     value = goal.value
 
     # Within a class, the fine rises with the weight per GPU.
     ranked = np.flatnonzero((ranking.class_weight > 0) & np.isfinite(fewest))
     densities, place = np.unique(ranking.class_weight[ranked] / fewest[ranked], return_inverse=True)
     value[firsts[ranked]] -= (
-        rate * fewest[ranked] * (2 * ranking.cohort_class[ranked] - 1 + (place + 1) / max(len(densities), 1))
+        rate * fewest[ranked] * (2 * ranking.priority_class[ranked] - 1 + (place + 1) / max(len(densities), 1))
     )
     for level in (each for each in ranking.fixed if each.name != KEPT):
-        cohorts = np.flatnonzero(np.maximum.reduceat(level.value, firsts))
-        options, position = problem.options_of(cohorts)
+        job_classes = np.flatnonzero(np.maximum.reduceat(level.value, firsts))
+        options, position = problem.options_of(job_classes)
         misses = level.value[options] == 0
         needs = np.minimum.reduceat(
-            np.where(misses, np.inf, gpus[options]), position.searchsorted(np.arange(len(cohorts)))
+            np.where(misses, np.inf, gpus[options]), position.searchsorted(np.arange(len(job_classes)))
         )
         tier = {PROTECTIONS: 6 * ranking.classes + 12, MET_NOW: 0.5}.get(level.name, 2 * ranking.classes + 3)
         value[options[misses]] -= rate * tier * needs[position[misses]]
-    return replace(goal, size=float(problem.worth[choice].sum()) or 1.0)
+    return replace(goal, scale=float(problem.objective[choice].sum()) or 1.0)

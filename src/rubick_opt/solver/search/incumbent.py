@@ -9,15 +9,15 @@ from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.placement.demand import Demand
 from rubick_opt.solver.placement.devices import new_packing, unpacked
 from rubick_opt.solver.placement.packing import Packing
-from rubick_opt.solver.placement.polishing import Settler
-from rubick_opt.solver.placement.repair import outrank
+from rubick_opt.solver.placement.repair import preempt_by_rank
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.presolve.ranking import outranks
+from rubick_opt.solver.search.polishing import Polisher
 
 
 def rank_of(problem: Problem, choice: Ints) -> list[float]:
     """The levels in order, the objective, and last the jobs kept, so that nothing is disturbed for no gain."""
-    return [*problem.ranking.sums(choice), float(problem.worth[choice].sum()), float(problem.kept[choice].sum())]
+    return [*problem.ranking.sums(choice), float(problem.objective[choice].sum()), float(problem.kept[choice].sum())]
 
 
 def best_of(packings: Sequence[Packing]) -> Packing:
@@ -25,18 +25,18 @@ def best_of(packings: Sequence[Packing]) -> Packing:
 
 
 class Incumbent:
-    """`best` starts as the running jobs left in place, which are settled only if nothing better turns up."""
+    """`best` starts as the running jobs left in place, which are polished only if nothing better turns up."""
 
     def __init__(self, problem: Problem, clock: Clock, start: Packing | None = None) -> None:
-        self._problem, self._settler = problem, Settler(problem, clock)
+        self._problem, self._polisher = problem, Polisher(problem, clock)
         self._start = keep_running(problem, start)
         self.best = self.first = self._start.snapshot()
         self.rank = rank_of(problem, self.best.choice)
-        self.is_settled = False
+        self.is_polished = False
 
     def offer(self, packing: Packing, least_value: float | None = None) -> bool:
-        """Settle the packing, and adopt it if it is the best so far, or with `least_value`, no lower on any level."""
-        self._settler.settle(packing)
+        """Polish the packing, and adopt it if it is the best so far, or with `least_value`, no lower on any level."""
+        self._polisher.polish(packing)
         solution = packing.snapshot()
         rank = rank_of(self._problem, solution.choice)
         if least_value is None:
@@ -44,9 +44,9 @@ class Incumbent:
         else:
             better = not outranks([*self.rank[:-2], least_value], rank[:-1])
         if better or packing is self._start:
-            self.best, self.rank, self.is_settled = solution, rank, True
+            self.best, self.rank, self.is_polished = solution, rank, True
         else:
-            self.settle_start()
+            self.polish_start()
         return better
 
     def unpacked(self) -> Packing:
@@ -59,12 +59,12 @@ class Incumbent:
             if not self._problem.ranking.open_levels(self.rank):
                 return
             packing = self.unpacked()
-            outrank(packing)
+            preempt_by_rank(packing)
             if not self.offer(packing):
                 return
 
-    def settle_start(self) -> None:
-        if not self.is_settled:
+    def polish_start(self) -> None:
+        if not self.is_polished:
             self.offer(self._start)
 
 
@@ -75,7 +75,7 @@ def keep_running(problem: Problem, packing: Packing | None = None) -> Packing:
     """
     stay = problem.stay
     packing = packing or new_packing(problem, Demand(problem, stay))
-    jobs = np.flatnonzero((problem.home_node >= 0) & (np.array(packing.option) == problem.idle))
-    jobs = jobs[np.lexsort((-problem.worth[stay[jobs]], -problem.ranking.standing[stay[jobs]]))]
-    packing.seat_at_home(jobs)
+    jobs = np.flatnonzero((problem.current_node >= 0) & (np.array(packing.option) == problem.idle))
+    jobs = jobs[np.lexsort((-problem.objective[stay[jobs]], -problem.ranking.standing[stay[jobs]]))]
+    packing.keep_in_place(jobs)
     return packing

@@ -10,15 +10,16 @@ from rubick_opt.arrays import Floats
 from rubick_opt.problem.decision import OPTIMAL_GAP, StoppedBy
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.placement.devices import unpacked
-from rubick_opt.solver.placement.packing import Packing, Solution
+from rubick_opt.solver.placement.packing import Packing
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.presolve.ranking import keeping, outranks
+from rubick_opt.solver.presolve.solution import Solution
 from rubick_opt.solver.relaxation.cutting_planes import price_afresh
-from rubick_opt.solver.relaxation.lagrangian import Bound, Goal, Quote, Relaxation
+from rubick_opt.solver.relaxation.lagrangian import Bound, DualSolution, Goal, Relaxation
 from rubick_opt.solver.relaxation.pooled_rows import pool_supply
 from rubick_opt.solver.search import goals
 from rubick_opt.solver.search.compaction import compact, gather_gangs
-from rubick_opt.solver.search.compiled_operators import ConfigurationLp, PatternRounding, RuinAndRecreate
+from rubick_opt.solver.search.compiled_operators import ColumnGeneration, PatternRounding, RuinAndRecreate
 from rubick_opt.solver.search.exact_operators import NeighbourhoodMip, WholeMip
 from rubick_opt.solver.search.incumbent import Incumbent, rank_of
 from rubick_opt.solver.search.loop import Operator, improve
@@ -33,7 +34,7 @@ class Result:
     levels_proven: bool
     stopped_by: StoppedBy
     relaxation: Relaxation  # the pooled one, without cuts
-    quote: Quote  # its prices
+    dual: DualSolution  # its prices
 
 
 def optimise(
@@ -45,17 +46,17 @@ def optimise(
     """
     incumbent = Incumbent(problem, clock, start)
     if is_revision:
-        incumbent.settle_start()
+        incumbent.polish_start()
         problem = replace(problem, params=replace(problem.params, level_work=problem.params.level_work / 10))
     result, search = _Lexicographic(problem, gap, clock, incumbent).run()
     # No value says how close a gang is, so that may use up what the gap has to spare.
     gather_gangs(problem, incumbent, min((1 - search.gap) * search.bound, incumbent.rank[-2]))
-    _keep_still_unless_it_pays(search, result.quote, clock)
+    _keep_still_unless_it_pays(search, result.dual, clock)
     compact(problem, incumbent)
     return replace(result, solution=incumbent.best)
 
 
-def _keep_still_unless_it_pays(search: Search, pooled: Quote, clock: Clock) -> None:
+def _keep_still_unless_it_pays(search: Search, pooled: DualSolution, clock: Clock) -> None:
     """Go back to the best decision that disturbs nobody, if the search gained no more over it than its own noise."""
     problem, incumbent = search.problem, search.incumbent
     first = incumbent.first
@@ -65,12 +66,12 @@ def _keep_still_unless_it_pays(search: Search, pooled: Quote, clock: Clock) -> N
     value, bound = incumbent.rank[-2], search.bound
     to_spare = value - (1 - search.gap) * bound  # a gap that was proven stays proven
     noise = max(min(bound - value, to_spare if to_spare >= 0 else search.gap * value), 0.0)
-    if min([each.bound - each.regret[stays].sum() for each in (search.quote, pooled)]) < value - noise:
+    if min([each.bound - each.reduced_cost[stays].sum() for each in (search.dual, pooled)]) < value - noise:
         return
     params = replace(problem.params, gap=search.gap, objective_work=problem.params.objective_work / 4)
     still = replace(problem, ranking=keeping(problem.ranking, stays), params=params)
     start = Incumbent(still, clock, unpacked(still, first))
-    start.settle_start()
+    start.polish_start()
     if outranks(incumbent.rank[:-2], start.rank[1:-2]):  # the disturbance has a cause
         return
     quiet = _Lexicographic(still, None, clock, start).run()[0].solution
@@ -94,13 +95,13 @@ class _Lexicographic:
     def run(self) -> tuple[Result, Search]:
         draft = self._draft() if self._problem.ranking.open_levels(self._incumbent.rank) else None
         self._search_levels()
-        search, relaxation, quote = self._search_objective(draft)
+        search, relaxation, dual = self._search_objective(draft)
         if self._unproven is not None:
             self._incumbent.enforce_ranks()
-        self._incumbent.settle_start()
+        self._incumbent.polish_start()
         levels_proven, is_late = self._unproven is None, self._is_cut_short or search.budget.is_cut_short
         stopped_by: StoppedBy = "time" if is_late else "gap" if search.is_proven() and levels_proven else "stall"
-        return Result(self._incumbent.best, search.final_bound(), levels_proven, stopped_by, relaxation, quote), search
+        return Result(self._incumbent.best, search.final_bound(), levels_proven, stopped_by, relaxation, dual), search
 
     def _draft(self) -> Search:
         """Usually every job can have what it is owed, and then one pass with penalties settles all levels together."""
@@ -131,35 +132,35 @@ class _Lexicographic:
     def _prove(self, level: int, budget: Budget) -> bool:
         ranking = self._problem.ranking
         search = self._search(self._above(ranking.value(level), self._incumbent.rank[:level]), 0.0, budget, level)
-        search.prove(Bound(ranking.most[level], search.goal))
+        search.tighten_bound(Bound(ranking.most[level], search.goal))
         budget.work -= 2 * search.pass_work
         _search_with_all_operators(search)
         if self._unproven is None and search.value > -np.inf:
             self._supply = search.relaxation.supply
-            self._ruled_out = self._ruled_out | search.is_hopeless(ranking.most[level])
+            self._ruled_out = self._ruled_out | search.rules_out(ranking.most[level])
         is_capped = search.value > ranking.most[level]  # more than this counts for nothing, but refutes nothing
         return search.is_proven() and (is_capped or search.final_bound() is not None)
 
-    def _search_objective(self, draft: Search | None) -> tuple[Search, Relaxation, Quote]:
+    def _search_objective(self, draft: Search | None) -> tuple[Search, Relaxation, DualSolution]:
         """Also returns the pooled relaxation and its prices, which users are told."""
         problem, incumbent, params = self._problem, self._incumbent, self._problem.params
         floors = incumbent.rank[: self._levels if self._unproven is None else self._unproven + 1]
         budget = Budget(self._clock, params.objective_work if self._is_limited else math.inf)
-        search = self._search(self._above(problem.worth, floors), self._gap, budget, self._levels)
+        search = self._search(self._above(problem.objective, floors), self._gap, budget, self._levels)
         if draft and not problem.ranking.open_levels(incumbent.rank):  # no decision as good pays a penalty
-            search.prove(Bound(draft.bound, search.goal))
+            search.tighten_bound(Bound(draft.bound, search.goal))
         if draft and search.is_proven():
-            relaxation, quote = draft.relaxation, draft.quote
+            relaxation, dual = draft.relaxation, draft.dual
         else:
-            relaxation, quote = search.relaxation, _search_with_all_operators(search)
+            relaxation, dual = search.relaxation, _search_with_all_operators(search)
             if self._supply is not self._pooled or self._ruled_out.any():
-                relaxation = Relaxation(problem, self._pooled, goals.above(problem, problem.worth, floors))
-                quote = price_afresh(relaxation, incumbent.best.choice, self._clock)
+                relaxation = Relaxation(problem, self._pooled, goals.above(problem, problem.objective, floors))
+                dual = price_afresh(relaxation, incumbent.best.choice, self._clock)
         if self._is_limited and len(problem.owner) <= params.tiny_options:
             search.gap, budget.work = OPTIMAL_GAP, params.tiny_work
             improve(search, [WholeMip(search)])
             search.gap, budget.is_cut_short = self._gap, budget.is_cut_short and not search.is_proven()
-        return search, relaxation, quote
+        return search, relaxation, dual
 
     def _above(self, value: Floats, floors: Sequence[float]) -> Goal:
         return goals.above(self._problem, value, floors, self._ruled_out)
@@ -169,29 +170,29 @@ class _Lexicographic:
 
 
 def operators_for(search: Search, pooled: PooledChoice) -> list[Operator]:
-    configuration_lp = ConfigurationLp(search)
+    generation = ColumnGeneration(search)
     return [
         Cuts(search, pooled),
         Branching(search, pooled),
         CoreMip(search, pooled),
         RootBranching(search),
         RuinAndRecreate(search),
-        configuration_lp,
-        PatternRounding(search, configuration_lp),
+        generation,
+        PatternRounding(search, generation),
         NeighbourhoodMip(search),
         WholeMip(search),
     ]
 
 
-def _search_with_all_operators(search: Search) -> Quote:
+def _search_with_all_operators(search: Search) -> DualSolution:
     """Returns the prices of the relaxation as it was given. The first search always places a choice of its own."""
-    is_first = not search.incumbent.is_settled
+    is_first = not search.incumbent.is_polished
     if search.bound <= search.value or (search.is_proven() and not is_first) or search.value == -math.inf:
-        return search.quote
+        return search.dual
     pooled = PooledChoice(search)
     if is_first or not search.may_stop():
         pooled.place()
-    quote = search.quote
+    dual = search.dual
     if not search.is_proven():
         improve(search, operators_for(search, pooled))
-    return quote
+    return dual

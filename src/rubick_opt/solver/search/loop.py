@@ -35,14 +35,14 @@ def improve(search: Search, operators: Sequence[Operator]) -> None:
     params, budget = search.params, search.budget
     operators = [each for each in operators if each.name not in params.disabled]
     # A large instance has more work to spend, and gains less by each unit.
-    size = max(len(search.problem.cohort) / params.jobs_at_full_work, 1)
+    size = max(len(search.problem.job_class) / params.jobs_at_full_work, 1)
     while not search.may_stop():
         gap = search.bound - search.value
         offers = [(each, work / size) for each in operators if (work := each.expected_work()) < budget.work * size]
         if not offers:
             break
         operator, work = max(offers, key=lambda offer: offer[0].share / offer[1])
-        stake = gap / search.size if search.is_objective else params.level_stake
+        stake = gap / search.scale if search.is_objective else params.level_stake
         if budget.work < math.inf and operator.share * stake / work < params.least_gain:
             break
         began, done = time.perf_counter(), operator.run()

@@ -9,7 +9,7 @@ from rubick_opt.solver.mip.branching import Tree
 from rubick_opt.solver.mip.core import select_core
 from rubick_opt.solver.relaxation.cuts import cut_off
 from rubick_opt.solver.relaxation.cutting_planes import find_prices
-from rubick_opt.solver.relaxation.lagrangian import Bound, Quote, Relaxation
+from rubick_opt.solver.relaxation.lagrangian import Bound, DualSolution, Relaxation
 from rubick_opt.solver.search.loop import Operator
 from rubick_opt.solver.search.state import Search
 
@@ -18,7 +18,7 @@ class PooledChoice:
     """An option per job that obeys the pooled rows, and the tree of branch and bound that can refine it."""
 
     def __init__(self, search: Search) -> None:
-        self._search, self.quote = search, search.quote  # the best prices for the pooled rows alone
+        self._search, self.dual = search, search.dual  # the best prices for the pooled rows alone
         self.price()
 
     def price(self) -> None:
@@ -26,18 +26,18 @@ class PooledChoice:
         search, params, relaxation = self._search, self._search.params, self._search.relaxation
         base, rivals, sizes = search.incumbent.best.choice, None, [params.one_program_options]
         if np.isfinite(search.goal.value).sum() > params.one_program_options:
-            pricing = find_prices(relaxation, self.quote, base, search.clock)
+            pricing = find_prices(relaxation, self.dual, base, search.clock)
             base, rivals, sizes = pricing.choice, pricing.rivals, [params.first_core]
-            self._adopt(pricing.quote)
+            self._update_duals(pricing.dual)
         if len(search.problem.owner) >= 20 * params.first_core:  # a wider core is then cheap beside the rest
             sizes.append(5 * params.first_core)
-        tolerance = max(search.gap, 1e-3) / 20 * search.size
+        tolerance = max(search.gap, 1e-3) / 20 * search.scale
         for most in sizes:
-            self.core = select_core(relaxation, self.quote, base, most, rivals=rivals)
-            self.tree, self.choice = Tree(search.problem, self.core.pooled(search.size)), base
+            self.core = select_core(relaxation, self.dual, base, most, rivals=rivals)
+            self.tree, self.choice = Tree(search.problem, self.core.pooled(search.scale)), base
             self.branch(tolerance, 20)
             if self.tree.root_duals is not None:
-                self._adopt(relaxation.quote(self.tree.root_duals[: len(relaxation.capacity)]))
+                self._update_duals(relaxation.evaluate(self.tree.root_duals[: len(relaxation.capacity)]))
             # Rounding a large gang can take more give than a small core has.
             if search.bound - self.tree.best_value <= 2 * tolerance:
                 break
@@ -45,17 +45,17 @@ class PooledChoice:
     def branch(self, tolerance: float, nodes: int) -> bool:
         """Returns whether that found a better choice."""
         choice = self.tree.grow(tolerance, nodes, self._search.clock)
-        self._search.prove(self.core.bound(self.tree.bound))
+        self._search.tighten_bound(self.core.bound(self.tree.bound))
         self.choice = self.choice if choice is None else choice
         return choice is not None
 
     def place(self) -> None:
-        self._search.try_choice(self.choice, self.quote)
+        self._search.try_choice(self.choice, self.dual)
 
-    def _adopt(self, quote: Quote) -> None:
-        self._search.adopt(quote)
-        if quote.bound <= self.quote.bound:
-            self.quote = quote
+    def _update_duals(self, dual: DualSolution) -> None:
+        self._search.update_duals(dual)
+        if dual.bound <= self.dual.bound:
+            self.dual = dual
 
     @property
     def rounding_share(self) -> float:
@@ -85,7 +85,7 @@ class Cuts(_PooledOperator):
             self._is_exhausted = True
             return search.pass_work / 2
         added = np.zeros(len(tighter.capacity) - len(search.relaxation.capacity))
-        self._pooled.quote = tighter.quote(np.insert(self._pooled.quote.prices, search.relaxation.first_tenant, added))
+        self._pooled.dual = tighter.evaluate(np.insert(self._pooled.dual.prices, search.relaxation.first_tenant, added))
         search.relaxation = tighter
         self._pooled.price()
         if not search.may_stop():
@@ -107,13 +107,13 @@ class Branching(_PooledOperator):
 
     def run(self) -> None:
         search, pooled = self.search, self._pooled
-        if not self.runs and pooled.core.outside_bound > search.enough:
+        if not self.runs and pooled.core.outside_bound > search.target_bound:
             pooled.core = search.promising(self.params.wide_core)
             pooled.tree = Tree(
-                search.problem, pooled.core.pooled(search.size), max(search.value, pooled.tree.best_value)
+                search.problem, pooled.core.pooled(search.scale), max(search.value, pooled.tree.best_value)
             )
         nodes = pooled.tree.nodes
-        if pooled.branch(search.gap / 5 * search.size, 25 * 2**self.runs) and not search.may_stop():
+        if pooled.branch(search.gap / 5 * search.scale, 25 * 2**self.runs) and not search.may_stop():
             pooled.place()
         self._is_exhausted = pooled.tree.nodes == nodes
 
@@ -132,19 +132,19 @@ class CoreMip(_PooledOperator):
     def run(self) -> float:
         search = self.search
         core = search.promising(self.params.wide_core * 2**self.runs)
-        model = core.pooled(search.size)
+        model = core.pooled(search.scale)
         start = np.bincount(core.options.searchsorted(core.base[core.jobs]), minlength=len(core.options)).astype(float)
-        gap = search.gap / 2 * search.size * model.factor
+        gap = search.gap / 2 * search.scale * model.factor
         outcome = model.program.solve_mip(search.clock.share(0.3), gap=gap, work=self.expected_work(), start=start)
-        search.prove(core.bound(outcome.bound / model.factor + model.offset))
-        self._is_exhausted = outcome.finished and core.outside_bound <= search.enough
+        search.tighten_bound(core.bound(outcome.bound / model.factor + model.offset))
+        self._is_exhausted = outcome.finished and core.outside_bound <= search.target_bound
         if outcome.columns is not None and not search.may_stop():
-            search.try_choice(core.choice(outcome.columns.astype(float)), search.quote)
+            search.try_choice(core.choice(outcome.columns.astype(float)), search.dual)
         return outcome.work + 2 * search.pass_work
 
 
 class RootBranching(Operator):
-    """Price with and without a giant job that the prices leave undecided. It shifts them more than a core can follow."""
+    """Price with and without a giant job that the prices leave undecided. It shifts them too far for a core."""
 
     name = "root branching"
 
@@ -154,7 +154,7 @@ class RootBranching(Operator):
         return 8 * self.search.pass_work
 
     def run(self) -> None:
-        self.search.prove(Bound(_bound_by_branching(self.search, depth=2), self.search.goal))
+        self.search.tighten_bound(Bound(_bound_by_branching(self.search, depth=2), self.search.goal))
 
 
 def _undecided_giant(search: Search) -> int | None:
@@ -164,7 +164,9 @@ def _undecided_giant(search: Search) -> int | None:
     if gpus.max() < least_gpus:
         return None
     gpus = gpus[problem.layout]
-    is_tied = (search.quote.regret <= 0.05 * (search.bound - search.value)) & (problem.size == 1)[problem.owner]
+    is_tied = (search.dual.reduced_cost <= 0.05 * (search.bound - search.value)) & (problem.class_size == 1)[
+        problem.owner
+    ]
     swing = gpus - np.minimum.reduceat(np.where(is_tied, gpus, np.inf), problem.start[:-1])[problem.owner]
     giant = int(np.where(is_tied, swing, 0).argmax())
     return giant if swing[giant] >= least_gpus else None
@@ -179,9 +181,9 @@ def _bound_by_branching(search: Search, depth: int) -> float:
     own = problem.owner == problem.owner[giant]
     for is_left_out in (own & (gpus >= gpus[giant]), own & (gpus < gpus[giant])):
         # A penalty serves as a ban, and leaves the incumbent a choice to start from.
-        goal = replace(search.goal, value=search.goal.value - 2 * search.size * is_left_out)
+        goal = replace(search.goal, value=search.goal.value - 2 * search.scale * is_left_out)
         relaxation = Relaxation(problem, search.relaxation.supply, goal)
         branch = Search(relaxation, search.incumbent, search.gap, search.budget, search.level)
         PooledChoice(branch).place()
-        bounds.append(branch.bound if branch.bound <= search.enough else _bound_by_branching(branch, depth - 1))
+        bounds.append(branch.bound if branch.bound <= search.target_bound else _bound_by_branching(branch, depth - 1))
     return max(bounds)

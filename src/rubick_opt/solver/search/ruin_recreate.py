@@ -18,7 +18,7 @@ class Annealer:
     """Jobs that share a GPU, and very large gangs, stay as the packing has them."""
 
     def __init__(self, packing: Packing, relaxation: Relaxation, price: Floats, seed: int) -> None:
-        """The relaxation gives the values and the side constraints, and `price` what each option uses at the dual prices."""
+        """The relaxation gives the values and side constraints, and `price` what each option uses at the duals."""
         problem, value = packing.problem, relaxation.goal.value
         self._problem = problem
         self._packing, self._choice = packing, np.array(packing.option)
@@ -60,7 +60,7 @@ class Annealer:
             _charge_records(problem, len(relaxation.capacity) - relaxation.first_tenant),
             np.ascontiguousarray(problem.layouts.shapes.need),
             capacity,
-            cluster.type,
+            cluster.node_class,
             np.ascontiguousarray(cluster.domain),
             r.Lists(pools.start, pools.node_class),
         )
@@ -93,15 +93,15 @@ class Annealer:
         nodes = slots["node"].tolist()
         for at in changed[workers[changed] > 0].tolist():
             hosts = tuple(nodes[first_slot[at] : first_slot[at] + workers[at]])
-            packing.seat(int(self._jobs[at]), int(options[at]), int(problem.layout[options[at]]), hosts)
+            packing.assign(int(self._jobs[at]), int(options[at]), int(problem.layout[options[at]]), hosts)
 
     def _first_state(self, slots_per_job: Ints, used: Floats, seed: int) -> r.State:
         packing, problem, entries = self._packing, self._problem, self._model.entries
         first_slot, count, nodes = self._model.jobs["first_slot"], len(self._jobs), len(packing.free)
         slots = r.records(r.SLOT, slots_per_job.sum(), job=np.arange(count).repeat(slots_per_job))
         staying = entries["job"][entries["is_stay"] > 0]
-        homes = [problem.home[job] or () for job in self._jobs[staying].tolist()]
-        slots["home"][_slots_of(first_slot[staying], homes)] = [node for hosts in homes for node in hosts]
+        current = [problem.current_hosts[job] or () for job in self._jobs[staying].tolist()]
+        slots["home"][_slots_of(first_slot[staying], current)] = [node for hosts in current for node in hosts]
         hosts = [packing.hosts[job] for job in self._jobs.tolist()]
         taken = _slots_of(first_slot, hosts)
         slots["node"][taken] = [node for each in hosts for node in each]
@@ -143,10 +143,10 @@ def _movable_layouts(problem: Problem) -> Flags:
 
 
 def _select_entries(problem: Problem, choice: Ints, value: Floats, net_value: Floats) -> tuple[Ints, Ints, Ints]:
-    """The jobs that the search may change, their options with the least reduced cost, and each option's job among them."""
+    """The jobs that may change, their options with the least reduced cost, and each option's job among them."""
     is_movable, gpus = _movable_layouts(problem)[problem.layout], problem.layouts.gpus[problem.layout]
     jobs = np.flatnonzero(is_movable[choice])
-    options, position = problem.options_of(problem.cohort[jobs])
+    options, position = problem.options_of(problem.job_class[jobs])
     job, present = jobs[position], choice[jobs][position]
     is_needed = (options == present) | (problem.offer[options] < 0)
     is_allowed = is_movable[options] & (value[options] > value[problem.idle[job]])
@@ -179,9 +179,9 @@ def _stakes(entries: r.Records, first_entry: Ints) -> Floats:
 
 def _side_constraints(packing: Packing, relaxation: Relaxation, choice: Ints) -> tuple[Floats, Floats]:
     """The capacity and use of each row: the relaxation's side constraints, and then the limits per domain."""
-    payers, members = packing.problem.payers, packing.problem.cluster.members
-    capacity, used = np.zeros((2, payers.domain_rows))
-    for limit in payers.domain_limits.values():
+    constraints, members = packing.problem.constraints, packing.problem.cluster.members
+    capacity, used = np.zeros((2, constraints.domain_rows))
+    for limit in constraints.domain_limits.values():
         capacity[limit.first_row : limit.first_row + len(members[limit.level])] = limit.capacity
     used[list(packing.domain_usage.used)] = list(packing.domain_usage.used.values())
     wide = slice(relaxation.first_tenant, None)
@@ -216,7 +216,7 @@ def _layout_records(problem: Problem) -> tuple[r.Records, r.Records]:
 
 def _charge_records(problem: Problem, first_row: int) -> r.Records:
     _, indices, amount = problem.layouts.shapes.charge_table
-    limits = [problem.payers.domain_limits[index] for index in indices.tolist()]
+    limits = [problem.constraints.domain_limits[index] for index in indices.tolist()]
     return r.records(
         r.CHARGE,
         len(limits),
@@ -240,8 +240,8 @@ def _samples(problem: Problem, model: r.Model, row_jobs: r.Lists) -> r.Samples:
     return r.Samples(
         promising,
         r.lists_of(pool, promising, pools.count),
-        r.lists_of(pools.node_class[pairs], pools.pool[pairs], len(cluster.types)),
-        r.lists_of(cluster.type, np.arange(nodes), len(cluster.types)),
+        r.lists_of(pools.node_class[pairs], pools.pool[pairs], len(cluster.class_gpu_types)),
+        r.lists_of(cluster.node_class, np.arange(nodes), len(cluster.class_gpu_types)),
         row_jobs,
         r.lists_of(domains, np.tile(np.arange(nodes), levels), levels * nodes),
     )

@@ -10,13 +10,13 @@ from rubick_opt.arrays import Flags, Floats, Ints
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.kernels.loading import LOADER, Kernels
 from rubick_opt.solver.mip.core import Core, select_core
-from rubick_opt.solver.placement.construction import place
+from rubick_opt.solver.placement.construction import construct
 from rubick_opt.solver.placement.demand import Demand
 from rubick_opt.solver.placement.devices import new_packing
 from rubick_opt.solver.placement.packing import Packing
-from rubick_opt.solver.placement.repair import anchor, outrank, repair
+from rubick_opt.solver.placement.repair import fall_back, preempt_by_rank, repair
 from rubick_opt.solver.presolve.ranking import TIE
-from rubick_opt.solver.relaxation.lagrangian import Bound, Quote, Relaxation
+from rubick_opt.solver.relaxation.lagrangian import Bound, DualSolution, Relaxation
 from rubick_opt.solver.search.incumbent import Incumbent, best_of
 
 _log = logging.getLogger(__name__)
@@ -40,10 +40,10 @@ class Search:
         self.relaxation, self.incumbent, self.budget, self.level = relaxation, incumbent, budget, level
         self.problem, self.goal, self.clock = relaxation.problem, relaxation.goal, budget.clock
         self.params, self.gap = self.problem.params, max(gap, 10 * TIE)
-        self.quote = relaxation.quote(np.zeros(len(relaxation.capacity)))  # the one with the lowest bound
-        self.bound = self.quote.bound
+        self.dual = relaxation.evaluate(np.zeros(len(relaxation.capacity)))  # the one with the lowest bound
+        self.bound = self.dual.bound
         self.has_kernels = False
-        self._step = 0.0 if self.goal.size else _common_step(self.goal.value)
+        self._step = 0.0 if self.goal.scale else _common_step(self.goal.value)
 
     @property
     def is_objective(self) -> bool:
@@ -54,23 +54,23 @@ class Search:
         return float(self.goal.value[self.incumbent.best.choice].sum())
 
     @property
-    def size(self) -> float:
+    def scale(self) -> float:
         """What the gap, tolerances and the scale of programs are relative to."""
-        return max(abs(self.bound), self.goal.size) or 1.0
+        return max(abs(self.bound), self.goal.scale) or 1.0
 
     @property
-    def enough(self) -> float:
+    def target_bound(self) -> float:
         """The highest bound that would prove the gap."""
-        allowed = self.gap * (self.size if self.goal.size else self.value / max(1 - self.gap, 1e-12))
+        allowed = self.gap * (self.scale if self.goal.scale else self.value / max(1 - self.gap, 1e-12))
         return self.value + max(allowed, 0.99 * self._step)
 
     @property
     def pass_work(self) -> float:
         """Of pricing or placing every job once."""
-        return 5e-4 + 8e-6 * len(self.problem.cohort) + 1e-7 * len(self.problem.owner)
+        return 5e-4 + 8e-6 * len(self.problem.job_class) + 1e-7 * len(self.problem.owner)
 
     def is_proven(self) -> bool:
-        return self.bound - self.value <= self.gap * self.size
+        return self.bound - self.value <= self.gap * self.scale
 
     def may_stop(self) -> bool:
         # A gain on an earlier level may leave the incumbent with options that this goal bans.
@@ -81,21 +81,21 @@ class Search:
         self.budget.is_cut_short |= not (kernels or LOADER.has_failed)
         return kernels
 
-    def prove(self, proven: Bound) -> None:
+    def tighten_bound(self, proven: Bound) -> None:
         if proven.goal is not self.goal:
             raise ValueError("the bound is that of another goal")
         bound = proven.value
         if self._step and math.isfinite(bound):
             bound = math.floor(bound / self._step * (1 + 1e-8) + 1e-4) * self._step
         # Noise above 0 would be a gap of 100%, and would scale programs up until HiGHS cycles.
-        if 0 < bound < _NOISE and not self.goal.size:
+        if 0 < bound < _NOISE and not self.goal.scale:
             bound = bound if 2 * bound >= self.goal.value.min(where=self.goal.value > 0, initial=1) else 0.0
         self.bound = min(self.bound, bound)
 
-    def adopt(self, quote: Quote) -> None:
-        self.prove(Bound(quote.bound, quote.goal))
-        if quote.bound <= self.quote.bound:
-            self.quote = quote
+    def update_duals(self, dual: DualSolution) -> None:
+        self.tighten_bound(Bound(dual.bound, dual.goal))
+        if dual.bound <= self.dual.bound:
+            self.dual = dual
 
     def final_bound(self) -> Bound | None:
         """None if the incumbent refutes it, which is a fault of the solver."""
@@ -104,25 +104,25 @@ class Search:
             return None
         return Bound(self.bound, self.goal)
 
-    def is_hopeless(self, cap: float = math.inf) -> Flags:
+    def rules_out(self, cap: float = math.inf) -> Flags:
         """Per option: whether every choice with it is worth less than the incumbent, where all above `cap` is alike."""
-        return self.quote.regret > self.quote.bound - min(self.value, cap) + 1e-7 * self.size
+        return self.dual.reduced_cost > self.dual.bound - min(self.value, cap) + 1e-7 * self.scale
 
     def promising(self, most: int) -> Core:
-        """Up to `most` of the options whose regret does not already rule them out."""
+        """Up to `most` of the options whose reduced cost does not already rule them out."""
         return select_core(
-            self.relaxation, self.quote, self.incumbent.best.choice, most, self.quote.bound - self.enough
+            self.relaxation, self.dual, self.incumbent.best.choice, most, self.dual.bound - self.target_bound
         )
 
-    def try_choice(self, choice: Ints, quote: Quote) -> Packing:
+    def try_choice(self, choice: Ints, dual: DualSolution) -> Packing:
         """Place it. If gangs that matter find no room, try again with their like in front. Returns the best try."""
         problem, goal, demand = self.problem, self.goal, Demand(self.problem, choice)
         urgency = np.zeros(len(problem.layouts.all), dtype=np.intp)
         packings = []
         for _ in range(self.params.placement_tries):
             packing = new_packing(problem, demand)
-            failed = place(packing, choice, goal, quote, urgency)
-            self.complete(packing, failed, quote)
+            failed = construct(packing, choice, goal, dual, urgency)
+            self.complete(packing, failed, dual)
             self.incumbent.offer(packing)
             packings.append(packing)
             lost = choice[failed][problem.layouts.workers[problem.layout[choice[failed]]] > 1]
@@ -132,12 +132,12 @@ class Search:
             urgency[problem.layout[lost]] += 1
         return packings[0] if len(packings) == 1 else best_of(packings)
 
-    def complete(self, packing: Packing, failed: list[int], quote: Quote) -> None:
+    def complete(self, packing: Packing, failed: list[int], dual: DualSolution) -> None:
         """Find room for the jobs that placement left out, and for all that the goal or the ranking requires."""
-        repair(packing, failed, self.goal, quote, self.clock)
-        anchor(packing, self.goal, self.incumbent.best)
+        repair(packing, failed, self.goal, dual, self.clock)
+        fall_back(packing, self.goal, self.incumbent.best)
         if self.problem.ranking.open_levels(self.problem.ranking.sums(np.array(packing.option))):
-            outrank(packing)
+            preempt_by_rank(packing)
 
 
 def _common_step(values: Floats) -> float:

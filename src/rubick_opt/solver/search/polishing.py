@@ -4,27 +4,27 @@ import numpy as np
 
 from rubick_opt.arrays import Flags, Floats, Ints, ranges, unique_rows
 from rubick_opt.solver.clock import Clock
-from rubick_opt.solver.mip.feasibility import GRACE_SECONDS, find_surely
-from rubick_opt.solver.placement.packing import Packing, Seat
+from rubick_opt.solver.mip.feasibility import GRACE_SECONDS, find_exactly
+from rubick_opt.solver.placement.packing import Packing, Placement
 from rubick_opt.solver.presolve.cluster import slots
 from rubick_opt.solver.presolve.layouts import IDLE
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.presolve.ranking import GUARANTEES, HOLDS, PROTECTIONS
 
 
-class Settler:
+class Polisher:
     def __init__(self, problem: Problem, clock: Clock) -> None:
         self._problem, self._clock = problem, clock
         # Orders one job's options as decisions rank. The limit on disturbance is no matter for a single job.
-        self._merit = problem.worth.copy()
+        self._rank_value = problem.objective.copy()
         for level, bonus in ((PROTECTIONS, 8), (GUARANTEES, 4), (HOLDS, 2)):
             for each in problem.ranking.fixed:
                 if each.name == level:
-                    self._merit[each.value > 0] += bonus
+                    self._rank_value[each.value > 0] += bonus
         self._gpus = problem.layouts.gpus[problem.layout]
-        self._by_cohort = np.argsort(problem.cohort, kind="stable")
+        self._by_job_class = np.argsort(problem.job_class, kind="stable")
 
-    def settle(self, packing: Packing) -> None:
+    def polish(self, packing: Packing) -> None:
         """Afterwards no job could go back where it ran at no loss, and no waiting job fits."""
         self._put_back(packing)
         self._upgrade(packing)
@@ -32,11 +32,11 @@ class Settler:
         self._admit(packing)
 
     def _admit(self, packing: Packing) -> None:
-        """Start every waiting job that fits, by rank and then by merit per GPU."""
+        """Start every waiting job that fits, by rank and then by rank value per GPU."""
         layout_of = self._problem.layout
         jobs, options = self._candidates(packing, np.where(np.array(packing.layout) == IDLE, -1.0, np.inf))
         order = np.lexsort(
-            (-self._merit[options] / (self._gpus[options] + 1e-12), -self._problem.ranking.standing[options])
+            (-self._rank_value[options] / (self._gpus[options] + 1e-12), -self._problem.ranking.standing[options])
         )
         too_large: set[int] = set()
         clock = self._clock.at_least(GRACE_SECONDS)
@@ -44,66 +44,68 @@ class Settler:
             jobs[order].tolist(), options[order].tolist(), layout_of[options[order]].tolist()
         ):
             if layout not in too_large and packing.layout[job] == IDLE and packing.over_limit(job, layout) is None:
-                hosts, devices, _ = find_surely(packing, layout, clock)
+                hosts, devices, _ = find_exactly(packing, layout, clock)
                 if not hosts:
                     too_large.add(layout)
                 else:
-                    packing.seat(job, option, layout, hosts, devices)
+                    packing.assign(job, option, layout, hosts, devices)
 
     def _put_back(self, packing: Packing) -> None:
         problem, choice = self._problem, np.array(packing.option)
-        stay, home, first_need = problem.stay, problem.home_node, problem.layouts.first_need
-        free, residents, guards = packing.free, packing.residents, problem.cluster.guards
+        stay, current_hosts, first_need = problem.stay, problem.current_node, problem.layouts.first_need
+        free, jobs_on, guards = packing.free, packing.jobs_on, problem.cluster.guards
         # While too many are disturbed, keeping one more outranks all but the protections, which staying always honours.
-        wanted = (self._merit[stay] >= self._merit[choice]) | (packing.spare < 0)
-        jobs = np.flatnonzero((home >= 0) & (choice != stay) & wanted)
-        away = list(zip(jobs.tolist(), stay[jobs].tolist(), problem.layout[stay[jobs]].tolist(), home[jobs].tolist()))
+        wanted = (self._rank_value[stay] >= self._rank_value[choice]) | (packing.spare < 0)
+        jobs = np.flatnonzero((current_hosts >= 0) & (choice != stay) & wanted)
+        away = list(
+            zip(jobs.tolist(), stay[jobs].tolist(), problem.layout[stay[jobs]].tolist(), current_hosts[jobs].tolist())
+        )
         while True:  # each return may free someone else's home
             returned = [
-                _go_home(packing, job, option, layout)
+                _put_back_one(packing, job, option, layout)
                 for job, option, layout, node in away
-                if ((free[node] - first_need[layout]) & guards == guards or job in residents[node])
+                if ((free[node] - first_need[layout]) & guards == guards or job in jobs_on[node])
                 and packing.option[job] != option
-                and (packing.spare < 0 or self._merit[option] >= self._merit[packing.option[job]])
+                and (packing.spare < 0 or self._rank_value[option] >= self._rank_value[packing.option[job]])
             ]
             if not any(returned):
                 return
 
     def _upgrade(self, packing: Packing) -> None:
         """Switch jobs to better options that fit, those that gain most per extra GPU first."""
-        merit, layout_of, standing = self._merit, self._problem.layout, self._problem.ranking.standing
+        rank_value, layout_of, standing = self._rank_value, self._problem.layout, self._problem.ranking.standing
         choice = np.array(packing.option)
         frozen = (choice == packing.stay) & (packing.spare < 1)
-        jobs, options = self._candidates(packing, np.where(frozen, np.inf, merit[choice]))
+        jobs, options = self._candidates(packing, np.where(frozen, np.inf, rank_value[choice]))
         for _ in range(self._problem.params.upgrade_passes):
-            gain, extra = (each[options] - each[choice[jobs]] for each in (merit, self._gpus))
+            gain, extra = (each[options] - each[choice[jobs]] for each in (rank_value, self._gpus))
             rise = standing[options] * (standing[options] > standing[choice[jobs]])
             order = np.lexsort((-gain / np.maximum(extra, 1e-9), -rise))
             misses = tried = 0
             while tried < len(order) and misses < self._problem.params.upgrade_misses:
                 job, option = int(jobs[order[tried]]), int(options[order[tried]])
                 tried += 1
-                if merit[option] > merit[packing.option[job]]:
+                if rank_value[option] > rank_value[packing.option[job]]:
                     misses = 0 if _switch(packing, job, option, int(layout_of[option])) else misses + 1
             if tried == len(order):
                 return
             choice, rest = np.array(packing.option), order[tried:]
-            rest = rest[merit[options[rest]] > merit[choice[jobs[rest]]]]
+            rest = rest[rank_value[options[rest]] > rank_value[choice[jobs[rest]]]]
             rest = rest[_may_fit(packing, jobs[rest], layout_of[options[rest]])]
             jobs, options = jobs[rest], options[rest]
 
     def _candidates(self, packing: Packing, to_beat: Floats) -> tuple[Ints, Ints]:
-        """Jobs, and options to start that have more merit than the job's `to_beat` and may fit."""
-        problem, members = self._problem, self._by_cohort
-        # Sift by cohort first: it is cheap, and leaves few.
-        firsts, lengths = problem.size.cumsum() - problem.size, np.diff(problem.start)
-        better = self._merit > np.minimum.reduceat(to_beat[members], firsts).repeat(lengths)
+        """Jobs, and options to start that have more rank value than the job's `to_beat` and may fit."""
+        problem, members = self._problem, self._by_job_class
+        # Sift by job class first: it is cheap, and leaves few.
+        firsts, lengths = problem.class_size.cumsum() - problem.class_size, np.diff(problem.start)
+        better = self._rank_value > np.minimum.reduceat(to_beat[members], firsts).repeat(lengths)
         better &= self._gpus <= np.maximum.reduceat(_gpus_at_hand(packing)[members], firsts).repeat(lengths)
         options = np.flatnonzero(better & ~problem.kept)
         options = options[problem.layout[options] != IDLE]
-        sizes = problem.size[problem.owner[options]]
+        sizes = problem.class_size[problem.owner[options]]
         jobs, options = members[ranges(firsts[problem.owner[options]], sizes)], options.repeat(sizes)
-        at = np.flatnonzero(self._merit[options] > to_beat[jobs])
+        at = np.flatnonzero(self._rank_value[options] > to_beat[jobs])
         at = at[_may_fit(packing, jobs[at], problem.layout[options[at]])]
         return jobs[at], options[at]
 
@@ -111,14 +113,14 @@ class Settler:
 def _gpus_at_hand(packing: Packing) -> Floats:
     """Per job: what it holds, and what else is both free and within its tenant's limit."""
     problem = packing.problem
-    payers, held = problem.payers, problem.layouts.gpus[packing.layout]
+    constraints, held = problem.constraints, problem.layouts.gpus[packing.layout]
     free = problem.cluster.capacity[:, 0].sum() - held.sum()
     left = [
         free if each.gpu_type or each.rule == "max_jobs" else limit - used
-        for each, limit, used in zip(payers.accounts, payers.limit, packing.held)
+        for each, limit, used in zip(constraints.accounts, constraints.limit, packing.held)
     ]
-    spare = np.array([min([free, *(left[account] for account in chain)]) for chain in payers.chains])
-    return spare[payers.of_job] + held + 1e-6
+    spare = np.array([min([free, *(left[account] for account in chain)]) for chain in constraints.chains])
+    return spare[constraints.of_job] + held + 1e-6
 
 
 def _may_fit(packing: Packing, jobs: Ints, new: Ints) -> Flags:
@@ -134,19 +136,19 @@ def _may_fit(packing: Packing, jobs: Ints, new: Ints) -> Flags:
     shape, workers = layouts.group_shape[layouts.group_start[new]], layouts.group_workers[layouts.group_start[new]]
     wanted = np.flatnonzero(np.bincount(shape, minlength=len(pool)))
     roomy = np.flatnonzero((free >= needs[wanted].min(axis=0)).all(axis=1))
-    first, alike = unique_rows(np.column_stack((cluster.type, free))[roomy])
+    first, alike = unique_rows(np.column_stack((cluster.node_class, free))[roomy])
     room_for = np.zeros(len(pool))
     for part in np.array_split(
-        wanted, 1 + len(wanted) * max(len(first), len(cluster.types)) // 500_000
+        wanted, 1 + len(wanted) * max(len(first), len(cluster.class_gpu_types)) // 500_000
     ):  # bounds the memory
-        suits = shapes.accepts(part)[:, cluster.type[roomy[first]]]
+        suits = shapes.accepts(part)[:, cluster.node_class[roomy[first]]]
         room_for[part] = slots(needs[part], free[roomy[first]]) * suits @ np.bincount(alike)
     fits = room_for[shape] >= workers
 
     # A job that runs may also reuse its own nodes.
     own = np.flatnonzero(~fits & (present != IDLE))
     host = np.array([hosts[0] if hosts else 0 for hosts in packing.hosts])[jobs[own]]
-    same_type = shapes.pools.accept(pool[shape[own]], cluster.type[host])
+    same_type = shapes.pools.accept(pool[shape[own]], cluster.node_class[host])
     own, host = own[same_type], host[same_type]
     old_group, need = layouts.group_start[present[own]], needs[shape[own]]
     room = free[host] + needs[layouts.group_shape[old_group]]
@@ -156,9 +158,9 @@ def _may_fit(packing: Packing, jobs: Ints, new: Ints) -> Flags:
     return fits & (layouts.gpus[new] <= _gpus_at_hand(packing)[jobs])
 
 
-def _go_home(packing: Packing, job: int, option: int, layout: int) -> bool:
+def _put_back_one(packing: Packing, job: int, option: int, layout: int) -> bool:
     was = packing.release(job)
-    if packing.seat(job, option, layout, packing.problem.home[job] or ()):
+    if packing.assign(job, option, layout, packing.problem.current_hosts[job] or ()):
         return True
     _undo(packing, job, was)
     return False
@@ -168,12 +170,12 @@ def _switch(packing: Packing, job: int, option: int, layout: int) -> bool:
     if packing.over_limit(job, layout) is not None or (packing.spare < 1 and packing.option[job] == packing.stay[job]):
         return False
     was = packing.release(job)
-    if (hosts := packing.find(layout)) and packing.seat(job, option, layout, hosts):
+    if (hosts := packing.find(layout)) and packing.assign(job, option, layout, hosts):
         return True
     _undo(packing, job, was)
     return False
 
 
-def _undo(packing: Packing, job: int, was: Seat) -> None:
+def _undo(packing: Packing, job: int, was: Placement) -> None:
     if was[1] != IDLE:
-        packing.seat(job, *was)
+        packing.assign(job, *was)
