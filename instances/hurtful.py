@@ -40,6 +40,17 @@ def _irregular_needs(instance, rng):
     _stop_overflow(instance)
 
 
+def _scarce_network(instance, rng):
+    _irregular_needs(instance, rng)
+    for node in instance["nodes"]:
+        node["resources"]["network_gbps"] = rng.choice((20, 30)) * node["resources"]["gpu"]
+    for plans in instance["profiles"].values():
+        per_gpu = rng.choice((10, 15, 25, 40))
+        for needs in (group["resources"] for plan in plans for group in plan["workers"]):
+            needs["network_gbps"] = per_gpu * needs["gpu"]
+    _stop_overflow(instance)
+
+
 def _unlike_nodes(instance, rng):
     for room in (node["resources"] for node in instance["nodes"]):
         room["gpu"] -= rng.random() < 0.2
@@ -131,6 +142,7 @@ HURTFUL = {
     "tight-cpus": Hurtful("CPUs run out before GPUs", "tight-cpus"),
     "tight-memory": Hurtful("memory runs out before GPUs", "gangs", _scarce_memory),
     "irregular": Hurtful("CPUs and memory both run short, in odd amounts", "elastic", _irregular_needs),
+    "network": Hurtful("the network runs short as well", "elastic", _scarce_network),
     "ties": Hurtful("all values are equal", "ties"),
     "guarantees": Hurtful("nearly every running job is guaranteed", "guarantees"),
     "overpromised": Hurtful("guarantees alone overfill the cluster", "gangs", _overfill_with_guarantees),

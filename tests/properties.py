@@ -210,7 +210,7 @@ def _shuffled(instance, rng):
 
 
 def _mixture(most_nodes, most_jobs, rng):
-    instance = mixed_instance(rng, most_nodes=most_nodes, most_jobs=most_jobs)
+    instance = mixed_instance(rng, limits=True, most_nodes=most_nodes, most_jobs=most_jobs)
     return add_times(rng, instance) if rng.random() < 0.5 else instance
 
 

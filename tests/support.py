@@ -333,7 +333,7 @@ def shares_gpus(plan):
     return any(group["resources"]["gpu"] % 1 for group in plan["workers"])
 
 
-def mixed_instance(rng, limits=True, **sizes):
+def mixed_instance(rng, limits=False, **sizes):
     instance = random_instance(rng, **sizes)
     instance = add_rules(rng, instance) if rng.random() < 0.75 else instance
     return add_limits(rng, instance) if limits and rng.random() < 0.3 else instance

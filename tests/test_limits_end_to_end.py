@@ -44,7 +44,7 @@ def test_each_policy_gives_a_valid_decision_that_runs_something(policy):
 @settings(max_examples=settings().max_examples // 2)
 @given(st.randoms(use_true_random=True))
 def test_the_pyomo_model_has_the_brute_force_optimum(rng):
-    instance = add_limits(rng, mixed_instance(rng, limits=False))
+    instance = add_limits(rng, mixed_instance(rng))
     model = to_pyomo(instance, "throughput")
     pyo.SolverFactory("highs").solve(model, options={"mip_rel_gap": 0})
     instance, _ = for_oracles(instance, "throughput", solved(instance, "throughput"))

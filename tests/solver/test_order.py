@@ -165,3 +165,10 @@ def test_an_owner_is_expected_to_start_when_a_borrowers_minimum_run_ends(gpus):
     ]
     decision = solve({"nodes": [node("n")], "tenants": tenants, "jobs": jobs})
     assert waiting(decision, "own").expected_start_seconds == 900
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_small_job_goes_to_a_rack_in_use_although_an_empty_one_is_smaller(order):
+    nodes = [node(f"a{i}", rack="a") for i in range(4)] + [node(f"b{i}", rack="b") for i in range(2)]
+    decision = solve({"nodes": nodes[::order], "jobs": [job("old", 8, ["a0"]), job("small", 1)]})
+    assert decision.assignments[1].nodes[0].startswith("a")

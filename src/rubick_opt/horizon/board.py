@@ -98,7 +98,7 @@ class Board:
         program = Program(np.r_[hosting.row_lower, ones], np.r_[hosting.row_upper, ones])
         placed = Entries(np.arange(len(picks)), len(hosting.row_upper) + np.array(owners)[picks], np.ones(len(picks)))
         values = np.zeros(len(hosting.upper))
-        values[: len(picks)] = [requests[pick].home is not None for pick in picks]
+        values[: len(picks)] = [requests[pick].current_hosts is not None for pick in picks]
         program.add_columns(values, np.array(hosting.upper), joined(by_node, placed))
         if not program.solve_lp() or (columns := program.solve_mip(clock, gap=0.5, polls=_POLLS).columns) is None:
             return None

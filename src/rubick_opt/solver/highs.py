@@ -17,7 +17,7 @@ _T = TypeVar("_T")
 _Status = highspy.HighsModelStatus
 _GRACE_SECONDS = 0.1
 _PROBING, _ENUMERATION = 1 << 15, 1 << 16  # rules of presolve
-_WORK_PER_ROOT_POLL, _WORK_PER_POLL = 1.2e-6, 3.5e-7  # in nominal seconds, for each coefficient of a MIP
+_WORK_PER_ROOT_POLL, _WORK_PER_POLL = 1.8e-6, 4.5e-7  # in nominal seconds, for each coefficient of a MIP
 _OWN_THREAD = "rubick_opt HiGHS"
 
 

@@ -66,6 +66,8 @@ class Params:
     entries_per_job: int = 20
     most_moved_workers: int = 128  # in one job
     pricing_operations: float = 1e8  # per round of column generation, in the first run
+    grid_growth: int = 6  # the factor on that in each later run
+    grid_refinements: int = 2
     most_node_gpus: int = 128  # the knapsack tables have a layer for each
     most_grids: int = 700
     most_grids_by_kind: int = 24  # with more, nodes of one class share a grid

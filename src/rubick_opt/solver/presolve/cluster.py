@@ -81,9 +81,12 @@ class Cluster:
         return [level for level in range(len(counts) - 2, 0, -1) if counts[level] > counts[level - 1]]
 
     def fullest_domains_first(self, free_gpus: Sequence[int]) -> list[int]:
-        """The nodes, by the free GPUs of their narrowest domain and then of the wider ones."""
-        domains = self.domain[self._dividing_levels[::-1]]
-        return np.lexsort((self.rank, *[np.bincount(each, free_gpus)[each] for each in domains])).tolist()
+        """The nodes, by their narrowest domain and then by the wider ones: those in use first, and then the fullest."""
+        keys = [self.rank]
+        for domain in self.domain[self._dividing_levels[::-1]]:
+            free = np.bincount(domain, free_gpus)
+            keys += [free[domain], (free == np.bincount(domain, self.capacity[:, 0]))[domain]]
+        return np.lexsort(keys).tolist()
 
     def fewest_domains(
         self, room: Mapping[int, int], workers: int, levels: Sequence[int], level: int, domain: int

@@ -72,6 +72,11 @@ class Problem:
         """The choice in which every job waits. A *choice* is an option per job."""
         return self.start[self.job_class]
 
+    @property
+    def work_factor(self) -> float:
+        """By which the limits on work grow for a large instance."""
+        return max(len(self.job_class) / self.params.jobs_at_full_work, 1)
+
     @cached_property
     def can_start(self) -> Flags:
         """Per job: whether it has an option beside waiting and staying."""

@@ -107,7 +107,7 @@ class ConfigurationLp:
         self._stay_column = np.full(self._state.shape, -1)
         self._fills: set[tuple[int, float]] = set()
         self._fill_states, self._fill_workers = [NO_ENTRIES], [NO_ENTRIES]  # by column of the program
-        self._pricing_work = 0.0
+        self.pricing_work = 0.0
         self._marks = np.random.default_rng(0).integers(1 << 40, size=knapsacks.classes).astype(float)
         self._seed(incumbent, np.flatnonzero(dual.reduced_cost <= 1e-9))
 
@@ -118,19 +118,19 @@ class ConfigurationLp:
 
     @property
     def work(self) -> float:
-        return self._program.work + self._pricing_work
+        return self._program.work + self.pricing_work
 
-    def improve(self, enough: float, tolerance: float, clock: Clock) -> None:
+    def improve(self, enough: float, tolerance: float, clock: Clock, most_work: float = np.inf) -> None:
         """Generate columns until the bound is low `enough`, or within `tolerance` of what the program reaches."""
         params, problem = self._problem.params, self._problem
         for _ in range(params.most_generation_rounds):
             estimate = self._program.improve(params.master_iterations)
             self._generate(estimate.duals / self._factor)
-            self._pricing_work += (
-                2e-3 + 1e-9 * self._knapsacks.operations + 5e-8 * (len(problem.owner) + self._state.size)
+            self.pricing_work += (
+                2e-3 + 6e-10 * self._knapsacks.operations + 5e-8 * (len(problem.owner) + self._state.size)
             )
             has_converged = abs(self.dual.bound - estimate.objective / self._factor) <= tolerance
-            if has_converged or self.dual.bound <= enough or clock.is_up():
+            if has_converged or self.dual.bound <= enough or self.work > most_work or clock.is_up():
                 return
 
     def rounded(self, rng: np.random.Generator | None, clock: Clock) -> Rounding:
@@ -178,7 +178,7 @@ class ConfigurationLp:
         return amounts
 
     def _planned_workers(self, amounts: Floats, node_state: Ints) -> tuple[Ints, Ints]:
-        """Give the nodes in each state its fills, in proportion to their amounts. Returns workers' nodes and classes."""
+        """Share out each state's fills among its nodes. Returns the node and the class of each worker in them."""
         fills, workers = joined(*self._fill_states), joined(*self._fill_workers)
         order = np.argsort(fills.row, kind="stable")
         state, column = fills.row[order], fills.column[order]

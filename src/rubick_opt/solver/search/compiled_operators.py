@@ -55,24 +55,30 @@ class ColumnGeneration(_CompiledOperator):
 
     name = "configuration LP"
     patterns: ConfigurationLp | None = None
+    _next_work = math.inf
 
     def expected_work(self) -> float:
-        is_exact = self.patterns and self.patterns.is_exact
-        if not is_tractable(self.search.problem) or is_exact or self.runs > 2:
+        if self.patterns:
+            is_final = self.patterns.is_exact or self.runs > self.params.grid_refinements
+            return math.inf if is_final else self._next_work
+        if not is_tractable(self.search.problem):
             return math.inf
-        if not self.runs:  # the wider the gap, the likelier it is that the bound is at fault
-            self.share = min(0.1 + 8 * (self.search.bound - self.search.value) / self.search.scale, 0.8)
-        return (0.015 + 10 * self.search.pass_work) * 5**self.runs + self._loading_work
+        # The wider the gap, the likelier it is that the bound is at fault.
+        self.share = min(0.1 + 8 * (self.search.bound - self.search.value) / self.search.scale, 0.8)
+        return 0.015 + 10 * self.search.pass_work + self._loading_work
 
     def run(self) -> float:
         search, kernels = self.search, self._kernels()
         if kernels is None:
             return 0.0
-        operations = self.params.pricing_operations * 6**self.runs
+        operations = self.params.pricing_operations * self.params.grid_growth**self.runs
         self.patterns = patterns = ConfigurationLp(
             search.relaxation, search.dual, search.incumbent.best, search.scale, kernels, operations
         )
-        patterns.improve(search.target_bound, (search.bound - search.value) / 30, search.clock.share(0.6))
+        patterns.improve(
+            search.target_bound, (search.bound - search.value) / 30, search.clock.share(0.6), search.budget.work_left
+        )
+        self._next_work = 2 * patterns.work + self.params.grid_growth * patterns.pricing_work / 2
         search.update_duals(patterns.dual)
         return 2 * search.pass_work + patterns.work
 

@@ -56,7 +56,7 @@ class WholeMip(Operator):
 
     @property
     def _most_columns(self) -> int:
-        return self.params.most_exact_columns * (4 if self.search.budget.work == math.inf else 1)
+        return self.params.most_exact_columns * (4 if self.search.budget.work_left == math.inf else 1)
 
     def run(self) -> float:
         search, problem = self.search, self.search.problem

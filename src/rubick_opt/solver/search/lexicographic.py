@@ -112,7 +112,7 @@ class _Lexicographic:
 
     def _search_levels(self) -> None:
         ranking, params = self._problem.ranking, self._problem.params
-        work, searches = params.level_work if self._is_limited else math.inf, 0
+        work, searches = self._allowed(params.level_work), 0
         for level in range(self._levels):
             if not ranking.is_open(level, self._incumbent.rank):
                 continue
@@ -124,7 +124,7 @@ class _Lexicographic:
                 and searches <= params.most_level_searches
             ):
                 budget = Budget(self._clock.share(0.7 if level < len(ranking.fixed) else 0.3), work)
-                is_proven, work = self._prove(level, budget), budget.work
+                is_proven, work = self._prove(level, budget), budget.work_left
                 self._is_cut_short |= budget.is_cut_short
             if not is_proven and self._unproven is None:
                 self._unproven, work = level, work / 8  # a better decision there could undo whatever the rest gain
@@ -133,7 +133,7 @@ class _Lexicographic:
         ranking = self._problem.ranking
         search = self._search(self._above(ranking.value(level), self._incumbent.rank[:level]), 0.0, budget, level)
         search.tighten_bound(Bound(ranking.most[level], search.goal))
-        budget.work -= 2 * search.pass_work
+        budget.work_left -= 2 * search.pass_work
         _search_with_all_operators(search)
         if self._unproven is None and search.value > -np.inf:
             self._supply = search.relaxation.supply
@@ -145,7 +145,7 @@ class _Lexicographic:
         """Also returns the pooled relaxation and its prices, which users are told."""
         problem, incumbent, params = self._problem, self._incumbent, self._problem.params
         floors = incumbent.rank[: self._levels if self._unproven is None else self._unproven + 1]
-        budget = Budget(self._clock, params.objective_work if self._is_limited else math.inf)
+        budget = Budget(self._clock, self._allowed(params.objective_work))
         search = self._search(self._above(problem.objective, floors), self._gap, budget, self._levels)
         if draft and not problem.ranking.open_levels(incumbent.rank):  # no decision as good pays a penalty
             search.tighten_bound(Bound(draft.bound, search.goal))
@@ -157,10 +157,13 @@ class _Lexicographic:
                 relaxation = Relaxation(problem, self._pooled, goals.above(problem, problem.objective, floors))
                 dual = price_afresh(relaxation, incumbent.best.choice, self._clock)
         if self._is_limited and len(problem.owner) <= params.tiny_options:
-            search.gap, budget.work = OPTIMAL_GAP, params.tiny_work
+            search.gap, budget.work_left = OPTIMAL_GAP, params.tiny_work
             improve(search, [WholeMip(search)])
             search.gap, budget.is_cut_short = self._gap, budget.is_cut_short and not search.is_proven()
         return search, relaxation, dual
+
+    def _allowed(self, work: float) -> float:
+        return work * self._problem.work_factor if self._is_limited else math.inf
 
     def _above(self, value: Floats, floors: Sequence[float]) -> Goal:
         return goals.above(self._problem, value, floors, self._ruled_out)

@@ -35,18 +35,18 @@ def improve(search: Search, operators: Sequence[Operator]) -> None:
     params, budget = search.params, search.budget
     operators = [each for each in operators if each.name not in params.disabled]
     # A large instance has more work to spend, and gains less by each unit.
-    size = max(len(search.problem.job_class) / params.jobs_at_full_work, 1)
+    least_gain = params.least_gain / search.problem.work_factor if budget.work_left < math.inf else 0.0
     while not search.may_stop():
         gap = search.bound - search.value
-        offers = [(each, work / size) for each in operators if (work := each.expected_work()) < budget.work * size]
+        offers = [(each, work) for each in operators if (work := each.expected_work()) < budget.work_left]
         if not offers:
             break
         operator, work = max(offers, key=lambda offer: offer[0].share / offer[1])
         stake = gap / search.scale if search.is_objective else params.level_stake
-        if budget.work < math.inf and operator.share * stake / work < params.least_gain:
+        if operator.share * stake / work < least_gain:
             break
         began, done = time.perf_counter(), operator.run()
-        budget.work -= work if done is None else done / size
+        budget.work_left -= work if done is None else done
         closed = 1 - (search.bound - search.value) / gap
         operator.runs, operator.share = operator.runs + 1, max(closed, params.share_decay * operator.share)
         _log.debug(

@@ -27,10 +27,8 @@ _SOLVER_TOLERANCE = 1e-5  # relative, and well above those of HiGHS
 
 @dataclass
 class Budget:
-    """What the searches of one solve share."""
-
     clock: Clock
-    work: float  # that is left
+    work_left: float
     is_cut_short: bool = False  # by the clock
 
 
