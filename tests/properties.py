@@ -63,7 +63,6 @@ AS_IF_LARGE = Params(
     wide_core=4,
     most_pools=2,
     giant_share=0.1,
-    neighbourhood_nodes=1,
     small_cluster_nodes=0,
     most_grids_by_kind=3,
     pricing_operations=3e3,
@@ -71,13 +70,13 @@ AS_IF_LARGE = Params(
     least_gain=0,
     objective_work=0.1,
     level_work=0.05,
-    disabled=frozenset({"whole MIP"}),
+    disabled=frozenset({"exact model"}),
 )
 
 
 def holds_on_the_paths_of_large_instances(find_best, instance, objective, rng):
     """No operator proves a false bound or a false level. Some are left out, so that the others get their turn."""
-    left_out = rng.sample(["cuts", "branching", "core MIP", "ruin and recreate", "configuration LP"], 2)
+    left_out = rng.sample(["cuts", "branching", "ruin and recreate", "configuration LP"], 2)
     params = dataclasses.replace(AS_IF_LARGE, gap=0.0, disabled=AS_IF_LARGE.disabled.union(left_out))
     result = solved(instance, objective, time_limit=120, params=params)
     decision, (instance, value) = result.decision, for_oracles(instance, objective, result)

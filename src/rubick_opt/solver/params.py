@@ -42,7 +42,6 @@ class Params:
     small_job_share: float = 2e-3  # of all GPUs: such a job is simply rounded, and placement absorbs the error
     giant_share: float = 0.3  # such a job is worth a search with it and one without
     most_exact_columns: int = 5000
-    neighbourhood_nodes: int = 8
     most_dive_depth: int = 30
     most_options_for_dominance: int = 20_000  # with more, the exact models that gain from it are seldom reached
     most_fitting_polls: int = 2000  # fitting one plan is bin packing, so a contrived one could take for ever

@@ -1,1 +1,1 @@
-"""Programs for HiGHS: a core of options, or the exact model on some nodes."""
+"""Programs for HiGHS: a core of options, or the exact model of the nodes."""

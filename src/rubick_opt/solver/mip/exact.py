@@ -1,10 +1,10 @@
-"""Re-decide a core's jobs and place them on some nodes, exactly."""
+"""Re-decide a core's jobs and place them, exactly."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from rubick_opt.arrays import Ints, items_of
+from rubick_opt.arrays import items_of
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.highs import Entries, Program, joined
 from rubick_opt.solver.mip.core import Core
@@ -20,9 +20,9 @@ class Verdict(NamedTuple):
 
 
 class ExactModel:
-    """The core's base must be the packing's own choice, and its jobs must lie within `nodes`."""
+    """The core's base must be the packing's own choice, and it must have all the jobs that the packing runs."""
 
-    def __init__(self, packing: Packing, core: Core, nodes: Ints) -> None:
+    def __init__(self, packing: Packing, core: Core) -> None:
         self._packing, self._core = packing, core
         problem = packing.problem
         self._jobs: list[int] = core.jobs.tolist()
@@ -36,7 +36,7 @@ class ExactModel:
             else Request(layout, count)
             for layout, count, job, kept in zip(*(column.tolist() for column in columns))
         ]
-        self._node_model = NodeModel(packing, requests, nodes)
+        self._node_model = NodeModel(packing, requests, np.arange(len(packing.free)))
         for job, placement in zip(self._jobs, self._placements):
             if placement[2]:
                 packing.assign(job, *placement)

@@ -20,10 +20,10 @@ from rubick_opt.solver.relaxation.pooled_rows import pool_supply
 from rubick_opt.solver.search import goals
 from rubick_opt.solver.search.compaction import compact, gather_gangs
 from rubick_opt.solver.search.compiled_operators import ColumnGeneration, PatternRounding, RuinAndRecreate
-from rubick_opt.solver.search.exact_operators import NeighbourhoodMip, WholeMip
+from rubick_opt.solver.search.exact_operator import ExactMip
 from rubick_opt.solver.search.incumbent import Incumbent, rank_of
 from rubick_opt.solver.search.loop import Operator, improve
-from rubick_opt.solver.search.pooled_operators import Branching, CoreMip, Cuts, PooledChoice, RootBranching
+from rubick_opt.solver.search.pooled_operators import Branching, Cuts, PooledChoice, RootBranching
 from rubick_opt.solver.search.state import Budget, Search
 
 
@@ -158,7 +158,7 @@ class _Lexicographic:
                 dual = price_afresh(relaxation, incumbent.best.choice, self._clock)
         if self._is_limited and len(problem.owner) <= params.tiny_options:
             search.gap, budget.work_left = OPTIMAL_GAP, params.tiny_work
-            improve(search, [WholeMip(search)])
+            improve(search, [ExactMip(search)])
             search.gap, budget.is_cut_short = self._gap, budget.is_cut_short and not search.is_proven()
         return search, relaxation, dual
 
@@ -177,13 +177,11 @@ def operators_for(search: Search, pooled: PooledChoice) -> list[Operator]:
     return [
         Cuts(search, pooled),
         Branching(search, pooled),
-        CoreMip(search, pooled),
         RootBranching(search),
         RuinAndRecreate(search),
         generation,
         PatternRounding(search, generation),
-        NeighbourhoodMip(search),
-        WholeMip(search),
+        ExactMip(search),
     ]
 
 

@@ -118,31 +118,6 @@ class Branching(_PooledOperator):
         self._is_exhausted = pooled.tree.nodes == nodes
 
 
-class CoreMip(_PooledOperator):
-    """HiGHS on the core. Its cover cuts close in a moment what a few huge gangs leave open to plain branching."""
-
-    name = "core MIP"
-    _is_exhausted = False
-
-    def expected_work(self) -> float:
-        if self._pooled.rounding_share < 0.5 or self._is_exhausted:
-            return math.inf
-        return (0.02 + 5e-5 * min(len(self.search.problem.owner), self.params.wide_core)) * 3**self.runs
-
-    def run(self) -> float:
-        search = self.search
-        core = search.promising(self.params.wide_core * 2**self.runs)
-        model = core.pooled(search.scale)
-        start = np.bincount(core.options.searchsorted(core.base[core.jobs]), minlength=len(core.options)).astype(float)
-        gap = search.gap / 2 * search.scale * model.factor
-        outcome = model.program.solve_mip(search.clock.share(0.3), gap=gap, work=self.expected_work(), start=start)
-        search.tighten_bound(core.bound(outcome.bound / model.factor + model.offset))
-        self._is_exhausted = outcome.finished and core.outside_bound <= search.target_bound
-        if outcome.columns is not None and not search.may_stop():
-            search.try_choice(core.choice(outcome.columns.astype(float)), search.dual)
-        return outcome.work + 2 * search.pass_work
-
-
 class RootBranching(Operator):
     """Price with and without a giant job that the prices leave undecided. It shifts them too far for a core."""
 

@@ -1,7 +1,6 @@
-"""Operators that give HiGHS the exact model: of a few nodes, or of the whole cluster."""
+"""The operator that gives HiGHS the exact model. It closes the gap on small clusters."""
 
 import math
-import random
 from dataclasses import replace
 
 import numpy as np
@@ -9,42 +8,12 @@ import numpy as np
 from rubick_opt.solver.mip.exact import ExactModel
 from rubick_opt.solver.presolve.layouts import IDLE
 from rubick_opt.solver.search.loop import Operator
-from rubick_opt.solver.search.neighbourhoods import neighbourhood
-from rubick_opt.solver.search.state import Search
 
 
-class NeighbourhoodMip(Operator):
-    """Solve a few nodes at a time again. Unlike annealing, it also moves jobs that share a GPU."""
-
-    name = "neighbourhood MIP"
-
-    def __init__(self, search: Search) -> None:
-        super().__init__(search)
-        self._rng = random.Random(0)
-        # A few visits reach only so much of a large cluster.
-        self.share *= min(2 * self.params.neighbourhood_nodes / max(len(search.problem.cluster.room), 1), 1)
-
-    def expected_work(self) -> float:
-        if len(self.search.problem.cluster.room) <= 2 * self.params.neighbourhood_nodes:
-            return math.inf
-        return (0.02 + self.search.pass_work) * 2 ** (self.runs + 1)
-
-    def run(self) -> float:
-        search, size = self.search, self.params.neighbourhood_nodes + 4 * (self.runs % 3)
-        packing, allowed, work = search.incumbent.unpacked(), self.expected_work(), 0.0
-        while work < allowed and not search.may_stop():
-            model = ExactModel(packing, *neighbourhood(packing, search.relaxation, search.dual, size, self._rng))
-            outcome = model.solve(search.clock, scale=search.scale, gap=search.gap / 50 * search.scale, work=0.02)
-            work += outcome.work + 2 * search.pass_work
-            if outcome.improved and not search.incumbent.offer(packing):
-                packing = search.incumbent.unpacked()
-        return work
-
-
-class WholeMip(Operator):
+class ExactMip(Operator):
     """The exact model of all nodes, over ever more of the options that reduced-cost fixing leaves."""
 
-    name = "whole MIP"
+    name = "exact model"
     _unfinished = 0  # runs
     _is_exhausted = False
 
@@ -65,7 +34,7 @@ class WholeMip(Operator):
         jobs = jobs[np.argsort(problem.job_class[jobs], kind="stable")]
         core = replace(core, jobs=jobs, options=np.union1d(core.options, core.base[jobs]))
         packing = search.incumbent.unpacked()
-        model = ExactModel(packing, core, np.arange(len(problem.cluster.room)))
+        model = ExactModel(packing, core)
         if model.width > self._most_columns:
             self._is_exhausted = True
             return 4 * search.pass_work
