@@ -118,6 +118,17 @@ def _vary_prices(instance, rng):
         node["price_per_hour"] = round(node["resources"]["gpu"] * rng.uniform(1, 4), 2)
 
 
+def _vary_prices_and_halve_the_load(instance, rng):
+    _vary_prices(instance, rng)
+    gpus, kept = sum(node["resources"]["gpu"] for node in instance["nodes"]) / 2, []
+    for job in instance["jobs"]:
+        workers = instance["profiles"][job["profile"]][0]["workers"]
+        if (needed := sum(group["count"] * group["resources"]["gpu"] for group in workers)) <= gpus:
+            gpus -= needed
+            kept.append(job)
+    instance["jobs"] = kept
+
+
 def _add_job(instance, name, workers, **fields):
     instance["profiles"][name] = [{"name": "only", "throughput": 1, "workers": workers}]
     instance["jobs"].append({"name": name, "profile": name, **fields})
@@ -153,6 +164,7 @@ HURTFUL = {
     "few-moves": Hurtful("a tenth of the running jobs may be disturbed", "gangs", _allow_few_moves),
     "pinned": Hurtful("most jobs select one node by its name", "elastic", _pin_to_nodes),
     "prices": Hurtful("like nodes differ in price", "gangs", _vary_prices, "cost"),
+    "spare-prices": Hurtful("the same, with half of them spare", "gangs", _vary_prices_and_halve_the_load, "cost"),
 }
 
 if __name__ == "__main__":

@@ -101,6 +101,21 @@ def test_cost_picks_the_cheapest_work_and_the_cheapest_node_of_a_type():
     assert simulate(trace_of(nodes, [(0, job("a", 4, remaining_work=7200))]), "cost").summary.cost == pytest.approx(8)
 
 
+def test_jobs_do_not_trade_a_cheap_node_that_is_busy_either_way():
+    nodes = [priced("spot", 8), priced("middle", 16), priced("dear", 32)]
+    jobs = [job("light", 8, ["spot"], restart_seconds=0), job("heavy", 8, ["middle"], weight=9, restart_seconds=0)]
+    assert solve({"nodes": nodes, "jobs": jobs}, "cost").steps == ()
+
+
+@pytest.mark.parametrize(
+    "limit", [{"tenants": [{"name": "t", "max_gpus": 8}]}, {"limits": [{"name": "one", "at_most": 1}]}]
+)
+def test_jobs_that_a_limit_keeps_waiting_do_not_hide_the_cheapest_node(limit):
+    nodes, jobs = [priced("dear", 32), priced("middle", 16), priced("spot", 8)], [job(n, 8, tenant="t") for n in "abc"]
+    decision = solve({"nodes": nodes, "jobs": jobs, "tenants": [{"name": "t"}]} | limit, "cost")
+    assert [entry.nodes for entry in decision.assignments] == [("spot",)]
+
+
 @pytest.mark.parametrize("objective", ["jct", "makespan", "fairness", "cost"])
 def test_a_deadline_gets_the_plan_that_it_needs_and_a_hopeless_one_gets_nothing_extra(objective):
     urgent = {"name": "urgent", "plans": [plan("one", 1), plan("all", 8, 3)], "remaining_work": 30_000}

@@ -122,3 +122,10 @@ def test_alibabas_true_shares_are_packed_better_than_by_best_fit():
     decision, (worth, pods) = solve(instance, "throughput"), best_fit(instance)
     assert decision.objective >= max(worth, 0.97 * solve_plain(instance, pooled=True, relax=True).bound)
     assert len(decision.assignments) >= pods
+
+
+def test_a_refuted_bound_is_logged_as_an_error_and_not_reported(monkeypatch, no_refuted_bound):
+    monkeypatch.setattr(Search, "tighten_bound", lambda search, proven: setattr(search, "bound", proven.value / 2))
+    decision = solve({"nodes": [node("n")], "jobs": [job("a", 5), job("b", 4, weight=0.7)]}, "throughput")
+    assert (decision.bound, decision.gap, decision.status) == (None, None, "feasible")
+    assert "refutes the bound" in no_refuted_bound.pop().getMessage()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from instances.hurtful import hurtful
+from instances.hurtful import HURTFUL, hurtful
 from rubick_opt import solve
 
 from support import job, node
@@ -17,16 +17,21 @@ from support import job, node
         ("classes", 1024, 2),
         ("pinned", 4096, 3),
         ("jigsaw", 256, 3),
+        ("prices", 1024, 3),
     ],
 )
 def test_the_default_effort_proves_two_percent(family, gpus, seed):
-    decision = solve(hurtful(family, gpus, seed=seed), "throughput", time_limit=120)
+    decision = solve(hurtful(family, gpus, seed=seed), HURTFUL[family].objective, time_limit=120)
     assert decision.gap <= 0.02
     assert family == "overpromised" or not decision.unmet_guarantees
 
 
-def test_odd_needs_of_two_scarce_resources_are_packed_to_a_proven_three_percent():
-    assert solve(hurtful("irregular", 320, seed=2), "throughput", time_limit=120).gap <= 0.03
+def test_odd_needs_of_two_scarce_resources_are_packed_to_a_proven_two_percent():
+    assert solve(hurtful("irregular", 320, seed=2), "throughput", time_limit=120).gap <= 0.02
+
+
+def test_three_scarce_resources_are_packed_to_a_proven_three_percent():
+    assert solve(hurtful("network", 256, seed=3), "throughput", time_limit=120).gap <= 0.03
 
 
 def test_a_giant_runs_only_if_it_is_worth_more_than_all_the_others():
@@ -48,5 +53,5 @@ def test_each_pinned_job_is_bounded_by_its_own_node():
         for gpus in ((5, 4, 3) if i % 2 else (1,))
     ]
     decision = solve({"nodes": nodes, "jobs": jobs}, "throughput", time_limit=120)
-    assert decision.objective == 150 * 8 + 150
+    assert decision.bound == pytest.approx(150 * 8 + 150)
     assert decision.gap <= 0.01

@@ -41,6 +41,7 @@ class Params:
     wide_core: int = 2500
     small_job_share: float = 2e-3  # of all GPUs: such a job is simply rounded, and placement absorbs the error
     giant_share: float = 0.3  # such a job is worth a search with it and one without
+    most_knapsack_options: int = 600  # beyond one per class of jobs
     most_exact_columns: int = 5000
     most_dive_depth: int = 30
     most_options_for_dominance: int = 20_000  # with more, the exact models that gain from it are seldom reached

@@ -74,7 +74,7 @@ def _from_cache() -> Kernels | None:
         return None
 
 
-class _Loader:
+class Loader:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._kernels: Kernels | None = None
@@ -118,4 +118,4 @@ def _start_compiler() -> "subprocess.Popen[bytes]":
     )
 
 
-LOADER = _Loader()
+LOADER = Loader()

@@ -23,7 +23,7 @@ from rubick_opt.solver.search.compiled_operators import ColumnGeneration, Patter
 from rubick_opt.solver.search.exact_operator import ExactMip
 from rubick_opt.solver.search.incumbent import Incumbent, rank_of
 from rubick_opt.solver.search.loop import Operator, improve
-from rubick_opt.solver.search.pooled_operators import Branching, Cuts, PooledChoice, RootBranching
+from rubick_opt.solver.search.pooled_operators import Branching, Cuts, KnapsackMip, PooledChoice, RootBranching
 from rubick_opt.solver.search.state import Budget, Search
 
 
@@ -47,7 +47,7 @@ def optimise(
     incumbent = Incumbent(problem, clock, start)
     if is_revision:
         incumbent.polish_start()
-        problem = replace(problem, params=replace(problem.params, level_work=problem.params.level_work / 10))
+        problem = replace(problem, params=replace(problem.params, level_work=problem.params.level_work / 4))
     result, search = _Lexicographic(problem, gap, clock, incumbent).run()
     # No value says how close a gang is, so that may use up what the gap has to spare.
     gather_gangs(problem, incumbent, min((1 - search.gap) * search.bound, incumbent.rank[-2]))
@@ -172,16 +172,44 @@ class _Lexicographic:
         return Search(Relaxation(self._problem, self._supply, goal), self._incumbent, gap, budget, level)
 
 
+class FixedLevels(Operator):
+    """Search with each job held to what it now adds to the earlier levels.
+
+    A placement of the relaxation's choice usually falls just short of a floor. It can always keep to these terms.
+    """
+
+    name = "fixed levels"
+
+    def expected_work(self) -> float:
+        if not (self.search.goal.floors and self.search.is_objective):
+            return math.inf
+        return 20 * self.search.pass_work * 3**self.runs
+
+    def run(self) -> float:
+        search, allowed = self.search, 2 * self.expected_work()
+        goal = goals.holding(search.problem, search.problem.objective, search.incumbent.best.choice, search.level)
+        budget = Budget(search.clock, allowed)
+        side = search.for_goal(goal, budget)
+        side.gap /= 2
+        pooled = PooledChoice(side)
+        pooled.place()
+        improve(side, [each for each in operators_for(side, pooled) if each.name != self.name])
+        search.budget.is_cut_short |= budget.is_cut_short
+        return allowed - budget.work_left + 2 * search.pass_work
+
+
 def operators_for(search: Search, pooled: PooledChoice) -> list[Operator]:
     generation = ColumnGeneration(search)
     return [
         Cuts(search, pooled),
         Branching(search, pooled),
+        KnapsackMip(search, pooled),
         RootBranching(search),
         RuinAndRecreate(search),
         generation,
         PatternRounding(search, generation),
         ExactMip(search),
+        FixedLevels(search),
     ]
 
 

@@ -1,15 +1,17 @@
 """Operators on the pooled relaxation: pricing and rounding it, cutting it, and branching on it."""
 
 import math
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
+from rubick_opt.arrays import Ints, unique_rows
 from rubick_opt.solver.mip.branching import Tree
-from rubick_opt.solver.mip.core import select_core
+from rubick_opt.solver.mip.core import Core, select_core
 from rubick_opt.solver.relaxation.cuts import cut_off
 from rubick_opt.solver.relaxation.cutting_planes import find_prices
-from rubick_opt.solver.relaxation.lagrangian import Bound, DualSolution, Relaxation
+from rubick_opt.solver.relaxation.lagrangian import Bound, DualSolution
 from rubick_opt.solver.search.loop import Operator
 from rubick_opt.solver.search.state import Search
 
@@ -101,7 +103,7 @@ class Branching(_PooledOperator):
     def expected_work(self) -> float:
         if self._pooled.rounding_share < 0.25 or self._is_exhausted:
             return math.inf
-        return 2 * self.search.pass_work + 0.003 * 2**self.runs
+        return 2 * self.search.pass_work + 1e-5 * min(len(self.search.problem.owner), 2000) * 2**self.runs
 
     _is_exhausted = False
 
@@ -116,6 +118,53 @@ class Branching(_PooledOperator):
         if pooled.branch(search.gap / 5 * search.scale, 25 * 2**self.runs) and not search.may_stop():
             pooled.place()
         self._is_exhausted = pooled.tree.nodes == nodes
+
+
+class KnapsackMip(_PooledOperator):
+    """HiGHS on the rows that have a price. On an earlier level those are few, and most options are then alike."""
+
+    name = "knapsack MIP"
+    _is_exhausted = False
+
+    def expected_work(self) -> float:
+        if self._is_exhausted or self.search.is_objective:
+            return math.inf
+        return self.search.pass_work + 0.003 * 8**self.runs
+
+    def run(self) -> float:
+        search, core = self.search, self._distinct_options()
+        if len(core.options) - len(search.problem.class_size) > self.params.most_knapsack_options:
+            self._is_exhausted = True
+            return search.pass_work
+        model = core.pooled(search.scale)
+        gap = search.gap / 2 * search.scale * model.factor
+        outcome = model.program.solve_mip(search.clock, gap=gap, work=0.03 * 8**self.runs)
+        search.tighten_bound(core.bound(outcome.bound / model.factor))
+        self._is_exhausted = outcome.finished
+        if outcome.columns is not None and not search.may_stop():
+            self._place_with_any_plans(core.choice(outcome.columns.astype(float)))
+        return outcome.work + 3 * search.pass_work
+
+    def _distinct_options(self) -> Core:
+        """Over all jobs, and without the other rows. No option that it leaves out could raise its bound."""
+        search, relaxation, dual = self.search, self.search.relaxation, self._pooled.dual
+        is_priced = dual.prices * np.abs(relaxation.capacity) > 1e-3 * search.scale
+        options = np.flatnonzero(~search.rules_out())
+        column, row, amount = relaxation.entries(options)
+        usage, counts = np.zeros((len(options), is_priced.sum())), is_priced[row]
+        usage[column[counts], is_priced.cumsum()[row[counts]] - 1] = amount[counts]
+        first, _ = unique_rows(np.column_stack((usage, search.goal.value[options], search.problem.owner[options])))
+        loose = copy(relaxation)
+        loose.capacity = np.where(is_priced, relaxation.capacity, np.inf)
+        jobs = np.argsort(search.problem.job_class, kind="stable")
+        return Core(loose, search.incumbent.best.choice, jobs, np.sort(options[first]), search.value)
+
+    def _place_with_any_plans(self, choice: Ints) -> None:
+        """The choice says what each job adds to the level, but its plans may break the other rows."""
+        search, most = self.search, np.zeros(len(self.search.problem.class_size))
+        np.maximum.at(most, search.problem.job_class, search.goal.value[choice])
+        goal = replace(search.goal, value=np.minimum(search.goal.value, most[search.problem.owner]))
+        PooledChoice(search.for_goal(goal)).place()
 
 
 class RootBranching(Operator):
@@ -157,8 +206,7 @@ def _bound_by_branching(search: Search, depth: int) -> float:
     for is_left_out in (own & (gpus >= gpus[giant]), own & (gpus < gpus[giant])):
         # A penalty serves as a ban, and leaves the incumbent a choice to start from.
         goal = replace(search.goal, value=search.goal.value - 2 * search.scale * is_left_out)
-        relaxation = Relaxation(problem, search.relaxation.supply, goal)
-        branch = Search(relaxation, search.incumbent, search.gap, search.budget, search.level)
+        branch = search.for_goal(goal)
         PooledChoice(branch).place()
         bounds.append(branch.bound if branch.bound <= search.target_bound else _bound_by_branching(branch, depth - 1))
     return max(bounds)

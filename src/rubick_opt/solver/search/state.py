@@ -16,7 +16,7 @@ from rubick_opt.solver.placement.devices import new_packing
 from rubick_opt.solver.placement.packing import Packing
 from rubick_opt.solver.placement.repair import fall_back, preempt_by_rank, repair
 from rubick_opt.solver.presolve.ranking import TIE
-from rubick_opt.solver.relaxation.lagrangian import Bound, DualSolution, Relaxation
+from rubick_opt.solver.relaxation.lagrangian import Bound, DualSolution, Goal, Relaxation
 from rubick_opt.solver.search.incumbent import Incumbent, best_of
 
 _log = logging.getLogger(__name__)
@@ -42,6 +42,11 @@ class Search:
         self.bound = self.dual.bound
         self.has_kernels = False
         self._step = 0.0 if self.goal.scale else _common_step(self.goal.value)
+
+    def for_goal(self, goal: Goal, budget: Budget | None = None) -> "Search":
+        """A search on the side, with the same rows and incumbent. Its bounds say nothing of this one's goal."""
+        relaxation = Relaxation(self.problem, self.relaxation.supply, goal)
+        return Search(relaxation, self.incumbent, self.gap, budget or self.budget, self.level)
 
     @property
     def is_objective(self) -> bool:
