@@ -18,7 +18,7 @@ from rubick_opt.problem.decision import Assignment, Decision
 from rubick_opt.problem.drafting import assign, conclude, hold
 from rubick_opt.problem.errors import InvalidDecisionError
 from rubick_opt.problem.instance import Instance, Plan
-from rubick_opt.problem.limit_usage import Domain, domain_of
+from rubick_opt.problem.limit_usage import Domain
 from rubick_opt.problem.verification import check_decision
 
 _INTEGERS = ("start", "keep", "workers", "within", "of_type", "on_device", "segments", "touches")
@@ -102,7 +102,7 @@ def _in_segments(instance: Instance, plan: Plan, seats: list[tuple[int, str]]) -
 
     def position(seat: tuple[int, str]) -> tuple[int, Domain]:
         segment = plan.workers[seat[0]].segment
-        return seat[0], domain_of(instance, nodes[seat[1]], segment.span if segment else "cluster")
+        return seat[0], instance.domain_of(nodes[seat[1]], segment.span if segment else "cluster")
 
     return sorted(seats, key=position)
 

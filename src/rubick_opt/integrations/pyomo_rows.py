@@ -10,7 +10,7 @@ import pyomo.environ as pyo
 from rubick_opt.integrations.pyomo_origin import Key, Origin, seats_of
 from rubick_opt.problem.access import gates_of, obstacle, passes_of
 from rubick_opt.problem.instance import Job, Node, WorkerGroup
-from rubick_opt.problem.limit_usage import Budget, LimitUsage, domain_of, unlisted_resources
+from rubick_opt.problem.limit_usage import Budget, LimitUsage, unlisted_resources
 from rubick_opt.problem.verification.ledger import SLACK
 
 Sums = defaultdict[Key, list[Any]]
@@ -100,7 +100,7 @@ def _add_placement_rules(model: Any, origin: Origin) -> None:
     in_domain, on_node, of_type = Sums(list), Sums(list), Sums(list)
     domains = defaultdict[Key, dict[str, None]](dict)
     labels = {
-        span: {name: repr(domain_of(instance, node, span)) for name, node in nodes.items()} for span in instance.spans
+        span: {name: repr(instance.domain_of(node, span)) for name, node in nodes.items()} for span in instance.spans
     }
     for (name, plan_name, group, node), variable in model.workers.items():
         _, plan = origin.plans[name, plan_name]
@@ -138,7 +138,7 @@ def _add_segments(model: Any, origin: Origin, occupants: list[_Occupants]) -> No
     inside, size = Sums(list), {}
     for place, _, group, node, workers, stayed in occupants:
         if group.segment and not stayed:
-            key = *place[:3], repr(domain_of(origin.instance, node, group.segment.span))
+            key = *place[:3], repr(origin.instance.domain_of(node, group.segment.span))
             inside[key].append(workers)
             size[key] = group.segment.workers
     model.segments = pyo.Var(list(inside), domain=pyo.NonNegativeIntegers, doc="of the group, started in this domain")

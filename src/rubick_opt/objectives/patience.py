@@ -70,9 +70,8 @@ class _Openings:
     def _list_times(self, span: str, gpus: float, types: tuple[str, ...]) -> list[float]:
         """Each domain opens once for every `gpus` that it can give."""
         instance = self._offers.instance
-        depth = 0 if span == "node" else len(instance.topology) - instance.topology.index(span)
         nodes = [node for node in instance.nodes if not node.cordoned and (not types or node.gpu_type in types)]
-        domain = {node.name: instance.path_of(node)[:depth] or (node.name,) for node in nodes}
+        domain = {node.name: instance.domain_of(node, span) for node in nodes}
         free = defaultdict[tuple[str, ...], float](float)
         for node in nodes:
             free[domain[node.name]] += node.available.get("gpu", 0)

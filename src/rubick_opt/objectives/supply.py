@@ -15,7 +15,7 @@ class Supply:
     """A plan is judged by its first group of workers."""
 
     def __init__(self, instance: Instance, needs: Needs, plan_gpus: Floats) -> None:
-        self._needs, self._plan_gpus, self._levels = needs, plan_gpus, ("cluster", *instance.topology[::-1])
+        self._needs, self._plan_gpus, self._levels = needs, plan_gpus, instance.levels[:-1]
         self._nodes = Counter([(n.gpu_type, n.resources.get("gpu", 0.0), instance.path_of(n)) for n in instance.nodes])
         # Per type and level: how many nodes have each number of GPUs in each domain.
         self._by_type: dict[str | None, list[Counter[tuple[float, tuple[str, ...]]]]] = {}

@@ -26,10 +26,7 @@ class Network:
         self._names = [node.name for node in nodes]
         self._position = {name: i for i, name in enumerate(self._names)}
         self._gpu_types, self._gpu_type = numbered(node.gpu_type for node in nodes)
-        paths = [(*instance.path_of(node), node.name) for node in nodes]
-        self._domain = {
-            level: numbered(path[:depth] for path in paths)[1] for depth, level in enumerate(reversed(self._levels))
-        }
+        self._domain = {level: numbered(instance.domain_of(node, level) for node in nodes)[1] for level in self._levels}
         available = [node.available for node in nodes]
         amounts = {name: np.array([each.get(name, 0.0) for each in available]) for name in {"gpu"}.union(*available)}
         self._slack = {name: each * _ROUNDING for name, each in amounts.items()}

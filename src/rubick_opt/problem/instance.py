@@ -308,6 +308,11 @@ class Instance(Record, frozen=True):
         """What a plan's `span` may be, the narrowest first."""
         return "node", *self.topology, "cluster"
 
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """The same, the widest first. A level's position is the length of its domains' paths."""
+        return self.spans[::-1]
+
     def plans_of(self, job: Job) -> Sequence[Plan]:
         """The job's candidate plans, whichever way it states them."""
         if job.profile is not None:
@@ -334,6 +339,10 @@ class Instance(Record, frozen=True):
         return tuple(
             [(node.rack if level == "rack" else node.topology.get(level)) or "" for level in self.topology[::-1]]
         )
+
+    def domain_of(self, node: Node, level: str) -> tuple[str, ...]:
+        """The node's domain at one of `levels`, as its path from the cluster, which is ()."""
+        return (*self.path_of(node), node.name)[: self.levels.index(level)]
 
     def to_dict(self) -> dict[str, Any]:
         """The instance as plain data, as an instance file holds it."""

@@ -17,13 +17,6 @@ Budget = tuple[int, Domain]  # a limit, by its position, in one domain
 _SLACK = 1 + 1e-9
 
 
-def domain_of(instance: Instance, node: Node, level: str) -> Domain:
-    if level == "cluster":
-        return ()
-    path = instance.path_of(node)
-    return (*path, node.name) if level == "node" else path[: len(path) - instance.topology.index(level)]
-
-
 def unlisted_resources(nodes: Iterable[Node], limits: Iterable[Limit]) -> set[str]:
     """Those that only limits restrict. GPUs are devices, so they always come from a node."""
     named = {limit.resource for limit in limits if limit.resource and limit.resource != "gpu"}
@@ -47,7 +40,7 @@ class LimitUsage:
             for name in dict.fromkeys(limit.jobs or ()):
                 self._naming[name].append(i)
         self._domains = {
-            level: {node.name: domain_of(instance, node, level) for node in instance.nodes}
+            level: {node.name: instance.domain_of(node, level) for node in instance.nodes}
             for level in {limit.per for limit in self.limits} - {"cluster"}
         }
 

@@ -12,7 +12,7 @@ def topology_tree(instance: Instance) -> Any:
     """
     import networkx as nx
 
-    tree, levels = nx.DiGraph(), ("cluster", *instance.topology[::-1], "node")
+    tree, levels = nx.DiGraph(), instance.levels
     tree.add_node((), level="cluster", gpus=0)
     for node in instance.nodes:
         path = instance.path_of(node)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rubick_opt.problem.instance import Instance, Job, Node, Plan, WorkerGroup
-from rubick_opt.problem.limit_usage import Domain, LimitUsage, domain_of, total_of, unlisted_resources
+from rubick_opt.problem.limit_usage import Domain, LimitUsage, total_of, unlisted_resources
 from rubick_opt.problem.quotas import lineages, list_accounts
 from rubick_opt.scheduling.state import Entry, SchedulerStep, Seat, State
 
@@ -75,7 +75,7 @@ def _by_domain(cluster: Instance, nodes: Sequence[Node], level: str) -> Iterable
         return [nodes]
     domains = defaultdict[Domain, list[Node]](list)
     for node in nodes:
-        domains[domain_of(cluster, node, level)].append(node)
+        domains[cluster.domain_of(node, level)].append(node)
     return domains.values()
 
 

@@ -12,8 +12,8 @@ from rubick_opt.simulation.results import Stint
 
 def rack_spread(instance: Instance, stints: Iterable[Stint]) -> float | None:
     """The racks that gangs used, over the fewest that have as many GPUs of their types. None if nothing can spread."""
-    depth = instance.topology[::-1].index("rack") + 1 if "rack" in instance.topology else 0
-    rack_of = {node.name: instance.path_of(node)[:depth] for node in instance.nodes}
+    level = "rack" if "rack" in instance.topology else "cluster"
+    rack_of = {node.name: instance.domain_of(node, level) for node in instance.nodes}
     type_of = {node.name: node.gpu_type for node in instance.nodes}
     gangs = [stint for stint in stints if len(stint.nodes) > 1 and stint.gpus]
     if not gangs or len(set(rack_of.values())) == 1:

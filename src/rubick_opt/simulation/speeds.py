@@ -24,8 +24,8 @@ class Speeds:
     def __init__(self, instance: Instance, settings: Settings) -> None:
         self._instance, self._congestion = instance, settings.congestion
         self._gpu_type = {node.name: node.gpu_type for node in instance.nodes}
-        self._path = {node.name: (*instance.path_of(node), node.name) for node in instance.nodes}
-        self._levels = ("cluster", *instance.topology[::-1], "node")  # by the depth of a path
+        self._path = {node.name: instance.domain_of(node, "node") for node in instance.nodes}
+        self._levels = instance.levels
         self._rack_depth = self._levels.index("rack") if "rack" in self._levels else len(instance.topology)
         self._known: dict[Hashable, Pace] = {}
         self._crossing: dict[str, tuple[Pace, set[Uplink]]] = {}  # by job: its pace when alone, and its uplinks

@@ -111,11 +111,9 @@ class Loader:
 
 
 def _start_compiler() -> "subprocess.Popen[bytes]":
-    code = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import compile_kernels; compile_kernels()"
-    quiet = subprocess.DEVNULL
-    return subprocess.Popen(
-        [sys.executable, "-c", code, *sys.path], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
-    )
+    command, quiet = [sys.executable, "-P", "-m", "rubick_opt.solver.kernels"], subprocess.DEVNULL
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}  # so that it finds this very install
+    return subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, env=environment, start_new_session=True)
 
 
 LOADER = Loader()

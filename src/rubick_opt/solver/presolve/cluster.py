@@ -179,7 +179,7 @@ def compile_cluster(instance: Instance, node_classes: NodeClasses, shares: bool)
         capacity=capacity,
         room=room,
         node_class=class_of_node,
-        levels=("cluster", *instance.topology[::-1], "node"),
+        levels=instance.levels,
         domain=np.array([*by_depth, np.arange(len(nodes))]),
         rank=rank,
         devices=[node.devices for node in nodes] if names_devices else (),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -98,6 +99,15 @@ class Ranking:
                 :0:-1
             ].tolist()
         )
+
+    @cached_property
+    def precedence(self) -> Floats:
+        """Per option: added to an objective of at most 1, it orders one job's options as decisions rank."""
+        precedence = np.zeros(len(self.owner))
+        for level in self.fixed:
+            if level.name not in (KEPT, MET_NOW):  # one concerns all jobs together, and the other follows the guarantee
+                precedence = 2 * precedence + 2 * (level.value > 0)
+        return precedence
 
     def is_open(self, level: int, sums: Sequence[float]) -> bool:
         """Whether more might be had on this level."""

@@ -9,18 +9,12 @@ from rubick_opt.solver.placement.packing import Packing, Placement
 from rubick_opt.solver.presolve.cluster import slots
 from rubick_opt.solver.presolve.layouts import IDLE
 from rubick_opt.solver.presolve.problem import Problem
-from rubick_opt.solver.presolve.ranking import GUARANTEES, HOLDS, PROTECTIONS
 
 
 class Polisher:
     def __init__(self, problem: Problem, clock: Clock) -> None:
         self._problem, self._clock = problem, clock
-        # Orders one job's options as decisions rank. The limit on disturbance is no matter for a single job.
-        self._rank_value = problem.objective.copy()
-        for level, bonus in ((PROTECTIONS, 8), (GUARANTEES, 4), (HOLDS, 2)):
-            for each in problem.ranking.fixed:
-                if each.name == level:
-                    self._rank_value[each.value > 0] += bonus
+        self._rank_value = problem.objective + problem.ranking.precedence
         self._gpus = problem.layouts.gpus[problem.layout]
         self._by_job_class = np.argsort(problem.job_class, kind="stable")
 
