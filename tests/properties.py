@@ -175,6 +175,8 @@ def ignores_units(instance, objective, rng):
     same_unit = ("min_throughput", "remaining_work", "done_work") if what == "throughput" else ()
 
     def scaled(value, key=None):
+        if isinstance(value, dict) and value.get("resource") == what:  # a limit
+            return value | {"at_most": value["at_most"] * factor}
         if isinstance(value, dict):
             return {key: scaled(item, key) for key, item in value.items()}
         if isinstance(value, list):

@@ -15,6 +15,7 @@ class Params:
     least_gain: float = 0.008  # in gap per unit of work, that an operator must promise
     level_stake: float = 0.01  # the gap that a shortfall on an earlier level counts as, however small it is
     jobs_at_full_work: int = 5000  # with more, the work grows in proportion
+    jobs_at_full_level_work: int = 1500
     most_level_searches: int = 16  # later levels keep what the first decision gave them
     tiny_options: int = 100  # up to here a proof of optimality usually takes milliseconds, so it is tried
     tiny_work: float = 0.05
@@ -62,6 +63,7 @@ class Params:
     loading_work: float = 0.3
     annealing_steps: int = 1500  # per node and running job, in the first run
     temperature: float = 0.02  # at the start of a run, as a share of a node's value
+    level_temperature: float = 0.005
     temperature_stages: int = 20
     entries_per_job: int = 20
     most_moved_workers: int = 128  # in one job

@@ -14,6 +14,7 @@ from rubick_opt.solver.kernels.records import Model, Samples, State
 
 # Numba compiles these in. Halving or doubling any of them changes the result by about a tenth of a per cent.
 _FORCED_SHARE = 0.4  # of the moves
+_SHORTLISTED_SHARE = 0.5  # of those
 _CHAIN_LENGTH = 3
 _ENTRIES_DRAWN = 10  # to choose the forced one from
 _SPARE_TARGETS = 2  # nodes drawn for it, beside two for each worker
@@ -45,7 +46,7 @@ def anneal(model: Model, samples: Samples, state: State, steps: int, temperature
             if forced < 0:
                 break
         if is_accepted:
-            counters.total_gain += counters.gain
+            _shortlist(model, state, _neediest_entry(model, state, -math.inf))
         else:
             undo(model, state)
 
@@ -60,14 +61,28 @@ def _skewed(state: State, length: int) -> int:
 def _promising_entry(model: Model, samples: Samples, state: State) -> int:
     """Of a few, the one that beats its job's present entry most at the dual prices."""
     best, most = -1, -math.inf
-    for _ in range(_ENTRIES_DRAWN if len(samples.promising) else 0):
+    for turn in range(_ENTRIES_DRAWN if len(samples.promising) else 0):
         index = samples.promising[_skewed(state, len(samples.promising))]
+        if turn == 0 and uniform(state) < _SHORTLISTED_SHARE:  # among many jobs, the others seldom find these
+            index = state.shortlist[int(uniform(state) * len(state.shortlist))]
         entry = model.entries[index]
         present = model.entries[state.entry[entry.job]]
         gain = (entry.value - entry.price - present.value + present.price) / (1 + model.layouts[entry.layout].gpus)
         if index != state.entry[entry.job] and gain > most:
             best, most = index, gain
     return best
+
+
+@inlined
+def _shortlist(model: Model, state: State, index: int) -> None:
+    """In the place of an entry whose job has started, if a few tries find one."""
+    position = 0
+    for _ in range(_ENTRIES_DRAWN if index >= 0 else 0):
+        position = int(uniform(state) * len(state.shortlist))
+        if not is_waiting(model, state, model.entries[state.shortlist[position]].job):
+            break
+    if index >= 0:
+        state.shortlist[position] = index
 
 
 @kernel

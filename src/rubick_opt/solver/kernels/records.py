@@ -25,7 +25,7 @@ CHARGE = _record("level first_row counts_jobs", "amount")  # of one worker, to a
 # A worker. Those on one node form a linked list.
 SLOT = _record("job node previous next home node_before")
 ATTEMPT = _record("entry", "key")
-COUNTERS = _record("random move changed region attempts broken_rows steps", "gain total_gain")
+COUNTERS = _record("random move changed region attempts broken_rows steps", "gain")
 
 # Of an LP. Its coefficients are uses, from each column's `first` to its `end`.
 COLUMN = _record("first end", "value lower upper step amount point anchor")
@@ -85,6 +85,7 @@ class State(NamedTuple):
     entry: Ints  # per job
     slots: Records
     first_slot: Ints  # per node, or -1
+    shortlist: Ints  # entries of jobs that lose by waiting; some may have started since
     # The present move
     counters: Records
     changed: Ints  # jobs
@@ -105,5 +106,5 @@ def empty_search() -> tuple[Model, Samples, State]:
     return (
         Model(entries, jobs, layouts, groups, uses, charges, table, real, whole, table.astype(np.intp), lists),
         Samples(whole, lists, lists, lists, lists, lists),
-        State(table, real, whole, slots, whole, counters, whole, whole, whole, whole, whole, attempts),
+        State(table, real, whole, slots, whole, whole, counters, whole, whole, whole, whole, whole, attempts),
     )

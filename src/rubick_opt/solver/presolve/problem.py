@@ -72,10 +72,10 @@ class Problem:
         """The choice in which every job waits. A *choice* is an option per job."""
         return self.start[self.job_class]
 
-    @property
-    def work_factor(self) -> float:
+    def work_factor(self, *, for_levels: bool) -> float:
         """By which the limits on work grow for a large instance."""
-        return max(len(self.job_class) / self.params.jobs_at_full_work, 1)
+        full = self.params.jobs_at_full_level_work if for_levels else self.params.jobs_at_full_work
+        return max(len(self.job_class) / full, 1)
 
     @cached_property
     def can_start(self) -> Flags:

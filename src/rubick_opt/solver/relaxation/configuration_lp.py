@@ -127,7 +127,9 @@ class ConfigurationLp:
             estimate = self._program.improve(params.master_iterations)
             self._generate(estimate.duals / self._factor)
             self.pricing_work += (
-                2e-3 + 6e-10 * self._knapsacks.operations + 5e-8 * (len(problem.owner) + self._state.size)
+                2e-3
+                + 6e-10 * self._knapsacks.operations
+                + 5e-8 * (len(problem.owner) + self._state.size + 40 * self._knapsacks.classes)
             )
             has_converged = abs(self.dual.bound - estimate.objective / self._factor) <= tolerance
             if has_converged or self.dual.bound <= enough or self.work > most_work or clock.is_up():

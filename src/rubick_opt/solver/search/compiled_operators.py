@@ -65,7 +65,8 @@ class ColumnGeneration(_CompiledOperator):
             return math.inf
         # The wider the gap, the likelier it is that the bound is at fault.
         self.share = min(0.1 + 8 * (self.search.bound - self.search.value) / self.search.scale, 0.8)
-        return 0.015 + 10 * self.search.pass_work + self._loading_work
+        shapes = len(self.search.problem.layouts.shapes.need)
+        return 0.01 + 12 * self.search.pass_work + 8e-5 * shapes + self._loading_work
 
     def run(self) -> float:
         search, kernels = self.search, self._kernels()
@@ -126,7 +127,8 @@ def anneal(search: Search, packing: Packing, kernels: Kernels, steps: float, hea
     goal = goals.above(problem, value, floors)
     seed = round(search.value * 1e6 + steps) % 2**31
     annealer = Annealer(packing, Relaxation(problem, search.relaxation.supply, goal), price, seed)
-    temperature = heat * search.params.temperature * max(value[choice].sum(), 0) / len(packing.free)
+    heat *= search.params.temperature if search.is_objective else search.params.level_temperature
+    temperature = heat * max(value[choice].sum(), 0) / len(packing.free)
     stages = search.params.temperature_stages
     target, stage = search.bound - search.gap * search.scale, 0
     while stage < stages and not search.clock.is_up():

@@ -112,7 +112,7 @@ class _Lexicographic:
 
     def _search_levels(self) -> None:
         ranking, params = self._problem.ranking, self._problem.params
-        work, searches = self._allowed(params.level_work), 0
+        work, searches = self._allowed(params.level_work, for_levels=True), 0
         for level in range(self._levels):
             if not ranking.is_open(level, self._incumbent.rank):
                 continue
@@ -145,7 +145,7 @@ class _Lexicographic:
         """Also returns the pooled relaxation and its prices, which users are told."""
         problem, incumbent, params = self._problem, self._incumbent, self._problem.params
         floors = incumbent.rank[: self._levels if self._unproven is None else self._unproven + 1]
-        budget = Budget(self._clock, self._allowed(params.objective_work))
+        budget = Budget(self._clock, self._allowed(params.objective_work, for_levels=False))
         search = self._search(self._above(problem.objective, floors), self._gap, budget, self._levels)
         if draft and not problem.ranking.open_levels(incumbent.rank):  # no decision as good pays a penalty
             search.tighten_bound(Bound(draft.bound, search.goal))
@@ -162,8 +162,8 @@ class _Lexicographic:
             search.gap, budget.is_cut_short = self._gap, budget.is_cut_short and not search.is_proven()
         return search, relaxation, dual
 
-    def _allowed(self, work: float) -> float:
-        return work * self._problem.work_factor if self._is_limited else math.inf
+    def _allowed(self, work: float, *, for_levels: bool) -> float:
+        return work * self._problem.work_factor(for_levels=for_levels) if self._is_limited else math.inf
 
     def _above(self, value: Floats, floors: Sequence[float]) -> Goal:
         return goals.above(self._problem, value, floors, self._ruled_out)

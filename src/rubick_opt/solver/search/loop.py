@@ -35,7 +35,8 @@ def improve(search: Search, operators: Sequence[Operator]) -> None:
     params, budget = search.params, search.budget
     operators = [each for each in operators if each.name not in params.disabled]
     # A large instance has more work to spend, and gains less by each unit.
-    least_gain = params.least_gain / search.problem.work_factor if budget.work_left < math.inf else 0.0
+    factor = search.problem.work_factor(for_levels=not search.is_objective)
+    least_gain = params.least_gain / factor if budget.work_left < math.inf else 0.0
     while not search.may_stop():
         gap = search.bound - search.value
         offers = [(each, work) for each in operators if (work := each.expected_work()) < budget.work_left]

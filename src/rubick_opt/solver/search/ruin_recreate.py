@@ -113,15 +113,24 @@ class Annealer:
         first_on_node = np.full(nodes, -1)
         first_on_node[node[~follows]] = taken[~follows]
 
+        entry, promising = (
+            np.flatnonzero(self._option == self._choice[self._jobs][entries["job"]]),
+            self._samples.promising,
+        )
+        net_value = entries["value"] - entries["price"]
+        gain = net_value[promising] - net_value[entry][entries["job"][promising]]
+        shortlist = promising[np.argsort(-gain, kind="stable")[: 1 + 2 * np.count_nonzero(gain > 0)]]
+
         def zeros(length: int) -> Ints:
             return np.zeros(length, dtype=np.intp)
 
         return r.State(
             room=np.ascontiguousarray(problem.cluster.unpack(packing.free)),
             used=used,
-            entry=np.flatnonzero(self._option == self._choice[self._jobs][entries["job"]]),
+            entry=entry,
             slots=slots,
             first_slot=first_on_node,
+            shortlist=shortlist,
             counters=r.records(r.COUNTERS, 1, random=np.random.default_rng(seed).integers(1, 2**62)),
             changed=zeros(count),
             changed_in=zeros(count),
