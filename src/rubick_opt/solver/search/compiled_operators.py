@@ -1,6 +1,7 @@
 """Operators that run compiled code: the ruin-and-recreate search, and the configuration LP with its roundings."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from rubick_opt.solver.relaxation.lagrangian import Relaxation
 from rubick_opt.solver.search import goals
 from rubick_opt.solver.search.incumbent import best_of
 from rubick_opt.solver.search.loop import Operator
+from rubick_opt.solver.search.pooled_operators import PooledChoice, PooledOperator
 from rubick_opt.solver.search.ruin_recreate import Annealer
 from rubick_opt.solver.search.state import Search
 
@@ -82,6 +84,33 @@ class ColumnGeneration(_CompiledOperator):
         self._next_work = 2 * patterns.work + self.params.grid_growth * patterns.pricing_work / 2
         search.update_duals(patterns.dual)
         return 2 * search.pass_work + patterns.work
+
+
+class PatternCuts(Operator):
+    """Turn the configuration LP's prices into rows of the pooled relaxation, so that branching can build on them."""
+
+    name = "pattern cuts"
+
+    def __init__(
+        self, search: Search, source: ColumnGeneration, pooled: PooledChoice, users: Sequence[PooledOperator]
+    ) -> None:
+        super().__init__(search)
+        self._source, self._pooled, self._users = source, pooled, users
+        self._used: ConfigurationLp | None = None
+
+    def expected_work(self) -> float:
+        patterns = self._source.patterns
+        if patterns is None or patterns is self._used:
+            return math.inf
+        # The rows help only if the LP proved more than branching has.
+        return 4 * self.search.pass_work if patterns.dual.bound < self._pooled.dual.bound * (1 - 1e-4) else math.inf
+
+    def run(self) -> None:
+        self._used = self._source.patterns
+        if self._used and (tighter := self._used.as_cuts(self.search.relaxation)):
+            self._pooled.tighten(tighter)
+            for each in self._users:
+                each.renew()
 
 
 class PatternRounding(_CompiledOperator):

@@ -19,7 +19,7 @@ from rubick_opt.solver.relaxation.lagrangian import Bound, DualSolution, Goal, R
 from rubick_opt.solver.relaxation.pooled_rows import pool_supply
 from rubick_opt.solver.search import goals
 from rubick_opt.solver.search.compaction import compact, gather_gangs
-from rubick_opt.solver.search.compiled_operators import ColumnGeneration, PatternRounding, RuinAndRecreate
+from rubick_opt.solver.search.compiled_operators import ColumnGeneration, PatternCuts, PatternRounding, RuinAndRecreate
 from rubick_opt.solver.search.exact_operator import ExactMip
 from rubick_opt.solver.search.incumbent import Incumbent, rank_of
 from rubick_opt.solver.search.loop import Operator, improve
@@ -199,14 +199,14 @@ class FixedLevels(Operator):
 
 
 def operators_for(search: Search, pooled: PooledChoice) -> list[Operator]:
-    generation = ColumnGeneration(search)
+    generation, branching = ColumnGeneration(search), [Branching(search, pooled), KnapsackMip(search, pooled)]
     return [
         Cuts(search, pooled),
-        Branching(search, pooled),
-        KnapsackMip(search, pooled),
+        *branching,
         RootBranching(search),
         RuinAndRecreate(search),
         generation,
+        PatternCuts(search, generation, pooled, branching),
         PatternRounding(search, generation),
         ExactMip(search),
         FixedLevels(search),

@@ -11,7 +11,7 @@ from rubick_opt.solver.mip.branching import Tree
 from rubick_opt.solver.mip.core import Core, select_core
 from rubick_opt.solver.relaxation.cuts import cut_off
 from rubick_opt.solver.relaxation.cutting_planes import find_prices
-from rubick_opt.solver.relaxation.lagrangian import Bound, DualSolution
+from rubick_opt.solver.relaxation.lagrangian import Bound, DualSolution, Relaxation
 from rubick_opt.solver.search.loop import Operator
 from rubick_opt.solver.search.state import Search
 
@@ -44,6 +44,14 @@ class PooledChoice:
             if search.bound - self.tree.best_value <= 2 * tolerance:
                 break
 
+    def tighten(self, tighter: Relaxation) -> None:
+        """Price again, with this relaxation's further rows."""
+        search = self._search
+        added = np.zeros(len(tighter.capacity) - len(search.relaxation.capacity))
+        self.dual = tighter.evaluate(np.insert(self.dual.prices, search.relaxation.first_tenant, added))
+        search.relaxation = tighter
+        self.price()
+
     def branch(self, tolerance: float, nodes: int) -> bool:
         """Returns whether that found a better choice."""
         choice = self.tree.grow(tolerance, nodes, self._search.clock)
@@ -66,17 +74,20 @@ class PooledChoice:
         return min((search.bound - self.tree.best_value) / (search.bound - search.value), 1.0)
 
 
-class _PooledOperator(Operator):
+class PooledOperator(Operator):
     def __init__(self, search: Search, pooled: PooledChoice) -> None:
         super().__init__(search)
-        self._pooled = pooled
+        self._pooled, self._is_exhausted = pooled, False
+
+    def renew(self) -> None:
+        """The relaxation has changed, so start afresh."""
+        self.runs, self.share, self._is_exhausted = 0, self.params.first_share, False
 
 
-class Cuts(_PooledOperator):
+class Cuts(PooledOperator):
     """Add rows that the choice broke by not being packable, and price again."""
 
     name = "cuts"
-    _is_exhausted = False
 
     def expected_work(self) -> float:
         return math.inf if self._is_exhausted else 3 * self.search.pass_work
@@ -86,16 +97,13 @@ class Cuts(_PooledOperator):
         if (tighter := cut_off(search.relaxation, self._pooled.choice)) is None:
             self._is_exhausted = True
             return search.pass_work / 2
-        added = np.zeros(len(tighter.capacity) - len(search.relaxation.capacity))
-        self._pooled.dual = tighter.evaluate(np.insert(self._pooled.dual.prices, search.relaxation.first_tenant, added))
-        search.relaxation = tighter
-        self._pooled.price()
+        self._pooled.tighten(tighter)
         if not search.may_stop():
             self._pooled.place()
         return None
 
 
-class Branching(_PooledOperator):
+class Branching(PooledOperator):
     """Branch and bound on a wider core. It is quick, but has no cuts of its own."""
 
     name = "branching"
@@ -104,8 +112,6 @@ class Branching(_PooledOperator):
         if self._pooled.rounding_share < 0.25 or self._is_exhausted:
             return math.inf
         return 2 * self.search.pass_work + 1e-5 * min(len(self.search.problem.owner), 2000) * 2**self.runs
-
-    _is_exhausted = False
 
     def run(self) -> None:
         search, pooled = self.search, self._pooled
@@ -120,11 +126,10 @@ class Branching(_PooledOperator):
         self._is_exhausted = pooled.tree.nodes == nodes
 
 
-class KnapsackMip(_PooledOperator):
+class KnapsackMip(PooledOperator):
     """HiGHS on the rows that have a price. On an earlier level those are few, and most options are then alike."""
 
     name = "knapsack MIP"
-    _is_exhausted = False
 
     def expected_work(self) -> float:
         if self._is_exhausted or self.search.is_objective:
