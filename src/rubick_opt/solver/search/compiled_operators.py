@@ -67,8 +67,8 @@ class ColumnGeneration(_CompiledOperator):
             return math.inf
         # The wider the gap, the likelier it is that the bound is at fault.
         self.share = min(0.1 + 8 * (self.search.bound - self.search.value) / self.search.scale, 0.8)
-        shapes = len(self.search.problem.layouts.shapes.need)
-        return 0.01 + 12 * self.search.pass_work + 8e-5 * shapes + self._loading_work
+        needs = len(set(self.search.problem.layouts.shapes.packed))
+        return 0.01 + 14 * self.search.pass_work + 1.2e-4 * needs + self._loading_work
 
     def run(self) -> float:
         search, kernels = self.search, self._kernels()
