@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -59,6 +60,13 @@ class ColumnGeneration(_CompiledOperator):
     patterns: ConfigurationLp | None = None
     _next_work = math.inf
 
+    @cached_property
+    def _worker_classes(self) -> int:
+        """About how many the LP will have: one for each need and GPU type."""
+        shapes, names = self.search.problem.layouts.shapes, self.search.problem.cluster.class_gpu_types
+        gpu_types = [names[classes[0]] if classes else None for classes in shapes.pools.classes]
+        return len({(need, gpu_types[pool]) for need, pool in zip(shapes.packed, shapes.pool)})
+
     def expected_work(self) -> float:
         if self.patterns:
             is_final = self.patterns.is_exact or self.runs > self.params.grid_refinements
@@ -67,8 +75,7 @@ class ColumnGeneration(_CompiledOperator):
             return math.inf
         # The wider the gap, the likelier it is that the bound is at fault.
         self.share = min(0.1 + 8 * (self.search.bound - self.search.value) / self.search.scale, 0.8)
-        needs = len(set(self.search.problem.layouts.shapes.packed))
-        return 0.01 + 14 * self.search.pass_work + 1.2e-4 * needs + self._loading_work
+        return 0.01 + 12 * self.search.pass_work + 8e-5 * self._worker_classes + self._loading_work
 
     def run(self) -> float:
         search, kernels = self.search, self._kernels()
