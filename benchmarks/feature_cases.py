@@ -46,6 +46,8 @@ def cases(gpus, seed, folder):
     return {
         **{f"objective `{name}`": partial(rounds, objective=name) for name in OBJECTIVES},
         **{f"rule: {name}": partial(_solving, partial(_ruled, gpus, seed, RULES[name]), folder) for name in RULES},
+        "rule: limits": partial(_solving, partial(_limited, gpus, seed), folder),
+        "rule: segments": partial(_solving, partial(_segmented, gpus, seed), folder),
         "all rules": partial(_solving, lambda: load(generate("rules", gpus, seed=seed)), folder),
         **{f"policy `{name}`": partial(rounds, policy=name) for name in POLICIES},
         "policy `hadare`": partial(_solving, partial(_round, gpus, seed, forking=True), folder, policy="hadare"),
@@ -66,6 +68,29 @@ def _ruled(gpus, seed, fields):
     for mine, theirs in pairs:
         mine |= {field: theirs[field] for field in fields if field in theirs}
     return load(plain)
+
+
+def _limited(gpus, seed):
+    """A power cap on each rack, a pool of licences, and pairs of jobs that must be in different racks."""
+    data, rng = generate("elastic", gpus, seed=seed), random.Random(seed)
+    for plans in data["profiles"].values():
+        watts_per_gpu, seats = rng.randrange(400, 700), rng.random() < 0.2
+        for needs in (group["resources"] for plan in plans for group in plan["workers"]):
+            needs |= {"watts": watts_per_gpu * needs["gpu"], "seat": int(seats)}
+    names = [job["name"] for job in data["jobs"]]
+    apart = [
+        {"name": f"apart-{i}", "jobs": rng.sample(names, 2), "per": "rack", "at_most": 1} for i in range(gpus // 64)
+    ]
+    power = {"name": "power", "resource": "watts", "per": "rack", "at_most": 30_000}
+    return load(data | {"limits": [power, {"name": "licences", "resource": "seat", "at_most": gpus // 32}, *apart]})
+
+
+def _segmented(gpus, seed):
+    data = generate("gangs", gpus, seed=seed)
+    for group in (group for plans in data["profiles"].values() for plan in plans for group in plan["workers"]):
+        if group["count"] % 4 == 0:
+            group["segment"] = {"workers": 2, "span": "rack"}
+    return load(data)
 
 
 def _saved(text, path):
