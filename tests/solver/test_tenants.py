@@ -1,5 +1,6 @@
 """Quotas, limits and fair share."""
 
+import math
 import random
 from collections import Counter
 
@@ -8,6 +9,12 @@ import pytest
 from formulations.exact_model import gpus_held, quota_of
 from formulations.quota_model import could_reclaim, void_guarantees
 from rubick_opt import InstanceError, InvalidDecisionError, load, solve, verify
+from rubick_opt.objectives.catalogue import OBJECTIVES
+from rubick_opt.solver.admission import preempting, victims
+from rubick_opt.solver.admission.holds import running_holds
+from rubick_opt.solver.admission.outcome import admit
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.presolve.problem import compile_problem
 
 from support import actions, applied, compiled, job, node, plan
 
@@ -364,3 +371,45 @@ def test_understated_work_moves_no_gpus_between_teams_of_rigid_jobs(seed):
     liar = f"a{rng.randrange(3)}"
     lie = honest | {"jobs": [each | {"remaining_work": 10} if each["name"] == liar else each for each in jobs]}
     assert held(lie, solve(lie))["b"] == held(honest, solve(honest))["b"]
+
+
+def crowded_by_borrowers(count, terms):
+    """Twenty tenants fill `count` nodes with small jobs, and ten more have only waiting ones."""
+    rng, jobs = random.Random(0), []
+    for index in range(count):
+        for gpus in rng.choice([[1] * 8, [4, 2, 1, 1], [2, 2, 1, 1, 1, 1]]):
+            tenant, elapsed = f"t{rng.randrange(20)}", rng.uniform(100, 9000)
+            jobs.append(running(f"j{len(jobs)}", gpus, [index], tenant, elapsed, restart_seconds=rng.uniform(0, 99)))
+    for index in range(count):
+        jobs.append(job(f"w{index}", rng.choice([1, 1, 2, 4, 8]), tenant=f"t{20 + index % 10}"))
+    return {"nodes": nodes(count), "tenants": [{"name": f"t{i}", **terms} for i in range(30)], "jobs": jobs}
+
+
+def admitted(data):
+    appraisal = OBJECTIVES["throughput"].appraise(load(data))
+    holds = running_holds(appraisal)
+    problem = compile_problem(appraisal, holds.allotment(appraisal.offers))
+    return admit(appraisal, problem, holds, Clock(math.inf)).solution.choice.tolist()
+
+
+@pytest.mark.parametrize("terms", [{"quota": 16}, {"share": 1}])
+def test_shortlists_find_the_victims_that_a_search_of_all_jobs_finds(terms, monkeypatch):
+    data = crowded_by_borrowers(60, terms)
+    with_shortlists = admitted(data)
+    for module in (victims, preempting):
+        monkeypatch.setattr(module, "FEW_CANDIDATES", math.inf)
+    assert with_shortlists == admitted(data)
+
+
+@pytest.mark.parametrize("terms", [{"quota": 80}, {"share": 1}])
+def test_a_reclaim_looks_at_few_of_many_running_jobs(terms, monkeypatch):
+    tried, original = [], victims._try
+
+    def counting(packing, job, option, prices, *rest):
+        tried.append(len(prices))
+        return original(packing, job, option, prices, *rest)
+
+    monkeypatch.setattr(victims, "_try", counting)
+    admitted(crowded_by_borrowers(300, terms))
+    assert len(tried) > 200
+    assert sum(tried) < 30 * len(tried)

@@ -20,6 +20,9 @@ from rubick_opt.solver.presolve.problem import Problem
 
 _WAYS_TRIED = 3  # of a job's smallest, for preemption
 _MOST_FRUITLESS = 100  # searches that stop no running job; the strongest claims come first
+_MOST_WORK_PER_JOB = 20  # in candidates for eviction that were tried; a round usually takes a small part of it
+_LEAST_WORK = 100_000  # however few jobs there are
+_LATE_OWNERS_FACTOR = 10  # on both limits
 _MOST_FAILED_GROWTHS = 200  # by then the free room is in scraps, which the search puts to better use
 _MOST_BOOKINGS = 64  # each makes more kinds of node and job for the search
 
@@ -215,13 +218,15 @@ class Admitter:
         return False
 
     def _may_search(self, job: int, is_owed: bool = False) -> bool:
-        """For victims or for a reservation. An owner that has waited its time may, until the clock is up."""
+        """For victims or for a reservation. An owner that has waited its time may go on for longer."""
         if not self.allocation.jobs[job].weight:  # it has no claim
             return False
-        if self._fruitless < _MOST_FRUITLESS:
+        most_work = max(_MOST_WORK_PER_JOB * len(self._kind), _LEAST_WORK)
+        spent = max(self._fruitless / _MOST_FRUITLESS, self._preemptor.search.work / most_work)
+        if spent < 1:
             return not (self._fruitless and self._clock.is_up())
         is_late = self._causes.waited_seconds[job] >= self.allocation.offers.instance.reclaim_seconds
-        return is_owed and is_late and not self._clock.is_up()
+        return is_owed and is_late and spent < _LATE_OWNERS_FACTOR and not self._clock.is_up()
 
     def _start_by_preempting(self, request: Request, ways: Sequence[Way], against: Sequence[Booking]) -> bool:
         job, causes = request.job, self._causes
@@ -240,9 +245,9 @@ class Admitter:
 
     def _preempt(self, job: int, way: Way, causes: Iterable[Grounds | None], against: Sequence[Booking]) -> bool:
         for grounds in filter(None, causes):
-            kept = self.allocation.is_kept.sum()
+            kept = np.count_nonzero(self.allocation.is_kept)
             if (victims := self._preemptor.start(job, way, grounds, against)) is not None:
-                self._fruitless -= bool(self.allocation.is_kept.sum() < kept)
+                self._fruitless -= bool(np.count_nonzero(self.allocation.is_kept) < kept)
                 self._refused.clear()  # what the victims left over is free
                 for victim in victims:
                     self._enqueue(victim)

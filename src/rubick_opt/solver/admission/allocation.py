@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rubick_opt.arrays import Floats
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.solver.admission.holds import loss_gpu_seconds
 from rubick_opt.solver.admission.shares import build_shares
@@ -44,8 +45,11 @@ class Allocation:
         self.gpus = np.zeros(len(self.jobs))  # per job: what it holds here
         self.is_placed, self.is_kept = np.zeros(len(self.jobs), dtype=bool), np.zeros(len(self.jobs), dtype=bool)
         self.sole_host = np.full(len(self.jobs), -1)  # per placed job with one worker
+        self.worker_gpus = np.zeros(len(self.jobs))  # per placed job: those of its largest worker, rounded up
+        self.free_gpus_on = problem.cluster.capacity[:, 0].astype(float)  # per node: whole ones
         self.gpu_type: list[str | None] = [None] * len(self.jobs)  # per placed job: that of its first worker
         self._layout_gpus: list[float] = problem.layouts.gpus.tolist()
+        self._worker_gpus = _largest_worker_gpus(problem)
         self._is_typed = any([group.is_typed for queue in self.shares.queues for group in queue.path])
         self._ways: dict[int, list[Way]] = {}
         self._types: dict[int, frozenset[str | None]] = {}
@@ -114,13 +118,16 @@ class Allocation:
         self.is_placed[job], self.is_kept[job] = sign > 0, is_kept and sign > 0
         self.sole_host[job] = hosts[0] if len(hosts) == 1 else -1
         self.gpu_type[job] = self.type_names[hosts[0]] if hosts else None
+        self.worker_gpus[job] = self._worker_gpus[layout]
         self.free_gpus -= gpus
+        for node in hosts:
+            self.free_gpus_on[node] = self.packing.free[node] & self.problem.cluster.gpu_mask
         for group in path:
             group.held += gpus
             group.planned += 0.0 if is_kept else gpus
         for gpu_type, amount in self.gpus_by_type(layout, hosts).items() if self._is_typed else ():
             for group in path:
-                group.held_by_type[gpu_type] += sign * amount
+                group.add_of_type(gpu_type, sign * amount)
 
     def gpus_by_type(self, layout: int, hosts: Hosts) -> dict[str | None, float]:
         if len(hosts) == 1:
@@ -158,6 +165,14 @@ class Allocation:
             ]
             self._types[layout] = frozenset([names[each] for pool in pools for each in shapes.pools.classes[pool]])
         return self._types[layout]
+
+
+def _largest_worker_gpus(problem: Problem) -> Floats:
+    """Per layout, rounded up."""
+    layouts = problem.layouts
+    gpus = np.zeros(len(layouts.all))
+    np.maximum.at(gpus, layouts.group_layout, np.ceil(layouts.shapes.gpu_amount)[layouts.group_shape])
+    return gpus
 
 
 def _useful_gpus(problem: Problem) -> list[float]:

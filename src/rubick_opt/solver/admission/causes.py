@@ -2,16 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from rubick_opt.arrays import Flags
+from rubick_opt.arrays import Flags, Ints
 from rubick_opt.problem.quotas import LAST_QUARTER
 from rubick_opt.solver.admission.allocation import Allocation, Way
-from rubick_opt.solver.admission.shares import SLACK, Group, branches
+from rubick_opt.solver.admission.shares import SLACK, Group, branches, rivals_of
 
 _FRESH = 1 / 3  # of the horizon: a checkpoint this recent makes a good moment for a stop
 
@@ -42,6 +42,7 @@ class Causes:
     def __init__(self, allocation: Allocation, is_overdue: Flags) -> None:
         self._allocation, self._shares, offers = allocation, allocation.shares, allocation.offers
         self._instance, self._queue_of = offers.instance, np.array(allocation.shares.queue_of)
+        self._run_seconds = offers.per_job("run_seconds")
         self._is_resumable = offers.per_job("is_resumable") > 0
         self._is_elastic, self._is_overdue = offers.is_elastic, is_overdue
         self._is_guaranteed = np.array(allocation.problem.guarantee) > 0
@@ -50,7 +51,7 @@ class Causes:
         self.has_minimum_runs = bool(self._is_young.any())
         self.must_resume = self._is_guaranteed | np.array([job.protection == "resize" for job in allocation.jobs])
         self.unsaved_seconds, self._elapsed = offers.per_job("unsaved_seconds"), offers.per_running("elapsed_seconds")
-        self.waited_seconds = offers.per_job("age_seconds") - offers.per_job("run_seconds")
+        self.waited_seconds = offers.per_job("age_seconds") - self._run_seconds
         self.fresh_seconds = _FRESH * self._instance.horizon_seconds
         self._running_gpu_seconds = defaultdict[Group, float](float)
         by_queue = np.bincount(self._queue_of, allocation.gpus * self._elapsed).tolist()
@@ -85,25 +86,27 @@ class Causes:
             return None
         allowances, usable_gpus = dict[Allowance, float](), gpus
         is_open, has_turn = np.zeros((2, len(self._shares.queues)), dtype=bool)
-        for i, theirs in enumerate(self._shares.queues):
-            if theirs is ours or not theirs.held:
-                continue
-            own, rival = branches(ours, theirs)
+        for own, rival in rivals_of(ours):
             if own.priority != rival.priority or not own.is_short or rival.held <= rival.due + SLACK:
                 continue
-            # Where the two would only trade places, a higher priority may start, but not grow.
-            wins_tie = (ours.priority or 0) > (theirs.priority or 0) and not allocation.is_placed[job]
-            slack = SLACK if wins_tie and own.turn <= self._turn_before_present_runs(rival) else -SLACK
-            rate = rival.weight / own.weight
+            rate, borrowed, turn = rival.weight / own.weight, rival.borrowed(), self._turn_before_present_runs(rival)
             before, after = (own.borrowed_with(own.reserved + more) * rate for more in (0, gpus))
-            if after <= rival.borrowed() + slack:
-                is_open[i], usable_gpus = True, max(usable_gpus, own.due - own.held)
-                has_turn[i] = bool(rival.overdue) and self._turn_before_present_runs(rival) < own.turn
-                for group in _up_to(theirs, rival):
-                    keys = (None, *group.held_by_type) if group.is_typed else (None,) if group.owned else ()
-                    allowances |= {Allowance(group, key): group.borrowed(key) + SLACK for key in keys}
-                margin = slack if before or not rival.owned else SLACK
-                allowances[Allowance(rival)] = rival.borrowed() - before + margin
+            may_win_tie = own.turn <= turn and not allocation.is_placed[job]
+            givers: dict[Group, None] = {}
+            for i in rival.queues if after <= borrowed + SLACK else ():
+                theirs = self._shares.queues[i]
+                # Where the two would only trade places, a higher priority may start, but not grow.
+                slack = SLACK if may_win_tie and (ours.priority or 0) > (theirs.priority or 0) else -SLACK
+                if theirs.held and after <= borrowed + slack:
+                    is_open[i], has_turn[i] = True, bool(rival.overdue) and turn < own.turn
+                    givers |= dict.fromkeys(_up_to(theirs, rival))
+                    margin = slack if before or not rival.owned else SLACK
+            for group in givers:
+                keys = (None, *group.held_by_type) if group.is_typed else (None,) if group.owned else ()
+                allowances |= {Allowance(group, key): group.borrowed(key) + SLACK for key in keys}
+            if givers:
+                allowances[Allowance(rival)] = borrowed - before + margin
+                usable_gpus = max(usable_gpus, own.due - own.held)
         outranked = allocation.priority < allocation.priority[job]
         victims = self._exposed() & is_open[self._queue_of] & (self._may_restart() | outranked)
         victims &= ~(self._is_overdue & has_turn[self._queue_of])  # it would be first in line again at once
@@ -133,6 +136,16 @@ class Causes:
             return False
         borrowed, allocation = branches(ours, theirs)[1].borrowed(), self._allocation
         return borrowed > SLACK and bool(allocation.gpus[other] <= borrowed + allocation.offers.node_gpus + SLACK)
+
+    def fit_allowances(self, jobs: Ints, allowances: Mapping[Allowance, float]) -> Flags:
+        """Per placed job: False if evicting it alone would overdraw one of them."""
+        most_gpus = np.full((2, len(self._shares.queues)), np.inf)  # from a planned start, and from a kept job
+        for (group, gpu_type, from_running), gpus in allowances.items():
+            if gpu_type is None and gpus < group.held:
+                cells = np.s_[int(from_running) :, group.queues]
+                most_gpus[cells] = np.minimum(most_gpus[cells], gpus)
+        least_gpus = self._allocation.gpus[jobs] * ~self._is_elastic[jobs]
+        return least_gpus <= most_gpus[self._allocation.is_kept[jobs].astype(np.intp), self._queue_of[jobs]]
 
     def _turn_before_present_runs(self, group: Group) -> tuple[float, float]:
         """A turn that has begun is not cut short because of what it has used itself."""
@@ -165,18 +178,21 @@ class Causes:
             return None
         gpu_types = {name for name in way.gpu_types if owner.unused([name]) > 0}
         allowances, is_open = dict[Allowance, float](), np.zeros(len(self._shares.queues), dtype=bool)
-        for i, theirs in enumerate(self._shares.queues):
-            if theirs.held and theirs.parent is not ours.parent:
-                own, rival = branches(ours, theirs)
-                groups = _up_to(theirs, rival)[1:]
-                if unused.get(own, 0.0) >= enough and all([group.borrowed() > SLACK for group in groups]):
-                    is_open[i] = True
-                    for group in groups:
-                        keys = way.gpu_types if group.is_typed else (None,)
-                        allowances |= {Allowance(group, key): group.borrowed(key) + SLACK for key in keys}
-        victims, allowances = self._exposed() & is_open[self._queue_of], _sparing_running_jobs(allowances)
+        borrowers = [rival for own, rival in rivals_of(ours) if unused.get(own, 0.0) >= enough]
+        while borrowers:
+            group = borrowers.pop()
+            if group.borrowed() <= SLACK:
+                continue
+            for key in way.gpu_types if group.is_typed else (None,):
+                allowances[Allowance(group, key)] = group.borrowed(key) + SLACK
+            if group.children[0].priority is None:
+                borrowers += [child for child in group.children if child.held > SLACK]
+            else:  # a team
+                is_open[group.queues] = True
+        is_borrowing = is_open[self._queue_of]
+        victims, allowances = self._exposed() & is_borrowing, _sparing_running_jobs(allowances)
         # GPUs that will come back when a minimum run ends need no other victim.
-        for other in np.flatnonzero(self._is_young & self._allocation.is_placed & is_open[self._queue_of]).tolist():
+        for other in np.flatnonzero(self._is_young & self._allocation.is_placed & is_borrowing).tolist():
             for key in allowance_keys(self._allocation, other, allowances):
                 allowances[key] -= self._allocation.gpus[other]
         return Grounds(victims, allowances, gpu_types=gpu_types if owner.is_typed else None)
@@ -191,7 +207,7 @@ class Causes:
         if waited < LAST_QUARTER * most_seconds:
             return None
         # A gang that has just begun is not stopped at once by a job that waited for something else.
-        served_seconds = np.maximum(self._elapsed, self._allocation.offers.per_job("run_seconds"))
+        served_seconds = np.maximum(self._elapsed, self._run_seconds)
         in_the_way_seconds = np.where(served_seconds > 0, np.minimum(served_seconds, waited), waited)
         is_fresh = self._is_resumable & (self.unsaved_seconds <= self.fresh_seconds)
         is_due = in_the_way_seconds >= most_seconds * np.where(is_fresh, LAST_QUARTER, 1)

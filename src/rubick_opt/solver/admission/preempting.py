@@ -6,12 +6,13 @@ from functools import cache
 
 import numpy as np
 
-from rubick_opt.arrays import Ints
+from rubick_opt.arrays import Floats, Ints
 from rubick_opt.solver.admission.allocation import Allocation, Way
 from rubick_opt.solver.admission.causes import Allowance, Causes, Grounds, allowance_keys
+from rubick_opt.solver.admission.lower_bounds import least_eviction_costs
 from rubick_opt.solver.admission.reserving import Booking, Bookings
 from rubick_opt.solver.admission.shares import SLACK
-from rubick_opt.solver.admission.victims import cheapest_victims
+from rubick_opt.solver.admission.victims import FEW_CANDIDATES, Candidates, VictimSearch
 from rubick_opt.solver.placement.packing import Placement
 
 _RELUCTANCE = 2.0  # how much each earlier restart adds to a victim's price
@@ -21,12 +22,14 @@ _MOST_FAILED_PUT_BACKS = 500  # with thousands of victims, trying each after eac
 class Preemptor:
     def __init__(self, allocation: Allocation, causes: Causes, bookings: Bookings) -> None:
         self._allocation, self._causes, self._bookings = allocation, causes, bookings
+        self.search = VictimSearch(allocation.packing)
         # Priority comes before loss, and the younger of two equal jobs goes first.
         offers = allocation.offers
         loss = (allocation.loss + 1e-3 * allocation.gpus) * (1 + _RELUCTANCE * offers.per_job("restarts"))
         age_seconds = offers.per_job("age_seconds")
         self._loss = loss * (1 + 1e-6 * age_seconds / (age_seconds.max() or 1)) / (loss.sum() or 1) + 1e-12
         self._rank = np.unique(allocation.priority, return_inverse=True)[1] * 2.0
+        self._last_resort = 2 * (self._rank.max() + 1)
         self._homes: dict[int, Placement] = {}  # of the running jobs that were victims, until they are put back
         self._home_gpus, self._failed_put_backs = allocation.gpus.copy(), 0
 
@@ -45,7 +48,7 @@ class Preemptor:
             costs = allocation.problem.objective[allocation.problem.stay[candidates]]
         else:  # one that must find new room may find none, so it is the last resort
             costs = self._rank[candidates] + self._loss[candidates] * allocation.is_kept[candidates] + 1e-12
-            costs += 2 * (self._rank.max() + 1) * must_resume[candidates]
+            costs += self._last_resort * must_resume[candidates]
 
         @cache
         def draws(victim: int) -> list[tuple[Allowance, float]]:
@@ -54,7 +57,8 @@ class Preemptor:
 
         closed = {node for booking in against for node in booking.spare}
         with packing.closing(closed), allocation.only_on(way.layout, grounds.gpu_types):
-            evicted = cheapest_victims(packing, job, way.option, candidates, costs, draws, grounds.allowances)
+            bounded = self._with_bounds(job, way, grounds, candidates, costs)
+            evicted = self.search.evict_cheapest(job, way.option, bounded, draws, grounds.allowances)
         if evicted is None:
             return None
         before = {job: (packing.idle[job], 0, (), None), **dict(evicted)}
@@ -131,14 +135,30 @@ class Preemptor:
         self._bookings.note_start(job, against)
         return True
 
+    def _with_bounds(self, job: int, way: Way, grounds: Grounds, jobs: Ints, costs: Floats) -> Candidates:
+        """Without those that no eviction for this way can include."""
+        allocation, bounds = self._allocation, costs
+        if len(jobs) > FEW_CANDIDATES and self._lacks_only_nodes(job, way):
+            fits = self._causes.fit_allowances(jobs, grounds.allowances)
+            jobs, costs = jobs[fits], costs[fits]
+            bounds = least_eviction_costs(allocation, way.layout, jobs, costs)
+            is_useful = bounds < np.inf
+            jobs, costs, bounds = jobs[is_useful], costs[is_useful], bounds[is_useful]
+        return Candidates(jobs, allocation.sole_host[jobs], costs, bounds)
+
+    def _lacks_only_nodes(self, job: int, way: Way) -> bool:
+        """If not, a victim anywhere may help, by freeing a limit."""
+        packing = self._allocation.packing
+        return not packing.problem.layouts.is_restricted[way.layout] and packing.over_limit(job, way.layout) is None
+
     def _in_the_way(self, job: int, way: Way, jobs: Ints) -> Ints:
         """Without those that lie on one node which the way cannot use, unless they may free a limit."""
         allocation, layouts = self._allocation, self._allocation.problem.layouts
-        if layouts.is_restricted[way.layout] or allocation.packing.over_limit(job, way.layout) is not None:
+        if not self._lacks_only_nodes(job, way):
             return jobs
         shapes, host = [shape for shape, _ in layouts.all[way.layout].groups], allocation.sole_host[jobs]
-        is_usable = layouts.shapes.accepts(shapes)[:, allocation.problem.cluster.node_class[host]].any(axis=0)
-        return jobs[(host < 0) | is_usable]
+        is_usable = layouts.shapes.accepts(shapes).any(axis=0)
+        return jobs if is_usable.all() else jobs[(host < 0) | is_usable[allocation.problem.cluster.node_class[host]]]
 
     def _least_loss_gpus(self, job: int) -> float:
         """What the job gives up if it takes its next smaller plan, or if it has none, all that it holds."""

@@ -42,6 +42,8 @@ class Bookings:
         self.all: list[Booking] = []
         self._end_seconds = np.array([job.seconds_to_limit for job in self._jobs])  # if it is kept
         self.run_seconds = [job.longest_run_seconds for job in self._jobs]  # if it starts now
+        self._run_seconds = np.array(self.run_seconds)
+        self._rooms: dict[tuple[int, ...], tuple[dict[int, int], set[int]]] = {}  # until any spare room changes
         self._is_by_priority = not allocation.shares.applies
 
     def against(self, job: int, is_owed: bool = False) -> list[Booking]:
@@ -66,9 +68,8 @@ class Bookings:
             return packing.find(layout)
         if not self.leave_room_in_limits(job, layout, against):
             return None
-        guards, need = packing.problem.cluster.guards, packing.problem.layouts.first_need[layout]
-        spare = {node: room for each in against for node, room in each.spare.items()}
-        closed = {node for node, room in spare.items() if (room - need) & guards != guards}
+        guards = packing.problem.cluster.guards
+        spare, closed = self._spare_room(packing.problem.layouts.first_need[layout], against)
         with packing.closing(closed):
             hosts = packing.find(layout)
         loads = packing.loads(layout, hosts) if hosts else ()
@@ -76,6 +77,14 @@ class Bookings:
             return hosts
         with packing.closing(spare):
             return packing.find(layout)
+
+    def _spare_room(self, need: int, against: Sequence[Booking]) -> tuple[dict[int, int], set[int]]:
+        """What these bookings leave on their nodes, and the nodes where that is less than the packed `need`."""
+        if (key := (need, *map(id, against))) not in self._rooms:
+            guards = self._packing.problem.cluster.guards
+            spare = {node: room for each in against for node, room in each.spare.items()}
+            self._rooms[key] = spare, {node for node, room in spare.items() if (room - need) & guards != guards}
+        return self._rooms[key]
 
     def leave_room_in_limits(self, job: int, layout: int, against: Sequence[Booking]) -> bool:
         row_usage = self._packing.row_usage(job, layout)
@@ -85,11 +94,13 @@ class Bookings:
     def note_start(self, job: int, against: Sequence[Booking]) -> None:
         """Take what the job now holds from the spare room of these bookings."""
         packing = self._packing
+        hosts, row_usage = set(packing.hosts[job]), packing.row_usage(job, packing.layout[job])
         for booking in against:
-            for node in booking.spare.keys() & set(packing.hosts[job]):
+            for node in booking.spare.keys() & hosts:
+                self._rooms.clear()
                 room, guards = booking.spare[node] - packing.jobs_on[node][job], packing.problem.cluster.guards
                 booking.spare[node] = room if room & guards == guards else guards
-            for account, amount in packing.row_usage(job, packing.layout[job]):
+            for account, amount in row_usage:
                 if account in booking.spare_in_limits:
                     booking.spare_in_limits[account] -= amount
 
@@ -187,7 +198,7 @@ class Bookings:
     def _seconds_in_the_way(self, may_stop: Callable[[int], bool]) -> dict[int, float]:
         """Per placed job: until it ends or may be stopped."""
         placed = np.flatnonzero(self._allocation.is_placed)
-        ends = np.where(self._allocation.is_kept, self._end_seconds, self.run_seconds)[placed]
+        ends = np.where(self._allocation.is_kept, self._end_seconds, self._run_seconds)[placed]
         seconds = dict(zip(placed.tolist(), ends.tolist()))
         for other in filter(may_stop, seconds):
             seconds[other] = min(seconds[other], self._seconds_protected(other))

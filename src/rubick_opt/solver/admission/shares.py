@@ -41,6 +41,7 @@ class Group:
     user: Hashable = None
     children: list["Group"] = field(default_factory=list)
     path: list["Group"] = field(default_factory=list)  # itself, and all above it but the root
+    queues: list[int] = field(default_factory=list)  # the positions of those at or below it
     demand: float = 0.0  # the GPUs that its jobs could use
     withheld: float = 0.0  # the idle GPUs that it, or a tenant below it, does not lend
     due: float = 0.0  # its quota and its share of the rest, up to its demand
@@ -57,22 +58,27 @@ class Group:
     def __post_init__(self) -> None:
         self.weight = self.share  # past use may lower it
         self.owned, self.is_typed = sum(self.quota.values()), any(self.quota)
+        self._beyond_types: float | None = None  # worked out when it is asked for
         if self.parent:
             self.parent.children.append(self)
             self.path = [self, *self.parent.path]
+
+    def add_of_type(self, gpu_type: str | None, gpus: float) -> None:
+        self.held_by_type[gpu_type] += gpus
+        self._beyond_types = None
 
     def unused(self, gpu_types: Collection[str | None]) -> float:
         """The quota that is left for GPUs of these types."""
         if not self.is_typed:
             return max(self.owned - self.held, 0.0)
         typed = sum([max(self.quota.get(name, 0.0) - self.held_by_type[name], 0.0) for name in gpu_types if name])
-        return typed + max(self.quota.get(None, 0.0) - self._beyond_types(), 0.0)
+        return typed + max(self.quota.get(None, 0.0) - self._held_beyond_types(), 0.0)
 
     def borrowed(self, gpu_type: str | None = None) -> float:
         """The GPUs that it holds beyond its quota: of this type, or by default of any."""
         if not self.is_typed:
             return max(self.held - self.owned, 0.0)
-        gpus = max(self._beyond_types() - self.quota.get(None, 0.0), 0.0)
+        gpus = max(self._held_beyond_types() - self.quota.get(None, 0.0), 0.0)
         return (
             gpus if gpu_type is None else min(gpus, max(self.held_by_type[gpu_type] - self.quota.get(gpu_type, 0), 0))
         )
@@ -81,9 +87,12 @@ class Group:
         """At most, if it held these too. They may be of a type that it does not own."""
         return self.borrowed() + more_gpus if self.is_typed else max(self.held + more_gpus - self.owned, 0.0)
 
-    def _beyond_types(self) -> float:
-        held = self.held_by_type.items()
-        return sum([max(gpus - (self.quota.get(name, 0.0) if name else 0.0), 0.0) for name, gpus in held])
+    def _held_beyond_types(self) -> float:
+        if self._beyond_types is None:
+            held = self.held_by_type.items()
+            beyond = [gpus - (self.quota.get(name, 0.0) if name else 0.0) for name, gpus in held]
+            self._beyond_types = sum([gpus for gpus in beyond if gpus > 0], 0.0)
+        return self._beyond_types
 
     @property
     def is_short(self) -> bool:
@@ -134,6 +143,8 @@ def build_shares(instance: Instance, demand: Sequence[float], supply: Quota) -> 
         position = positions.setdefault((team, job.priority, user), len(queues))
         if position == len(queues):
             queues.append(Group(team, team.tenant, priority=job.priority, user=user))
+            for group in queues[position].path:
+                group.queues.append(position)
         wants[queues[position]].append((job.running is not None, gpus))
         queue_of.append(position)
     most_jobs = {tenant.name: tenant.max_jobs for tenant in instance.tenants if tenant.max_jobs is not None}
@@ -150,6 +161,14 @@ def build_shares(instance: Instance, demand: Sequence[float], supply: Quota) -> 
 def branches(ours: Group, theirs: Group) -> tuple[Group, Group]:
     """The siblings under which two different queues lie."""
     return next((one, other) for one, other in zip(ours.path[::-1], theirs.path[::-1]) if one is not other)
+
+
+def rivals_of(ours: Group) -> Iterator[tuple[Group, Group]]:
+    """Each group at or above this one, with each of its siblings that holds GPUs."""
+    for own in ours.path:
+        for rival in own.parent.children if own.parent else ():
+            if rival is not own and rival.held:
+                yield own, rival
 
 
 def _teams(instance: Instance, root: Group, supply: Quota) -> Mapping[str | None, Group]:

@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,32 +16,64 @@ from rubick_opt.solver.placement.repair import insert_evicting
 Draws = Callable[[int], Sequence[tuple[Allowance, float]]]  # what evicting a job takes from each allowance
 Trial = tuple[float, list[Evicted], Placement]  # the cost, the victims, and the placement that they leave
 
+
+class Candidates(NamedTuple):
+    jobs: Ints
+    hosts: Ints  # of those with one worker, or -1
+    costs: Floats
+    bounds: Floats  # the least that all victims cost together if it is one of them
+
+
+FEW_CANDIDATES = 64  # up to here, trying all at once is quickest
 _MOST_FOR_SUBSETS = 12  # jobs on one node
-_CHEAPEST_FEW = 32  # candidates, which on a large cluster mostly suffice
+_WIDENING = 4  # from one shortlist to the next
+_BOUND_TOLERANCE = 1 + 1e-9
+# Work is the number of candidates on all shortlists of a round.
+_MOST_WORK_FOR_PROOF = 20_000  # after this much, the first victims that make room are taken
 
 
-def cheapest_victims(
-    packing: Packing,
-    job: int,
-    option: int,
-    candidates: Ints,
-    costs: Floats,
-    draws: Draws,
-    allowances: Mapping[Allowance, float],
-) -> list[Evicted] | None:
-    """Place a waiting job in the place of some candidates, and return those. On None, nothing changed."""
-    order, best = np.argsort(costs, kind="stable"), None
-    for some in (order[:_CHEAPEST_FEW], order) if len(order) > 2 * _CHEAPEST_FEW else (order,):
-        prices = dict(zip(candidates[some].tolist(), costs[some].tolist()))
-        best = _try(packing, job, option, prices, draws, allowances) or best
-        if best and best[0] <= costs[some[-1]]:  # any other victim alone would cost more
-            break
-    if best is None:
-        return None
-    for victim, _ in best[1]:
-        packing.release(victim)
-    packing.assign(job, *best[2])
-    return best[1]
+class VictimSearch:
+    """Tries ever longer shortlists of the most promising candidates, until no other could be cheaper."""
+
+    def __init__(self, packing: Packing) -> None:
+        self._packing, self.work = packing, 0
+
+    def evict_cheapest(
+        self,
+        job: int,
+        option: int,
+        candidates: Candidates,
+        draws: Draws,
+        allowances: Mapping[Allowance, float],
+    ) -> list[Evicted] | None:
+        """Place a waiting job in the place of some candidates, and return those. On None, nothing changed."""
+        packing, best = self._packing, None
+        gpus = packing.problem.layouts.gpus[packing.problem.layout[option]]
+        for some, least_cost_of_rest in _shortlists(candidates, 2 * math.ceil(gpus) + 2):
+            self.work += len(some)
+            prices = dict(zip(candidates.jobs[some].tolist(), candidates.costs[some].tolist()))
+            trial = _try(packing, job, option, prices, draws, allowances)
+            best = trial if trial and (best is None or trial[0] <= best[0]) else best
+            if best and (best[0] <= least_cost_of_rest * _BOUND_TOLERANCE or self.work > _MOST_WORK_FOR_PROOF):
+                break
+        if best is None:
+            return None
+        for victim, _ in best[1]:
+            packing.release(victim)
+        packing.assign(job, *best[2])
+        return best[1]
+
+
+def _shortlists(candidates: Candidates, length: int) -> Iterator[tuple[Ints, float]]:
+    """Positions among the candidates, each time with the least bound of those that are left out."""
+    bounds = candidates.bounds
+    while len(bounds) > max(2 * length, FEW_CANDIDATES):
+        threshold = np.partition(bounds, length)[length]
+        some = np.flatnonzero(bounds <= threshold)
+        # Where bounds tie, jobs on one node stay together, since a worker may need them all to go.
+        yield some[np.lexsort((candidates.hosts[some], bounds[some]))[:length]], float(threshold)
+        length *= _WIDENING
+    yield np.argsort(candidates.costs, kind="stable"), math.inf
 
 
 def _try(
