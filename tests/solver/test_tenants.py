@@ -403,13 +403,13 @@ def test_shortlists_find_the_victims_that_a_search_of_all_jobs_finds(terms, monk
 
 @pytest.mark.parametrize("terms", [{"quota": 80}, {"share": 1}])
 def test_a_reclaim_looks_at_few_of_many_running_jobs(terms, monkeypatch):
-    tried, original = [], victims._try
+    tried, original = [], victims.insert_evicting
 
-    def counting(packing, job, option, prices, *rest):
-        tried.append(len(prices))
-        return original(packing, job, option, prices, *rest)
+    def counting(evictor, *rest):
+        tried.append(len(evictor.prices))
+        return original(evictor, *rest)
 
-    monkeypatch.setattr(victims, "_try", counting)
+    monkeypatch.setattr(victims, "insert_evicting", counting)
     admitted(crowded_by_borrowers(300, terms))
     assert len(tried) > 200
     assert sum(tried) < 30 * len(tried)

@@ -92,6 +92,7 @@ def _search(
             admission.caps,
             base.guarantee,
             is_admitted=admission.is_fair_share,
+            earlier=source if admission.reservations else base,
             params=base.params,
         )
         jobs = np.arange(len(instance.jobs))

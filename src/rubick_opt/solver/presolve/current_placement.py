@@ -2,27 +2,32 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 
+import numpy as np
+
+from rubick_opt.arrays import Ints
+from rubick_opt.problem.access import must_leave
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.problem.instance import Instance
 from rubick_opt.solver.presolve.cluster import DEVICE, Cluster
 from rubick_opt.solver.presolve.layouts import Layout, Layouts
 from rubick_opt.solver.presolve.side_constraints import SideConstraints
+from rubick_opt.solver.presolve.variants import Variants
 
 Hosts = tuple[int, ...]  # a node per worker of a layout, groups in order
 
 
 def find_current_hosts(
     instance: Instance,
-    nodes: Sequence[Sequence[int]],
-    stays: Sequence[tuple[int, int]],
+    variants: Variants,
+    variant_layout: Ints,
     layouts: Layouts,
     cluster: Cluster,
     constraints: SideConstraints,
-) -> tuple[list[Hosts | None], dict[int, WorkerDevices]]:
-    """`stays` pairs jobs with their layouts. Returns each job's home, and the devices of those that name theirs."""
+) -> tuple[list[Hosts | None], Mapping[int, WorkerDevices]]:
+    """Each job's nodes if it can be kept, and the devices of those that name theirs."""
     shapes, guards, class_of_node = layouts.shapes, cluster.guards, cluster.node_class.tolist()
     current_hosts: list[Hosts | None] = [None] * len(instance.jobs)
     pins: dict[int, WorkerDevices] = {}
@@ -40,8 +45,12 @@ def find_current_hosts(
             return False
         return len(set(cluster.domain[layout.level, list(room)].tolist())) == 1
 
-    for job, index in stays:
-        hosts, layout = tuple(nodes[job]), layouts.all[index]
+    jobs = np.flatnonzero((variants.stay >= 0) & layouts.may_fit[variant_layout[variants.stay]])
+    leaving = must_leave(instance) if instance.reservations else {}
+    for job, index in zip(jobs.tolist(), variant_layout[variants.stay[jobs]].tolist()):
+        if leaving and instance.jobs[job].name in leaving:
+            continue
+        hosts, layout = tuple(variants.nodes[job]), layouts.all[index]
         shape, workers = layout.groups[0]
         single = workers == 1 == len(layout.groups)
         if single:

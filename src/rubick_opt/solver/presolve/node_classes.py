@@ -18,7 +18,7 @@ class Gates:
     """The nodes' distinct gates. There may be one per node, and a pass for each, so like verdicts are given once."""
 
     def __init__(self, instance: Instance, passes: Sequence[Pass]) -> None:
-        self._reservations = instance.reservations
+        self.reservations = instance.reservations
         self._all, self.of_node = numbered(gates_of(instance, passes))
         self._kinds, self._unlabelled = numbered(gate._replace(labels=()) for gate in self._all)
         self._kind_of: list[int] = self._unlabelled.tolist()
@@ -36,7 +36,7 @@ class Gates:
         """The gates that let this pass in. With a selector, it takes time only for those that have its labels."""
         rest = held._replace(selector=())
         if rest not in self._verdicts:
-            self._verdicts[rest] = [not obstacle(rest, gate, self._reservations) for gate in self._kinds]
+            self._verdicts[rest] = [not obstacle(rest, gate, self.reservations) for gate in self._kinds]
         selected = [
             {index for value in values for index in self._labelled.get((key, value), ())}
             for key, values in held.selector
@@ -52,7 +52,7 @@ class Gates:
             lacks[[index for value in values for index in self._labelled.get((key, value), ())]] = False
             alike[lacks] = -1 - turn
         _, first, position = np.unique(alike, return_index=True, return_inverse=True)
-        return [obstacle(held, self._all[index], self._reservations) or "" for index in first.tolist()], position
+        return [obstacle(held, self._all[index], self.reservations) or "" for index in first.tolist()], position
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ import numpy as np
 from rubick_opt.arrays import Flags, Floats, Ints, items_of, ranges, unique_rows
 from rubick_opt.objectives.catalogue import Appraisal
 from rubick_opt.objectives.offers import Offers
-from rubick_opt.problem.access import must_leave
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.problem.quotas import Account
 from rubick_opt.solver.params import DEFAULT_PARAMS, Params
@@ -106,23 +105,28 @@ def compile_problem(
     guarantees: Sequence[float] | None = None,
     *,
     is_admitted: bool = False,
+    earlier: Problem | None = None,
     params: Params = DEFAULT_PARAMS,
 ) -> Problem:
-    """The arguments after the first are what admission has settled, if anything."""
+    """The arguments after the first are what admission has settled, if anything.
+
+    `earlier` is the same round under other terms. Its layouts serve again unless the reservations have changed.
+    """
     offers, values, instance = appraisal.offers, appraisal.values, appraisal.offers.instance
-    node_classes = classify_nodes(instance, sorted(set(offers.ceilings)))
-    cluster = compile_cluster(instance, node_classes, any(map(shares_gpus, offers.needs.forms)))
-    constraints = compile_side_constraints(instance, cluster, caps)
-    variants = list_variants(offers, node_classes, cluster, constraints.typed[constraints.of_job])
-    layouts, variant_layout = compile_layouts(variants, cluster, instance)
+    if earlier and tuple(earlier.node_classes.gates.reservations) == tuple(instance.reservations):
+        node_classes, cluster, layouts = earlier.node_classes, earlier.cluster, earlier.layouts
+        constraints = compile_side_constraints(instance, cluster, caps)
+        variants, variant_layout = earlier.variants, earlier.variant_layout
+        current_hosts, pins = list(earlier.current_hosts), earlier.pins
+    else:
+        node_classes = classify_nodes(instance, sorted(set(offers.ceilings)))
+        cluster = compile_cluster(instance, node_classes, any(map(shares_gpus, offers.needs.forms)))
+        constraints = compile_side_constraints(instance, cluster, caps)
+        variants = list_variants(offers, node_classes, cluster, constraints.typed[constraints.of_job])
+        layouts, variant_layout = compile_layouts(variants, cluster, instance)
+        current_hosts, pins = find_current_hosts(instance, variants, variant_layout, layouts, cluster, constraints)
     row_usages = RowUsages(constraints, layouts, cluster)
 
-    running = np.flatnonzero((variants.stay >= 0) & layouts.may_fit[variant_layout[variants.stay]])
-    stays = list(zip(running.tolist(), variant_layout[variants.stay[running]].tolist()))
-    current_hosts, pins = find_current_hosts(instance, variants.nodes, stays, layouts, cluster, constraints)
-    if instance.reservations and (leaving := must_leave(instance)):
-        current_hosts = [None if job.name in leaving else hosts for job, hosts in zip(instance.jobs, current_hosts)]
-        pins = {job: devices for job, devices in pins.items() if current_hosts[job]}
     is_keepable = np.array([hosts is not None for hosts in current_hosts])
     if guarantees is None:
         guarantees = guarantees_in_force(instance, cluster, layouts, variants, variant_layout, is_keepable.tolist())
