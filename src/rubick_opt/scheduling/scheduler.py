@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from rubick_opt.api import Method, method_of, run_round
+from rubick_opt.api import Method, method_of
 from rubick_opt.collector import collector_paused
 from rubick_opt.explaining import Explanation, explain
 from rubick_opt.files import remove_scratch_files, replacing
@@ -37,6 +37,7 @@ from rubick_opt.scheduling import (
     tenants,
     timekeeping,
 )
+from rubick_opt.scheduling.deciding import Decided, decide_round
 from rubick_opt.scheduling.intake import JobLike
 from rubick_opt.scheduling.progress import correct, note_resumable
 from rubick_opt.scheduling.speeds import corrected, learn_speed
@@ -70,7 +71,7 @@ class Scheduler:
         With it, fair share also counts past use, which counts for half as much after this long.
     """
 
-    _last: Decision | None
+    _last: Decided | None
 
     def __init__(
         self,
@@ -280,7 +281,12 @@ class Scheduler:
     @property
     def last_decision(self) -> Decision | None:
         """That of the latest round, with its gap, reasons and prices. It is not saved."""
-        return self._last
+        return self._last.decision if self._last else None
+
+    @property
+    def round_count(self) -> int:
+        """How many rounds with a job it has run. It is not saved."""
+        return self._round_count
 
     def instance(self) -> Instance:
         """What a round would see now, for a what-if."""
@@ -369,7 +375,7 @@ class Scheduler:
 
     def _begin(self, state: State, method: Method, clock: Callable[[], float]) -> None:
         self._state, self._method, self._clock = state, method, clock
-        self._last = None
+        self._last, self._round_count = None, 0
         self._spare_workers = 0  # that are sure to be within the limit; 0 has them counted again
         self._believe()
 
@@ -439,7 +445,6 @@ class Scheduler:
 
     def _run_round(self) -> None:
         began, state = time.perf_counter(), self._state
-        now = state.now_seconds
         regenerate_plans(state, began + _REGENERATING_SHARE * self._method.time_limit)
         if events.forget_unused_profiles(state):
             self._believe()
@@ -449,10 +454,9 @@ class Scheduler:
         avoided = rounds.nodes_to_avoid(state)
         failed_starts.end_needless_pauses(state, avoided)
         instance = rounds.instance_of(state, self._believed, avoided)
-        played = run_round(instance, self._method, began, state.policy_state, now, state.options.seed)
-        decision, state.policy_state, wake_in_seconds = played
-        state.prices, self._last = decision.prices, decision
+        self._last, wake_in_seconds = decide_round(state, instance, self._method, began)
+        self._round_count += bool(instance.jobs)
         for entry in in_flight:
             entry.missed_round = True
-        steps.plan_steps(state, instance, decision)
+        steps.plan_steps(state, instance, self._last.bare)
         state.due_seconds = rounds.next_round_seconds(state, wake_in_seconds)

@@ -170,16 +170,12 @@ class _Run:
         """Returns whether any job was started."""
         scheduler, started = self.scheduler, False
         self.reports.before_round(self.running.values(), self.now)
-        instance, before = self.observer and scheduler.instance(), scheduler.last_decision
+        instance, before = self.observer and scheduler.instance(), scheduler.round_count
         began = time.perf_counter()
         steps = scheduler.decide()
-        if (
-            (decision := scheduler.last_decision)
-            and decision is not before
-            and (decision.assignments or decision.waiting)
-        ):
+        if scheduler.round_count > before:
             self.decision_seconds.append(time.perf_counter() - began)
-            if self.observer and instance:
+            if self.observer and instance and (decision := scheduler.last_decision):
                 self.observer(self.now, instance, decision)
         while steps:
             for step in steps:

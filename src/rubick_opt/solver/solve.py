@@ -1,14 +1,16 @@
 """One round from start to finish: admission, the search, and the decision."""
 
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from rubick_opt.collector import collector_paused
 from rubick_opt.objectives.catalogue import Appraisal, Objective
 from rubick_opt.objectives.offers import Offers
-from rubick_opt.problem.decision import Decision
+from rubick_opt.problem.decision import Decision, Price, Waiting
 from rubick_opt.problem.instance import Instance
 from rubick_opt.solver.admission.holds import NO_HOLD, Holds, running_holds
 from rubick_opt.solver.admission.outcome import Admission, admit
@@ -19,10 +21,25 @@ from rubick_opt.solver.placement.packing import Packing
 from rubick_opt.solver.placement.transfer import transferred
 from rubick_opt.solver.presolve.problem import Problem, compile_problem
 from rubick_opt.solver.presolve.solution import Solution
-from rubick_opt.solver.report.decoding import decode
+from rubick_opt.solver.report.decoding import decode, list_waiting, unexplained_waiting, with_outlook
 from rubick_opt.solver.report.forecast import expected_starts, has_known_ends
+from rubick_opt.solver.report.prices import row_prices
+from rubick_opt.solver.report.reasons import Reasons
 from rubick_opt.solver.search.compaction import oldest_first
 from rubick_opt.solver.search.lexicographic import Result, optimise
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the search found, before it is put into words."""
+
+    objective_name: str
+    appraisal: Appraisal  # of the instance with the solver's own reservations
+    problem: Problem
+    result: Result
+    admission: Admission | None
+    base_offers: Offers  # like the next, without the terms of admission
+    base: Problem
 
 
 @dataclass(frozen=True)
@@ -35,9 +52,28 @@ class Round:
 
 
 def decide(
-    instance: Instance, objective: Objective, gap: float | None, clock: Clock, params: Params = DEFAULT_PARAMS
+    instance: Instance,
+    objective: Objective,
+    gap: float | None,
+    clock: Clock,
+    params: Params = DEFAULT_PARAMS,
+    prices: Sequence[Price] = (),
 ) -> Round:
-    """The instance must have a job."""
+    """The instance must have a job. The search starts from `prices`, which an earlier decision gave."""
+    outcome = find_outcome(instance, objective, gap, clock, params, prices)
+    decision = full_decision(outcome, clock)
+    return Round(decision, outcome.appraisal.offers, outcome.problem, outcome.result, outcome.admission)
+
+
+def find_outcome(
+    instance: Instance,
+    objective: Objective,
+    gap: float | None,
+    clock: Clock,
+    params: Params = DEFAULT_PARAMS,
+    prices: Sequence[Price] = (),
+) -> Outcome:
+    """As `decide`, for a caller that may not need the whole decision."""
     appraisal = objective.appraise(instance)
     holds, offers = running_holds(appraisal), appraisal.offers
     began = time.perf_counter()
@@ -45,24 +81,50 @@ def decide(
         problem = base = compile_problem(appraisal, holds.allotment(offers), params=params)
         search_clock = clock.sooner(_seconds_to_report(began))
         admission = admit(appraisal, base, holds, search_clock.share(0.5))
+    first_prices = partial(row_prices, instance, prices) if prices else None
+    search = partial(optimise, gap=gap, clock=search_clock, first_prices=first_prices)
     if admission is None:
-        result = optimise(base, gap, search_clock)
+        result = search(base)
     else:
-        reserved, problem, result = _search(appraisal, base, admission.solution, base, admission, gap, search_clock)
+        reserved, problem, start = _under_terms(appraisal, base, admission.solution, base, admission)
+        result = search(problem, start=start)
         while revised := _revised(admission, offers, problem, result.solution):
             admission = revised
-            reserved, problem, result = _search(appraisal, problem, result.solution, base, admission, gap, search_clock)
+            reserved, problem, start = _under_terms(appraisal, problem, result.solution, base, admission)
+            result = search(problem, start=start, is_revision=True)
         appraisal = reserved
+    result = replace(result, solution=oldest_first(problem, result.solution, offers.per_job("age_seconds")))
+    return Outcome(objective.name, appraisal, problem, result, admission, offers, base)
+
+
+def bare_decision(outcome: Outcome) -> Decision:
+    """It does not say why jobs wait, nor until when."""
+    waiting = unexplained_waiting(outcome.base_offers.instance, outcome.problem, outcome.result.solution)
+    return _decoded(outcome, waiting)
+
+
+def full_decision(outcome: Outcome, clock: Clock) -> Decision:
+    offers, problem, result = outcome.appraisal.offers, outcome.problem, outcome.result
     with collector_paused():
-        result = replace(result, solution=oldest_first(problem, result.solution, offers.per_job("age_seconds")))
-        starts = {}
-        if has_known_ends(instance):
-            placements = result.solution
-            if problem is not base:  # later jobs may use the nodes that are reserved now
-                placements = transferred(offers, problem, placements, base, np.arange(len(instance.jobs))).snapshot()
-            starts = expected_starts(offers, base, placements, admission.start_seconds if admission else {})
-        decision = decode(appraisal, problem, result, objective.name, clock, admission, starts)
-    return Round(decision, appraisal.offers, problem, result, admission)
+        waiting = list_waiting(Reasons(offers, problem, result), clock)
+        due_gpus = outcome.admission.due_gpus if outcome.admission else {}
+        return _decoded(outcome, with_outlook(offers, problem, result.solution, waiting, due_gpus, _starts(outcome)))
+
+
+def _decoded(outcome: Outcome, waiting: Sequence[Waiting]) -> Decision:
+    return decode(
+        outcome.appraisal, outcome.problem, outcome.result, outcome.objective_name, waiting, outcome.admission
+    )
+
+
+def _starts(outcome: Outcome) -> Mapping[int, float]:
+    """When some of the waiting jobs should start."""
+    offers, base, placements = outcome.base_offers, outcome.base, outcome.result.solution
+    if not has_known_ends(offers.instance):
+        return {}
+    if outcome.problem is not base:  # later jobs may use the nodes that are reserved now
+        placements = transferred(offers, outcome.problem, placements, base, np.arange(len(offers.menu))).snapshot()
+    return expected_starts(offers, base, placements, outcome.admission.start_seconds if outcome.admission else {})
 
 
 def _seconds_to_report(began: float) -> float:
@@ -70,16 +132,10 @@ def _seconds_to_report(began: float) -> float:
     return 2 * (time.perf_counter() - began)
 
 
-def _search(
-    appraisal: Appraisal,
-    source: Problem,
-    solution: Solution,
-    base: Problem,
-    admission: Admission,
-    gap: float | None,
-    clock: Clock,
-) -> tuple[Appraisal, Problem, Result]:
-    """Under the terms of admission, starting from a solution of `source` that honours them."""
+def _under_terms(
+    appraisal: Appraisal, source: Problem, solution: Solution, base: Problem, admission: Admission
+) -> tuple[Appraisal, Problem, Packing]:
+    """The problem under the terms of admission, and a start for it from a solution of `source` that honours them."""
     offers, instance = appraisal.offers, appraisal.offers.instance
     with collector_paused():
         appraisal = replace(
@@ -103,8 +159,7 @@ def _search(
                 | (np.array(base.guarantee) > 0)
                 | np.array([job.protection != "any" for job in instance.jobs])
             )
-        start = transferred(offers, source, solution, problem, jobs)
-    return appraisal, problem, optimise(problem, gap, clock, start=start, is_revision=source is not base)
+        return appraisal, problem, transferred(offers, source, solution, problem, jobs)
 
 
 def _revised(admission: Admission, offers: Offers, problem: Problem, solution: Solution) -> Admission | None:

@@ -22,7 +22,6 @@ from rubick_opt.solver.presolve.solution import Solution
 from rubick_opt.solver.relaxation.lagrangian import Bound
 from rubick_opt.solver.report.obstacles import NEVER, PATIENT, Obstacles, possible
 from rubick_opt.solver.report.prices import list_prices
-from rubick_opt.solver.report.reasons import Reasons
 from rubick_opt.solver.search.lexicographic import Result
 
 _ROUNDING = 2.0**-36  # the most by which the search's values, relative to themselves, fall short of the true ones
@@ -33,18 +32,12 @@ def decode(
     problem: Problem,
     result: Result,
     objective_name: str,
-    clock: Clock,
-    admission: Admission | None = None,
-    start_seconds: Mapping[int, float] | None = None,
+    waiting: Sequence[Waiting],
+    admission: Admission | None,
 ) -> Decision:
-    """`start_seconds` says when some of the waiting jobs should start."""
     offers, values, offer = appraisal.offers, appraisal.values, problem.offer[result.solution.choice]
     objective = math.fsum(values[offer[offer >= 0]].tolist())
     assignments = list_assignments(offers, problem, result.solution)
-    waiting = list_waiting(Reasons(offers, problem, result), clock)
-    if start_seconds or (admission and admission.due_gpus):
-        due_gpus = admission.due_gpus if admission else {}
-        waiting = _with_outlook(offers, problem, result.solution, waiting, due_gpus, start_seconds or {})
     return conclude(
         offers.instance,
         assignments,
@@ -59,7 +52,12 @@ def decode(
     )
 
 
-def _with_outlook(
+def unexplained_waiting(instance: Instance, problem: Problem, solution: Solution) -> list[Waiting]:
+    jobs = np.flatnonzero(problem.offer[solution.choice] < 0).tolist()
+    return [hold(instance.jobs[job], "unassigned", "") for job in jobs]
+
+
+def with_outlook(
     offers: Offers,
     problem: Problem,
     solution: Solution,
@@ -68,6 +66,8 @@ def _with_outlook(
     start_seconds: Mapping[int, float],
 ) -> list[Waiting]:
     """Add how each job's tenant stands, and when the job should start."""
+    if not (due_gpus or start_seconds):
+        return list(waiting)
     jobs, held = offers.instance.jobs, defaultdict[str | None, float](float)
     for record, gpus in zip(jobs, problem.layouts.gpus[problem.layout[solution.choice]].tolist()):
         held[record.tenant] += gpus

@@ -1,7 +1,7 @@
 """Optimise the levels of the ranking one after another, and then the objective."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,6 +26,8 @@ from rubick_opt.solver.search.loop import Operator, improve
 from rubick_opt.solver.search.pooled_operators import Branching, CoreMip, Cuts, PooledChoice, RootBranching
 from rubick_opt.solver.search.state import Budget, Search
 
+FirstPrices = Callable[[Relaxation], Floats]  # per row: a guess, from which the search for the objective starts
+
 
 @dataclass(frozen=True)
 class Result:
@@ -38,7 +40,12 @@ class Result:
 
 
 def optimise(
-    problem: Problem, gap: float | None, clock: Clock, start: Packing | None = None, is_revision: bool = False
+    problem: Problem,
+    gap: float | None,
+    clock: Clock,
+    start: Packing | None = None,
+    is_revision: bool = False,
+    first_prices: FirstPrices | None = None,
 ) -> Result:
     """With a `gap`, the work is unlimited. `start` has the jobs that must run, if the running jobs do not suffice.
 
@@ -48,15 +55,17 @@ def optimise(
     if is_revision:
         incumbent.polish_start()
         problem = replace(problem, params=replace(problem.params, level_work=problem.params.level_work / 10))
-    result, search = _Lexicographic(problem, gap, clock, incumbent).run()
+    result, search = _Lexicographic(problem, gap, clock, incumbent, first_prices).run()
     # No value says how close a gang is, so that may use up what the gap has to spare.
     gather_gangs(problem, incumbent, min((1 - search.gap) * search.bound, incumbent.rank[-2]))
-    _keep_still_unless_it_pays(search, result.dual, clock)
+    _keep_still_unless_it_pays(search, result.dual, clock, first_prices)
     compact(problem, incumbent)
     return replace(result, solution=incumbent.best)
 
 
-def _keep_still_unless_it_pays(search: Search, pooled: DualSolution, clock: Clock) -> None:
+def _keep_still_unless_it_pays(
+    search: Search, pooled: DualSolution, clock: Clock, first_prices: FirstPrices | None
+) -> None:
     """Go back to the best decision that disturbs nobody, if the search gained no more over it than its own noise."""
     problem, incumbent = search.problem, search.incumbent
     first = incumbent.first
@@ -74,7 +83,7 @@ def _keep_still_unless_it_pays(search: Search, pooled: DualSolution, clock: Cloc
     start.polish_start()
     if outranks(incumbent.rank[:-2], start.rank[1:-2]):  # the disturbance has a cause
         return
-    quiet = _Lexicographic(still, None, clock, start).run()[0].solution
+    quiet = _Lexicographic(still, None, clock, start, first_prices).run()[0].solution
     rank = rank_of(problem, quiet.choice)
     if not outranks(incumbent.rank[:-2], rank[:-2]) and rank[-2] >= value - noise:
         incumbent.best, incumbent.rank = quiet, rank
@@ -83,8 +92,10 @@ def _keep_still_unless_it_pays(search: Search, pooled: DualSolution, clock: Cloc
 class _Lexicographic:
     """A decision that ranks higher on a level not proven best may be lower on the later ones, so they set no floor."""
 
-    def __init__(self, problem: Problem, gap: float | None, clock: Clock, incumbent: Incumbent) -> None:
-        self._problem, self._clock, self._incumbent = problem, clock, incumbent
+    def __init__(
+        self, problem: Problem, gap: float | None, clock: Clock, incumbent: Incumbent, first_prices: FirstPrices | None
+    ) -> None:
+        self._problem, self._clock, self._incumbent, self._first_prices = problem, clock, incumbent, first_prices
         self._gap, self._is_limited = problem.params.gap if gap is None else gap, gap is None
         self._levels, self._is_cut_short = len(problem.ranking.most), False
         self._unproven: int | None = None  # the first such level
@@ -166,7 +177,10 @@ class _Lexicographic:
         return goals.above(self._problem, value, floors, self._ruled_out)
 
     def _search(self, goal: Goal, gap: float, budget: Budget, level: int) -> Search:
-        return Search(Relaxation(self._problem, self._supply, goal), self._incumbent, gap, budget, level)
+        search = Search(Relaxation(self._problem, self._supply, goal), self._incumbent, gap, budget, level)
+        if self._first_prices and search.is_objective:
+            search.update_duals(search.relaxation.evaluate(self._first_prices(search.relaxation)))
+        return search
 
 
 def operators_for(search: Search, pooled: PooledChoice) -> list[Operator]:
