@@ -120,9 +120,11 @@ class Offers:
 
     def per_job(self, field: str) -> Floats:
         """A numeric field of every job, with NaN where it is not given."""
-        values = list(map(attrgetter(field), self.instance.jobs))
-        is_absent = values[0] is None and values.count(None) == len(values)  # NumPy is slow to convert None
-        return np.full(len(values), np.nan) if is_absent else np.array(values, dtype=float)
+        if field not in self._fields:
+            values = list(map(attrgetter(field), self.instance.jobs))
+            is_absent = values[0] is None and values.count(None) == len(values)  # NumPy is slow to convert None
+            self._fields[field] = np.full(len(values), np.nan) if is_absent else np.array(values, dtype=float)
+        return self._fields[field].copy()
 
     def afresh(self, stays: Ints) -> Ints:
         """For each of these offers to stay, the one that starts the same plan anew."""
@@ -145,6 +147,10 @@ class Offers:
     def least(self, values: Floats) -> Floats:
         """Per job: the least value among its offers that fit."""
         return np.minimum.reduceat(values if self._all_fit else np.where(self.fits, values, np.inf), self.start[:-1])
+
+    @cached_property
+    def _fields(self) -> dict[str, Floats]:
+        return {}
 
     @cached_property
     def _supply(self) -> Supply:

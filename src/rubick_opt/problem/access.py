@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -45,11 +46,15 @@ def passes_of(instance: Instance) -> list[Pass]:
         own = entering.get(job.name)
         return tuple([i for i in verdicts[kind] if i not in own]) if own else verdicts[kind]
 
-    def pass_of(job: Job) -> Pass:
-        selector = [(key, (to,) if isinstance(to, str) else tuple(to)) for key, to in job.node_selector.items()]
-        return Pass(tuple(selector), tuple(job.tolerations), barred(job) if reservations else ())
+    only_barred = cache(lambda positions: Pass(barred=positions))
 
-    return [pass_of(job) if reservations or job.node_selector or job.tolerations else plain for job in instance.jobs]
+    def pass_of(job: Job) -> Pass:
+        if not (job.node_selector or job.tolerations):
+            return only_barred(barred(job))
+        selector = [(key, (to,) if isinstance(to, str) else tuple(to)) for key, to in job.node_selector.items()]
+        return Pass(tuple(selector), tuple(job.tolerations), barred(job) if closed else ())
+
+    return [pass_of(job) if closed or job.node_selector or job.tolerations else plain for job in instance.jobs]
 
 
 def gates_of(instance: Instance, passes: Sequence[Pass]) -> list[Gate]:

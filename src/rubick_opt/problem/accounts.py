@@ -8,7 +8,7 @@ from itertools import combinations
 from msgspec.structs import replace
 
 from rubick_opt.problem.access import bars
-from rubick_opt.problem.instance import Instance, Job, Reservation
+from rubick_opt.problem.instance import Instance, Job, Plan, Reservation
 from rubick_opt.problem.quotas import Account, lineages, list_accounts, quotas_of, unlent
 
 _MOST_LENDERS = 4  # a limit is stated for each subset of so many
@@ -49,17 +49,34 @@ class _Holdings:
 
     def __init__(self, instance: Instance) -> None:
         self._instance, self.lineage = instance, lineages(instance)
+        self._held: dict[str, list[tuple[str, float]]] = {}
 
     def jobs_under(self, tenant: str | None) -> list[Job]:
         return self._by_tenant.get(tenant, [])
 
     def gpus(self, names: Iterable[str], gpu_type: str | None) -> float:
-        return sum([self._gpus[name][gpu_type] for name in names if name in self._gpus])
+        if gpu_type is None:
+            return sum([gpus for name in names for _, gpus in self._workers(name)])
+        return sum([gpus for name in names for node, gpus in self._workers(name) if self._types.get(node) == gpu_type])
 
     def charged_to(self, account: Account) -> float:
         if account.rule == "max_jobs":
-            return len(self._gpus.keys() & (account.jobs or ()))
+            return len([name for name in account.jobs or () if self._running_plan(name)])
         return self.gpus(account.jobs or (), account.gpu_type)
+
+    def _workers(self, name: str) -> Sequence[tuple[str, float]]:
+        """The node and the GPUs of each."""
+        if name not in self._running:
+            return ()
+        if name not in self._held:
+            plan, running = self._running_plan(name), self._running[name].running
+            workers = zip(running.nodes, plan.each_worker) if plan and running else ()
+            self._held[name] = [(node, worker.resources.get("gpu", 0.0)) for node, worker in workers]
+        return self._held[name]
+
+    def _running_plan(self, name: str) -> Plan | None:
+        job = self._running.get(name)
+        return self._instance.plan_named(job, job.running.plan) if job and job.running else None
 
     @cached_property
     def supply(self) -> Counter[str | None]:
@@ -78,16 +95,12 @@ class _Holdings:
         return jobs
 
     @cached_property
-    def _gpus(self) -> dict[str, Counter[str | None]]:
-        instance, held = self._instance, {}
-        gpu_type = {node.name: node.gpu_type for node in instance.nodes}
-        for job in instance.jobs:
-            if job.running and (plan := instance.plan_named(job, job.running.plan)):
-                held[job.name] = own = Counter[str | None]()
-                for node, worker in zip(job.running.nodes, plan.each_worker):
-                    for key in {None, gpu_type.get(node)}:
-                        own[key] += worker.resources.get("gpu", 0.0)  # type: ignore[assignment]
-        return held
+    def _running(self) -> dict[str, Job]:
+        return {job.name: job for job in self._instance.jobs if job.running}
+
+    @cached_property
+    def _types(self) -> dict[str, str | None]:
+        return {node.name: node.gpu_type for node in self._instance.nodes}
 
 
 def _protected(instance: Instance, holdings: _Holdings) -> Iterator[Account]:

@@ -16,14 +16,15 @@ class Disturbances:
 
     def __init__(self, instance: Instance, assignments: Sequence[Assignment], otherwise: str) -> None:
         self._instance, self._assignments, self._otherwise = instance, assignments, otherwise
-        self._old_plans: dict[tuple[str, str], Plan | None] = {}
+        self._old_plans: dict[tuple[str, str | None], tuple[Plan | None, float]] = {}
+        self._destinations: dict[str, str] = {}
 
     def reason(self, job: Job, benefits: Sequence[str]) -> str:
         """`benefits` are the jobs whose starts wait for its stop."""
-        entry, old = self._placed.get(job.name), self._old_plan(job)
+        entry, (old, gpus) = self._placed.get(job.name), self._old_plan(job)
         if old is None:
             return f"{'Restarted' if entry else 'Stopped'} because it no longer has the plan that it runs."
-        gpus, others = old.gpus, [name for name in benefits if name != job.name]
+        others = [name for name in benefits if name != job.name]
         loss = _loss(job.unsaved_seconds + job.startup_seconds, gpus, job.is_resumable)
         return f"{_change(entry, old, gpus)} {self._purpose(job, entry, old, others)}. {loss}"
 
@@ -42,18 +43,23 @@ class Disturbances:
             return f"because {cause}" if (cause := self._lost_room.get(job.name)) else self._otherwise
         # A job that starts says more than one that only trades places.
         first = max([self._jobs[name] for name in others], key=_claim) if len(others) > 1 else self._jobs[others[0]]
-        new = self._placed[first.name]
         more = f", and for {counted(len(others) - 1, 'other job')}" if len(others) > 1 else ""
-        verb = "start" if new.action == "start" else "run"
-        return f"so that {first.name!r}{_standing(first, job)} can {verb} on {some_nodes(new.nodes)}{more}"
+        return f"so that {first.name!r}{_standing(first, job)} can {self._destination(first.name)}{more}"
 
-    def _old_plan(self, job: Job) -> Plan | None:
+    def _destination(self, name: str) -> str:
+        """A gang may have hundreds of nodes, and as many victims."""
+        if name not in self._destinations:
+            new = self._placed[name]
+            self._destinations[name] = f"{'start' if new.action == 'start' else 'run'} on {some_nodes(new.nodes)}"
+        return self._destinations[name]
+
+    def _old_plan(self, job: Job) -> tuple[Plan | None, float]:
+        """With its GPUs."""
         name = job.running.plan if job.running else ""
-        if job.profile is None:
-            return self._instance.plan_named(job, name)
-        if (job.profile, name) not in self._old_plans:
-            self._old_plans[job.profile, name] = self._instance.plan_named(job, name)
-        return self._old_plans[job.profile, name]
+        if job.profile is None or (name, job.profile) not in self._old_plans:
+            plan = self._instance.plan_named(job, name)
+            self._old_plans[name, job.profile] = plan, plan.gpus if plan else 0.0
+        return self._old_plans[name, job.profile]
 
     @cached_property
     def _placed(self) -> Mapping[str, Assignment]:
@@ -108,17 +114,16 @@ def _change(entry: Assignment | None, old: Plan, gpus: float) -> str:
     if entry.plan == old.name:
         return f"Moved to {some_nodes(entry.nodes)}"
     new_gpus = sum([group.count * group.resources.get("gpu", 0.0) for group in entry.workers])
-    return f"Changed to plan {entry.plan!r}" if new_gpus == gpus else f"Resized from {gpus:g} to {_gpus(new_gpus)}"
-
-
-@lru_cache(maxsize=4096)
-def _gpus(gpus: float) -> str:
-    return counted(gpus, "GPU")
+    return (
+        f"Changed to plan {entry.plan!r}"
+        if new_gpus == gpus
+        else f"Resized from {gpus:g} to {counted(new_gpus, 'GPU')}"
+    )
 
 
 @lru_cache(maxsize=4096)
 def _loss(seconds: float, gpus: float, is_resumable: bool) -> str:
-    amount = f"about {duration(seconds)}" + (f" on {_gpus(gpus)}" if gpus else "")
+    amount = f"about {duration(seconds)}" + (f" on {counted(gpus, 'GPU')}" if gpus else "")
     if is_resumable:
         return f"It loses {amount}." if seconds else "It loses no work."
     return f"It has not said that it can resume, so it loses all its work{f': {amount}' if seconds else ''}."

@@ -72,7 +72,7 @@ def _payers(instance: Instance, assignments: Sequence[Assignment]) -> Mapping[st
     freed, wanted = ([list[tuple[str, float]]() for _ in accounts] for _ in range(2))
     for job in instance.jobs:
         entry, running = placed.get(job.name), job.running
-        if not (entry or running):
+        if not ((entry or running) and chain[job.tenant]):
             continue
         old = new = entry.workers if entry else ()
         if running and not (entry and entry.plan == running.plan):

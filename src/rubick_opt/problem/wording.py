@@ -6,6 +6,7 @@ from functools import lru_cache
 _UNITS = ((172_800, 86_400, "day"), (5400, 3600, "hour"), (90, 60, "minute"))  # from, length and name
 
 
+@lru_cache(maxsize=4096)
 def counted(number: float, noun: str) -> str:
     return f"{round(number, 2):,.12g} {noun}{'s' * (number != 1)}"
 

@@ -22,10 +22,7 @@ def check_decision(instance: Instance, decision: Decision) -> None:
     ledger, placed = Ledger(reserved), []
     for entry in decision.assignments:
         job = jobs[entry.job]
-        for plan in instance.plans_of(job):
-            if plan.name == entry.plan:
-                break
-        else:
+        if (plan := ledger.plan_named(job, entry.plan)) is None:
             raise InvalidDecisionError(f"job {job.name!r} has no plan {entry.plan!r}")
         check_placement(entry, job, plan, ledger)
         check_action(entry, job, plan, ledger)

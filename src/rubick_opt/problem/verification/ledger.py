@@ -31,6 +31,15 @@ class Ledger:
         self.chain = dict(zip([job.name for job in instance.jobs], accounts_by_job(instance, self.accounts)))
         self._by_type = {chain: any([self.accounts[i].gpu_type for i in chain]) for chain in set(self.chain.values())}
         self._domains: dict[str, dict[str, tuple[str, ...]]] = {}
+        self._profiles: dict[str, dict[str, Plan]] = {}
+        self._charges: dict[tuple[tuple[int, ...], float], list[tuple[int, float]]] = {}
+
+    def plan_named(self, job: Job, name: str) -> Plan | None:
+        if job.profile is None:
+            return self.instance.plan_named(job, name)
+        if job.profile not in self._profiles:
+            self._profiles[job.profile] = {plan.name: plan for plan in self.instance.profiles[job.profile]}
+        return self._profiles[job.profile].get(name)
 
     def domains(self, level: str) -> dict[str, tuple[str, ...]]:
         """Each node's domain at this level, with those above it."""
@@ -50,14 +59,18 @@ class Ledger:
             held[gpu_type] = held.get(gpu_type, 0.0) + worker.resources.get("gpu", 0.0)
         return held
 
-    def charges(self, job: Job, plan: Plan, nodes: Sequence[str]) -> list[tuple[int, float]]:
+    def charges(self, job: Job, plan: Plan, nodes: Sequence[str]) -> Sequence[tuple[int, float]]:
         """Each account of the job, by its position, and what this placement takes from it."""
-        chain, gpus, charges = self.chain[job.name], plan.gpus, []
-        held = self.gpus_by_type(plan, nodes) if self._by_type[chain] else {}
+        chain, gpus = key = self.chain[job.name], plan.gpus
+        if key in self._charges:
+            return self._charges[key]
+        held, charges = self.gpus_by_type(plan, nodes) if self._by_type[chain] else {}, []
         for i in chain:
             account = self.accounts[i]
             amount = held.get(account.gpu_type, 0.0) if account.gpu_type else gpus
             charges.append((i, 1.0 if account.rule == "max_jobs" else amount))
+        if not self._by_type[chain]:  # the nodes do not matter
+            self._charges[key] = charges
         return charges
 
     def overfull(self) -> Iterator[tuple[str, str]]:

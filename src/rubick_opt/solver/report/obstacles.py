@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from rubick_opt.solver.placement.devices import new_packing
 from rubick_opt.solver.presolve.cluster import slots
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.presolve.solution import Solution
-from rubick_opt.solver.report.shortfall import limit_shortfall, restriction, shortfall, unknown_name
+from rubick_opt.solver.report.shortfall import Room, limit_shortfall, restriction, unknown_name
 
 Reason = tuple[Cause, str]
 
@@ -54,7 +54,8 @@ class Obstacles:
         self.offers, self.problem, self.solution, self._otherwise = offers, problem, solution, otherwise
         self._limited = unlisted_resources(offers.instance.nodes, offers.instance.limits)
         self._known: dict[tuple[int, ...], Reason] = {}
-        self._access = cache(self._open_and_reserved)
+        self._empty_room = Room(problem, problem.cluster.capacity, "to give")
+        self._access: dict[int, tuple[Flags, Flags]] = {}
         self._reserved: dict[tuple[int, int, int], tuple[Reservation, list[str]] | None] = {}
 
     def of(self, jobs: Ints, clock: Clock) -> list[Reason]:
@@ -103,7 +104,9 @@ class Obstacles:
         """The first reservation to start on the nodes that a plan's first group needs, and those nodes."""
         problem, instance = self.problem, self.offers.instance
         cluster, its_pass = problem.cluster, problem.node_classes.passes[held]
-        is_open, is_reserved = self._access(held)
+        if held not in self._access:
+            self._access[held] = self._open_and_reserved(held)
+        is_open, is_reserved = self._access[held]
         if not self._free[is_reserved].any():
             return None
         largest_gpus = self._free[is_reserved, 0].max()
@@ -169,7 +172,7 @@ class Obstacles:
                 why = f"does not fit, since {rule}"
             if not why:
                 note = self._closed(held, plan.workers[0].gpu_types)
-                why = shortfall(plan, layout, problem.layouts, cluster, cluster.capacity, "to give", bool(note)) + note
+                why = self._empty_room.shortfall(plan, layout, bool(note)) + note
             parts.append(f"plan {name!r} {why}")
         if len(plans) > _PLANS_NAMED:
             parts.append(f"nor do its {len(plans) - _PLANS_NAMED} other plans fit")

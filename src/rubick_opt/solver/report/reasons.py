@@ -11,7 +11,7 @@ from rubick_opt.problem.wording import counted
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.report.obstacles import Obstacles, Reason, possible
-from rubick_opt.solver.report.shortfall import limit_shortfall, restriction, shortfall
+from rubick_opt.solver.report.shortfall import Room, limit_shortfall, restriction
 from rubick_opt.solver.search.lexicographic import Result
 
 
@@ -25,7 +25,7 @@ def going_prices(result: Result, options: Ints) -> Floats:
 class Reasons(Obstacles):
     def __init__(self, offers: Offers, problem: Problem, result: Result) -> None:
         super().__init__(offers, problem, result.solution)
-        self._result, self._at_limit = result, cache(self._describe_limit)
+        self._result, self._free_room = result, Room(problem, self._free, "free")
 
     def of(self, jobs: Ints, clock: Clock) -> list[Reason]:
         """A job's reason speaks of its option that came closest to being bought."""
@@ -51,28 +51,28 @@ class Reasons(Obstacles):
             problem.row_usage_table.of_option[closest],
             problem.node_classes.job_pass[member],
         )
-        word, reasons = cache(self._word), list[Reason]()
+        word, at_limit, reasons = cache(self._word), cache(self._describe_limit), list[Reason]()
         for job, fits, is_outbid, is_outranked, plan, layout, row_usage, held in zip(
             *(each.tolist() for each in columns)
         ):
             reason = self._obstacle(job, fits)
-            if not (reason or self._at_limit(row_usage)):
+            if not (reason or at_limit(row_usage)):
                 reason = self.kept_out_by_reservation(job)
-            reasons.append(reason or word(is_outbid, is_outranked, plan, layout, row_usage, held))
+            reasons.append(reason or word(is_outbid, is_outranked, plan, layout, at_limit(row_usage), held))
         return [reasons[i] for i in position.tolist()]
 
-    def _word(self, is_outbid: bool, is_outranked: bool, plan: int, layout: int, row_usage: int, held: int) -> Reason:
+    def _word(self, is_outbid: bool, is_outranked: bool, plan: int, layout: int, at_limit: str, held: int) -> Reason:
         record, problem = self.offers.plans[plan], self.problem
         subject = "it" if record.name == "default" else f"plan {record.name!r}"
         needs = f"{subject} needs {counted(float(problem.layouts.gpus[layout]), 'GPU')}"
-        if at_limit := self._at_limit(row_usage):
+        if at_limit:
             return "outbid" if is_outbid else "no_room", f"Waiting: {needs}, but {at_limit}."
         if rule := restriction(problem, layout, self._free, self.solution.domain_used):
             return "outbid" if is_outbid else "no_room", f"Waiting: {needs}, but {rule}."
         if is_outbid:
             return "outbid", f"Waiting: {needs}, and other jobs gain more from that room, or would lose more by a stop."
         note = self._closed(held, record.workers[0].gpu_types)
-        lack = shortfall(record, layout, problem.layouts, problem.cluster, self._free, "free", bool(note))
+        lack = self._free_room.shortfall(record, layout, bool(note))
         return "no_room", f"Waiting: {subject} {lack}{note}.{self._who_holds_the_rest(is_outranked)}"
 
     def _shortage(self, options: Ints) -> tuple[Flags, Flags]:

@@ -1,14 +1,14 @@
 """Say, in numbers, why a plan does not fit in some room."""
 
 from collections.abc import Container, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from rubick_opt.arrays import Floats
+from rubick_opt.arrays import Floats, Ints
 from rubick_opt.problem.errors import did_you_mean
 from rubick_opt.problem.instance import Limit, Plan, WorkerGroup
 from rubick_opt.solver.presolve.cluster import SHARE, Cluster, slots
-from rubick_opt.solver.presolve.layouts import Layouts
 from rubick_opt.solver.presolve.problem import Problem
 
 
@@ -29,51 +29,84 @@ def unknown_name(plan: Plan, cluster: Cluster, limited: Container[str | None]) -
     return None
 
 
-def shortfall(plan: Plan, layout: int, layouts: Layouts, cluster: Cluster, room: Floats, state: str, some: bool) -> str:
-    """`room` is node by resource, and `state` is a word for it, such as "free". `some` nodes may be closed."""
-    workers, shapes = plan.worker_count, layouts.shapes
-    groups, level, distinct = layouts.all[layout]
-    together = sum(group.workers for group in groups) < workers
-    if plan.span == "node" and distinct:
-        return f"asks for {workers} workers both on one node and on distinct nodes"
-    rule = " on distinct nodes" * distinct + f" within one {cluster.levels[level]}" * bool(level)
-    for listed, (shape, count) in zip(plan.workers, groups):
-        nodes = np.flatnonzero(shapes.accepts([shape])[0, cluster.node_class])
-        need, left = shapes.need[shape], room[nodes]
-        parts = plan.workers if together else (listed,)
-        where = f" of type {' or '.join(listed.gpu_types)}" if listed.gpu_types else ""
-        where += " open to it" * (some and len(nodes) > 0)
-        if not len(nodes):
-            return (
-                f"needs one node for {workers} workers, but 0 nodes suit them all"
-                if together
-                else f"needs a node{where}, but 0 are open to it"
-            )
-        enough = np.ones(len(nodes), dtype=bool)
-        for resource, name in enumerate(cluster.resources):
-            if not (enough & (left[:, resource] >= need[resource])).any():
-                wanted = sum(
-                    part.resources.get("gpu" if name == SHARE else name, 0) * (part.count if together else 1)
-                    for part in parts
+class _Supply(NamedTuple):
+    """Of one resource, on the nodes of a pool that have enough of the resources before it."""
+
+    most_units: float  # on one of them, in the cluster's units
+    most: float  # the same in the user's
+    total: float  # on all nodes of the pool
+    is_whole_pool: bool
+
+
+class Room:
+    """What the nodes have left. Thousands of plans may ask, so each figure is worked out once."""
+
+    def __init__(self, problem: Problem, units: Floats, state: str) -> None:
+        """`units` is node by resource, and `state` is a word for it, such as "free"."""
+        self._layouts, self._cluster, self._units, self._state = problem.layouts, problem.cluster, units, state
+        self._nodes: dict[int, Ints] = {}  # per pool
+        self._supplies: dict[tuple[float, ...], _Supply] = {}
+
+    def shortfall(self, plan: Plan, layout: int, some: bool) -> str:
+        """`some` nodes may be closed."""
+        workers, cluster, shapes = plan.worker_count, self._cluster, self._layouts.shapes
+        groups, level, distinct = self._layouts.all[layout]
+        together = sum([group.workers for group in groups]) < workers
+        if plan.span == "node" and distinct:
+            return f"asks for {workers} workers both on one node and on distinct nodes"
+        rule = " on distinct nodes" * distinct + f" within one {cluster.levels[level]}" * bool(level)
+        for listed, (shape, count) in zip(plan.workers, groups):
+            nodes = self._nodes_of(shape)
+            where = f" of type {' or '.join(types)}" if (types := listed.gpu_types) else ""
+            where += " open to it" * (some and len(nodes) > 0)
+            if not len(nodes):
+                return (
+                    f"needs one node for {workers} workers, but 0 nodes suit them all"
+                    if together
+                    else f"needs a node{where}, but 0 are open to it"
                 )
-                amounts = cluster.in_user_units(left[:, resource], nodes, resource)
-                most, total = amounts[enough].max(), amounts.sum()
-                others = "" if enough.all() else " with room for the rest of it"
+            if lack := self._lacking(shape):
+                name, supply = lack
+                stated = "gpu" if name == SHARE else name
+                wanted = listed.resources.get(stated, 0)
+                if together:
+                    wanted = sum([part.resources.get(stated, 0) * part.count for part in plan.workers])
+                others = "" if supply.is_whole_pool else " with room for the rest of it"
                 return (
                     f"needs {wanted:.8g} {name} on one node, but no node{where}{others} has more than "
-                    f"{most:.8g} {state} ({total:.8g} in all)"
+                    f"{supply.most:.8g} {self._state} ({supply.total:.8g} in all)"
                 )
-            enough &= left[:, resource] >= need[resource]
-        fit = np.minimum(slots(need[None], left)[0], 1 if distinct else count)
-        held = int(np.bincount(cluster.domain[level, nodes], fit).max())
-        if held < count:
-            return f"needs {count} workers of {_amounts(listed)}{rule}, but nodes{where} have room for only {held}"
-    if len(groups) == 1:
-        return f"needs {workers} of {_amounts(plan.workers[0])}{rule}, but the room on single devices is too small"
-    listing = " and ".join(f"{group.count} of {_amounts(group)}" for group in plan.workers[:3]) + " and more" * (
-        len(groups) > 3
-    )
-    return f"needs {workers} workers{rule} ({listing}); each group fits, but no way was found to fit all together"
+            fit = np.minimum(slots(shapes.need[[shape]], self._units[nodes])[0], 1 if distinct else count)
+            held = int(np.bincount(cluster.domain[level, nodes], fit).max())
+            if held < count:
+                return f"needs {count} workers of {_amounts(listed)}{rule}, but nodes{where} have room for only {held}"
+        if len(groups) == 1:
+            return f"needs {workers} of {_amounts(plan.workers[0])}{rule}, but the room on single devices is too small"
+        listing = " and ".join(f"{group.count} of {_amounts(group)}" for group in plan.workers[:3])
+        listing += " and more" * (len(groups) > 3)
+        return f"needs {workers} workers{rule} ({listing}); each group fits, but no way was found to fit all together"
+
+    def _nodes_of(self, shape: int) -> Ints:
+        shapes = self._layouts.shapes
+        if (pool := shapes.pool[shape]) not in self._nodes:
+            self._nodes[pool] = np.flatnonzero(shapes.accepts([shape])[0, self._cluster.node_class])
+        return self._nodes[pool]
+
+    def _lacking(self, shape: int) -> tuple[str, _Supply] | None:
+        """The first resource with which no node holds one such worker."""
+        shapes, nodes = self._layouts.shapes, self._nodes_of(shape)
+        need = shapes.need[shape].tolist()
+        for resource, name in enumerate(self._cluster.resources):
+            if (key := (shapes.pool[shape], *need[:resource])) not in self._supplies:
+                left = self._units[nodes]
+                enough = (left[:, :resource] >= need[:resource]).all(axis=1)
+                amounts = self._cluster.in_user_units(left[:, resource], nodes, resource)
+                figures = left[enough, resource].max(), amounts[enough].max(), amounts.sum()
+                most_units, most, total = map(float, figures)
+                self._supplies[key] = _Supply(most_units, most, total, bool(enough.all()))
+            if self._supplies[key].most_units < need[resource]:
+                return name, self._supplies[key]
+        return None
 
 
 def limit_shortfall(limit: Limit, wanted: float, left: float) -> str:
