@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rubick_opt.arrays import Floats
 from rubick_opt.objectives.offers import Offers
@@ -52,7 +53,7 @@ class Allocation:
         self._worker_gpus = _largest_worker_gpus(problem)
         self._is_typed = any([group.is_typed for queue in self.shares.queues for group in queue.path])
         self._ways: dict[int, list[Way]] = {}
-        self._types: dict[int, frozenset[str | None]] = {}
+        self._gpu_types = _gpu_types(problem)
 
         current = np.flatnonzero(problem.current_node >= 0)
         is_protected = np.array([self.jobs[job].protection != "any" for job in current.tolist()], dtype=bool)
@@ -66,12 +67,11 @@ class Allocation:
         problem, first = self.problem, self.packing.idle[job]
         if first not in self._ways:
             end = int(problem.start[problem.owner[first] + 1]) - (self.packing.stay[job] >= 0)
-            options = zip(range(first + 1, end), problem.layout[first + 1 : end].tolist())
-            ways = [
-                Way(option, layout, self._layout_gpus[layout], value, self._types_of(layout))
-                for (option, layout), value in zip(options, problem.objective[first + 1 : end].tolist())
-            ]
-            self._ways[first] = sorted(ways, key=lambda way: (way.gpus, -way.value))
+            layout, value = problem.layout[first + 1 : end], problem.objective[first + 1 : end]
+            gpus = problem.layouts.gpus[layout]
+            order = np.lexsort((-value, gpus))
+            columns = [each[order].tolist() for each in (layout, gpus, value, self._gpu_types[layout])]
+            self._ways[first] = list(map(Way._make, zip((first + 1 + order).tolist(), *columns)))
         return self._ways[first]
 
     def ways_at_speed(self, job: int) -> list[Way]:
@@ -157,14 +157,17 @@ class Allocation:
             for pool in pools:
                 open_classes[pool] = shapes.pools.classes[pool]
 
-    def _types_of(self, layout: int) -> frozenset[str | None]:
-        if layout not in self._types:
-            shapes, names = self.problem.layouts.shapes, self.problem.cluster.class_gpu_types
-            pools = [
-                shapes.pool[shape] for shape, _ in self.problem.layouts.all[layout].groups if shapes.gpu_amount[shape]
-            ]
-            self._types[layout] = frozenset([names[each] for pool in pools for each in shapes.pools.classes[pool]])
-        return self._types[layout]
+
+def _gpu_types(problem: Problem) -> NDArray[np.object_]:
+    """Per layout: the set of those that its workers with GPUs accept."""
+    layouts, shapes, names = problem.layouts, problem.layouts.shapes, problem.cluster.class_gpu_types
+    of_pool = [frozenset([names[each] for each in classes]) for classes in shapes.pools.classes]
+    gpu_types: NDArray[np.object_] = np.full(len(layouts.all), frozenset())
+    has_gpus = shapes.gpu_amount[layouts.group_shape] > 0
+    for layout, shape in zip(layouts.group_layout[has_gpus].tolist(), layouts.group_shape[has_gpus].tolist()):
+        accepted = of_pool[shapes.pool[shape]]
+        gpu_types[layout] = gpu_types[layout] | accepted if gpu_types[layout] else accepted
+    return gpu_types
 
 
 def _largest_worker_gpus(problem: Problem) -> Floats:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -85,14 +85,16 @@ def _try(
     allowances: Mapping[Allowance, float],
 ) -> Trial | None:
     """The packing is left as it was."""
-    workers = packing.problem.layouts.workers[packing.problem.layout[option]]
+    layout = int(packing.problem.layout[option])
+    workers = packing.problem.layouts.workers[layout]
     pricings = [prices]
     if workers > 1 and any([len(packing.hosts[each]) > 1 for each in prices]):
         # Workers are placed one by one, so a gang that clears many of their nodes at once looks too costly.
         pricings.append({each: price / min(len(set(packing.hosts[each])), workers) for each, price in prices.items()})
     best: Trial | None = None
     for pricing in pricings:
-        evicted = insert_evicting(_LimitedEvictor(packing, dict(pricing), draws, allowances), job, [(option, math.inf)])
+        evictor = _LimitedEvictor(packing, dict(pricing), draws, allowances, layout)
+        evicted = insert_evicting(evictor, job, [(option, math.inf)])
         if evicted is None:
             continue
         # An early victim may have been needless, once the later ones had gone.
@@ -110,9 +112,15 @@ class _LimitedEvictor(Evictor):
     """It overdraws no allowance, and on a node with few jobs it finds the cheapest set of victims exactly."""
 
     def __init__(
-        self, packing: Packing, prices: dict[int, float], draws: Draws, allowances: Mapping[Allowance, float]
+        self,
+        packing: Packing,
+        prices: dict[int, float],
+        draws: Draws,
+        allowances: Mapping[Allowance, float],
+        layout: int,
     ) -> None:
         super().__init__(packing, prices)
+        self._is_restricted = self._layouts.is_restricted[layout]
         self._draws, self._allowances = draws, allowances
 
     def victims(self, node: int, shape: int, workers: int) -> tuple[float, list[int]]:
@@ -129,24 +137,29 @@ class _LimitedEvictor(Evictor):
         if not is_plain or len(candidates) > _MOST_FOR_SUBSETS:
             return cost, victims
         candidates.sort(reverse=True)
-        guards, best = packing.problem.cluster.guards, (cost, victims)
-
-        def visit(position: int, room: int, paid: float, evicted: list[int]) -> None:
-            """`room` is what is left if the suspects from `position` on all go."""
-            nonlocal best
-            if paid >= best[0]:
-                return
-            if position == len(candidates):
-                best = (paid, evicted) if self._is_allowed(evicted) else best
-                return
-            price, job, load = candidates[position]
-            if (room - load) & guards == guards:
-                visit(position + 1, room - load, paid, evicted)
-            visit(position + 1, room, paid + price, [*evicted, job])
-
         need = packing.problem.layouts.shapes.packed[shape] * workers
-        visit(0, packing.free[node] + sum([load for _, _, load in candidates]) - need, 0.0, [])
-        return best
+        guards, room = packing.problem.cluster.guards, packing.free[node] + sum([each[2] for each in candidates]) - need
+        # Depth first. The room is what is left if the candidates from the position on all go.
+        stack: list[tuple[int, int, float, list[int]]] = [(0, room, 0.0, [])]
+        while stack:
+            position, room, paid, evicted = stack.pop()
+            if paid >= cost:
+                continue
+            if position < len(candidates):
+                price, job, load = candidates[position]
+                stack.append((position + 1, room, paid + price, [*evicted, job]))
+                if (room - load) & guards == guards:
+                    stack.append((position + 1, room - load, paid, evicted))
+            elif self._is_allowed(evicted):
+                cost, victims = paid, evicted
+        return cost, victims
+
+    def _domains_of(self, level: int, types: tuple[int, ...]) -> Iterable[int]:
+        """Free room was tried first, so a plan that lies in one domain needs a victim there."""
+        if self._is_restricted:
+            return super()._domains_of(level, types)
+        domain = self._cluster.domain_lists[level]
+        return {domain[node] for job in self.prices for node in self.packing.hosts[job]}
 
     def _is_allowed(self, victims: Sequence[int]) -> bool:
         if not self._allowances:

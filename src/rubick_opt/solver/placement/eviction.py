@@ -161,14 +161,15 @@ class Evictor:
     def _domain_cost(
         self, level: int, shape: int, workers: int, distinct: bool, domain: int, avoid: Container[int]
     ) -> float:
-        costs = []
-        types, class_of_node = self.packing.open_classes[self._shapes.pool[shape]], self.packing.node_class
-        per_node = 1 if distinct else min(workers, max(1, int(1 / max(self._shapes.bulk[shape], 1e-3))))
+        costs, packing, victims = [], self.packing, self.victims
+        types, class_of_node = packing.open_classes[self._shapes.pool[shape]], packing.node_class
+        counts = range(1, 2 if distinct else min(workers, max(1, int(1 / max(self._shapes.bulk[shape], 1e-3)))) + 1)
         for node in self._cluster.members[level][domain]:
+            if class_of_node[node] not in types or node in packing.closed or node in avoid:
+                continue
             paid = 0.0
-            is_open = class_of_node[node] in types and node not in self.packing.closed and node not in avoid
-            for count in range(1, per_node + 1) if is_open else ():
-                cost = self.victims(node, shape, count)[0]
+            for count in counts:
+                cost = victims(node, shape, count)[0]
                 if cost == math.inf:
                     break
                 costs.append(cost - paid)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -86,7 +86,7 @@ class ShapeCatalogue:
             self._classes_of_type[name].add(node_class)
         self._pools: dict[tuple[int, ...], int] = {}
         self._shapes: dict[tuple[int, tuple[float, ...], Segment | None, Charges], int] = {}
-        self._pool_of = cache(self._number_pool)
+        self._pool_of: dict[tuple[frozenset[int], GpuTypes], int] = {}
 
     def number(
         self,
@@ -102,7 +102,9 @@ class ShapeCatalogue:
         need = tuple([resources.get(name, 0.0) for name in self._resources])
         segment = self._segment_of(group) if group and group.segment else None
         charges = self._charges(resources, limits) if limits else ()
-        return self._shapes.setdefault((self._pool_of(admitted, gpu_types), need, segment, charges), len(self._shapes))
+        if (pool := self._pool_of.get((admitted, gpu_types))) is None:
+            pool = self._pool_of[admitted, gpu_types] = self._number_pool(admitted, gpu_types)
+        return self._shapes.setdefault((pool, need, segment, charges), len(self._shapes))
 
     def describe(self) -> Shapes:
         cluster = self._cluster
