@@ -14,9 +14,16 @@ from rubick_opt import Scheduler, solve
 from rubick_opt.simulation import generate_trace, read_rubick, simulate
 
 
-def warm_rounds(family, objective, seed, rounds=20):
+def with_quotas(data):
+    """The tenants own equal parts of nine tenths of the cluster, and may borrow the rest."""
+    quota = 0.9 * sum(node["resources"]["gpu"] for node in data["nodes"]) // len(data["tenants"])
+    return data | {"tenants": [{"name": tenant["name"], "quota": quota} for tenant in data["tenants"]]}
+
+
+def warm_rounds(family, objective, seed, rounds=20, *, quotas=False):
     """A minute passes between rounds, in which 1% of the jobs change: half end, and as many arrive."""
     rng, data, now = random.Random(seed), generate(family, 10_240, 5000, seed), [0.0]
+    data = with_quotas(data) if quotas else data
     jobs = {job["name"]: job | {"remaining_work": rng.lognormvariate(15, 1.5)} for job in data["jobs"]}
     scheduler = Scheduler(data | {"jobs": list(jobs.values())}, objective, clock=lambda: now[0])
     figures = []
@@ -39,7 +46,7 @@ def warm_rounds(family, objective, seed, rounds=20):
     warm, cold, ratios, gaps = zip(*figures[1:])
     cells = f"{median(warm) * 1e3:.0f} ms", f"{median(cold) * 1e3:.0f} ms", f"{median(ratios):.2f}"
     cells += f"{figures[0][1] * 1e3:.0f} ms", f"{median(warm) / figures[0][1]:.2f}", f"{max(gaps):.2%}"
-    print(f"| {family}, `{objective}` |", " | ".join(cells), "|", flush=True)
+    print(f"| {family}{' with quotas' * quotas}, `{objective}` |", " | ".join(cells), "|", flush=True)
 
 
 def guarantees(path):
@@ -71,6 +78,7 @@ def main():
     print("|---" * 7 + "|")
     for family, objective in (("elastic", "jct"), ("elastic", "throughput"), ("gangs", "jct")):
         warm_rounds(family, objective, args.seed)
+    warm_rounds("elastic", "jct", args.seed, quotas=True)
     if args.rubick:
         guarantees(args.rubick)
     if args.jobs:
