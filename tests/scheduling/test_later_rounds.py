@@ -125,7 +125,7 @@ def test_reasons_are_worded_only_when_read_and_speak_of_their_own_round(monkeypa
     expected = solve(scheduler.instance())
     settle(scheduler)
     scheduler.finish("first")
-    assert (calls, scheduler.round_count) == ([], 1)
+    assert not calls
     assert scheduler.last_decision is scheduler.last_decision
     assert replace(scheduler.last_decision, seconds=0) == replace(expected, seconds=0)
     assert len(calls) == 1

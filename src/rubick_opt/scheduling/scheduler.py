@@ -283,11 +283,6 @@ class Scheduler:
         """That of the latest round, with its gap, reasons and prices. It is not saved."""
         return self._last.decision if self._last else None
 
-    @property
-    def round_count(self) -> int:
-        """How many rounds with a job it has run. It is not saved."""
-        return self._round_count
-
     def instance(self) -> Instance:
         """What a round would see now, for a what-if."""
         state = self._now()
@@ -375,7 +370,7 @@ class Scheduler:
 
     def _begin(self, state: State, method: Method, clock: Callable[[], float]) -> None:
         self._state, self._method, self._clock = state, method, clock
-        self._last, self._round_count = None, 0
+        self._last = None
         self._spare_workers = 0  # that are sure to be within the limit; 0 has them counted again
         self._believe()
 
@@ -455,7 +450,6 @@ class Scheduler:
         failed_starts.end_needless_pauses(state, avoided)
         instance = rounds.instance_of(state, self._believed, avoided)
         self._last, wake_in_seconds = decide_round(state, instance, self._method, began)
-        self._round_count += bool(instance.jobs)
         for entry in in_flight:
             entry.missed_round = True
         steps.plan_steps(state, instance, self._last.bare)

@@ -170,10 +170,11 @@ class _Run:
         """Returns whether any job was started."""
         scheduler, started = self.scheduler, False
         self.reports.before_round(self.running.values(), self.now)
-        instance, before = self.observer and scheduler.instance(), scheduler.round_count
+        instance, due_seconds = self.observer and scheduler.instance(), scheduler.due_seconds
         began = time.perf_counter()
         steps = scheduler.decide()
-        if scheduler.round_count > before:
+        # Reading the decision would have it worded, so that is left to an observer.
+        if due_seconds is not None and due_seconds <= self.now and scheduler.state.entries:
             self.decision_seconds.append(time.perf_counter() - began)
             if self.observer and instance and (decision := scheduler.last_decision):
                 self.observer(self.now, instance, decision)

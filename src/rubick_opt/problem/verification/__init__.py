@@ -22,7 +22,7 @@ def check_decision(instance: Instance, decision: Decision) -> None:
     ledger, placed = Ledger(reserved), []
     for entry in decision.assignments:
         job = jobs[entry.job]
-        if (plan := ledger.plan_named(job, entry.plan)) is None:
+        if (plan := instance.plan_named(job, entry.plan)) is None:
             raise InvalidDecisionError(f"job {job.name!r} has no plan {entry.plan!r}")
         check_placement(entry, job, plan, ledger)
         check_action(entry, job, plan, ledger)

@@ -31,15 +31,7 @@ class Ledger:
         self.chain = dict(zip([job.name for job in instance.jobs], accounts_by_job(instance, self.accounts)))
         self._by_type = {chain: any([self.accounts[i].gpu_type for i in chain]) for chain in set(self.chain.values())}
         self._domains: dict[str, dict[str, tuple[str, ...]]] = {}
-        self._profiles: dict[str, dict[str, Plan]] = {}
         self._charges: dict[tuple[tuple[int, ...], float], list[tuple[int, float]]] = {}
-
-    def plan_named(self, job: Job, name: str) -> Plan | None:
-        if job.profile is None:
-            return self.instance.plan_named(job, name)
-        if job.profile not in self._profiles:
-            self._profiles[job.profile] = {plan.name: plan for plan in self.instance.profiles[job.profile]}
-        return self._profiles[job.profile].get(name)
 
     def domains(self, level: str) -> dict[str, tuple[str, ...]]:
         """Each node's domain at this level, with those above it."""

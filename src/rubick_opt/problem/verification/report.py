@@ -108,6 +108,6 @@ def _check_limits_in_passing(
                         f"step {step.id} takes tenant {ledger.accounts[i].tenant!r} over its limit"
                     )
                 room[i] += amount
-        elif (running := (job := stops[step.job]).running) and (old := ledger.plan_named(job, running.plan)):
+        elif (running := (job := stops[step.job]).running) and (old := ledger.instance.plan_named(job, running.plan)):
             for i, amount in ledger.charges(job, old, running.nodes):
                 room[i] -= amount

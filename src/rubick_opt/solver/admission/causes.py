@@ -183,8 +183,8 @@ class Causes:
             group = borrowers.pop()
             if group.borrowed() <= SLACK:
                 continue
-            for key in way.gpu_types if group.is_typed else (None,):
-                allowances[Allowance(group, key)] = group.borrowed(key) + SLACK
+            for gpu_type in way.gpu_types if group.is_typed else (None,):
+                allowances[Allowance(group, gpu_type)] = group.borrowed(gpu_type) + SLACK
             if group.children[0].priority is None:
                 borrowers += [child for child in group.children if child.held > SLACK]
             else:  # a team

@@ -75,4 +75,5 @@ def _with_cheapest_neighbours(cost: Floats, domain: Ints, count: int) -> Floats:
     others, last = order[rank < count - 1], order[rank == count - 1]
     last_cost = np.full(domain.max() + 1, np.inf)
     last_cost[domain[last]] = cost[last]
-    return np.bincount(domain[others], cost[others], len(last_cost))[domain] + np.maximum(cost, last_cost[domain])
+    others_cost = np.bincount(domain[others], cost[others], len(last_cost)).astype(float)
+    return others_cost[domain] + np.maximum(cost, last_cost[domain])

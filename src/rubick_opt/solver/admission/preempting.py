@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from rubick_opt.arrays import Floats, Ints
+from rubick_opt.arrays import Flags, Floats, Ints
 from rubick_opt.solver.admission.allocation import Allocation, Way
 from rubick_opt.solver.admission.causes import Allowance, Causes, Grounds, allowance_keys
 from rubick_opt.solver.admission.lower_bounds import least_eviction_costs
@@ -157,7 +157,7 @@ class Preemptor:
         if not self._lacks_only_nodes(job, way):
             return jobs
         shapes, host = [shape for shape, _ in layouts.all[way.layout].groups], allocation.sole_host[jobs]
-        is_usable = layouts.shapes.accepts(shapes).any(axis=0)
+        is_usable: Flags = np.logical_or.reduce(layouts.shapes.accepts(shapes))
         return jobs if is_usable.all() else jobs[(host < 0) | is_usable[allocation.problem.cluster.node_class[host]]]
 
     def _least_loss_gpus(self, job: int) -> float:
