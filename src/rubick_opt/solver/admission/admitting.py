@@ -202,18 +202,21 @@ class Admitter:
         return [way for way in ways if way.gpus <= unused[way.gpu_types]] if owners else []
 
     def _start_in_free_room(self, job: int, ways: Sequence[Way], against: Sequence[Booking]) -> bool:
-        allocation, queue = self.allocation, self._shares.queue(job)
+        allocation, queue, bookings = self.allocation, self._shares.queue(job), tuple(map(id, against))
         for way in ways:
             if way.gpus > allocation.free_gpus + SLACK:
                 break
-            if allocation.packing.over_limit(job, way.layout) is not None:
+            search = way.layout, bookings, allocation.packing.row_usage(job, way.layout) if against else ()
+            if search in allocation.no_room or allocation.packing.over_limit(job, way.layout) is not None:
                 continue
             hosts = None
             if len(way.gpu_types) > 1 and (owner := self._owner(queue, way)) and owner.is_typed:
                 with allocation.only_on(way.layout, [name for name in way.gpu_types if owner.unused([name])]):
                     hosts = self.bookings.find(job, way.layout, against)
             hosts = hosts or self.bookings.find(job, way.layout, against)
-            if hosts and allocation.assign(job, (way.option, way.layout, hosts, None)):
+            if not hosts:
+                allocation.no_room.add(search)
+            elif allocation.assign(job, (way.option, way.layout, hosts, None)):
                 return True
         return False
 

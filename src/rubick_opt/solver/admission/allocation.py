@@ -1,7 +1,7 @@
 """A packing that keeps each tenant's and user's count of GPUs, and the facts about jobs that admission reads."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -48,6 +48,7 @@ class Allocation:
         self.sole_host = np.full(len(self.jobs), -1)  # per placed job with one worker
         self.worker_gpus = np.zeros(len(self.jobs))  # per placed job: those of its largest worker, rounded up
         self.free_gpus_on = problem.cluster.capacity[:, 0].astype(float)  # per node: whole ones
+        self.no_room: set[Hashable] = set()  # the searches for free room that have failed since a job last left
         self.gpu_type: list[str | None] = [None] * len(self.jobs)  # per placed job: that of its first worker
         self._layout_gpus: list[float] = problem.layouts.gpus.tolist()
         self._worker_gpus = _largest_worker_gpus(problem)
@@ -120,6 +121,8 @@ class Allocation:
         self.gpu_type[job] = self.type_names[hosts[0]] if hosts else None
         self.worker_gpus[job] = self._worker_gpus[layout]
         self.free_gpus -= gpus
+        if sign < 0:
+            self.no_room.clear()
         for node in hosts:
             self.free_gpus_on[node] = self.packing.free[node] & self.problem.cluster.gpu_mask
         for group in path:

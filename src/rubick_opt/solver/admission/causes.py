@@ -121,6 +121,8 @@ class Causes:
         values = allocation.problem.objective[allocation.problem.stay]
         is_cheaper = values < way.value + refill * np.maximum(allocation.gpus - way.gpus, 0)
         victims = self._peers(job) & allocation.is_kept & is_cheaper & ~is_held & ~self.must_resume
+        if not victims.any():
+            return None
         most_left_gpus = self._gpus_of_no_use_to_others(job) if self._shares.is_contested else None
         return Grounds(victims, most_value=way.value, refill=refill, most_left_gpus=most_left_gpus)
 
@@ -139,13 +141,14 @@ class Causes:
 
     def fit_allowances(self, jobs: Ints, allowances: Mapping[Allowance, float]) -> Flags:
         """Per placed job: False if evicting it alone would overdraw one of them."""
-        most_gpus = np.full((2, len(self._shares.queues)), np.inf)  # from a planned start, and from a kept job
+        from_planned, from_kept = ([math.inf] * len(self._shares.queues) for _ in range(2))
         for (group, gpu_type, from_running), gpus in allowances.items():
-            if gpu_type is None and gpus < group.held:
-                cells = np.s_[int(from_running) :, group.queues]
-                most_gpus[cells] = np.minimum(most_gpus[cells], gpus)
-        least_gpus = self._allocation.gpus[jobs] * ~self._is_elastic[jobs]
-        return least_gpus <= most_gpus[self._allocation.is_kept[jobs].astype(np.intp), self._queue_of[jobs]]
+            for queue in group.queues if gpu_type is None else ():
+                from_kept[queue] = min(from_kept[queue], gpus)
+                if not from_running:
+                    from_planned[queue] = min(from_planned[queue], gpus)
+        cell = self._queue_of[jobs] + len(from_planned) * self._allocation.is_kept[jobs]
+        return self._allocation.gpus[jobs] * ~self._is_elastic[jobs] <= np.array(from_planned + from_kept)[cell]
 
     def _turn_before_present_runs(self, group: Group) -> tuple[float, float]:
         """A turn that has begun is not cut short because of what it has used itself."""

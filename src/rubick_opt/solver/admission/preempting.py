@@ -163,6 +163,8 @@ class Preemptor:
     def _least_loss_gpus(self, job: int) -> float:
         """What the job gives up if it takes its next smaller plan, or if it has none, all that it holds."""
         gpus = float(self._allocation.gpus[job])
+        if not self._allocation.offers.is_elastic[job]:
+            return gpus
         return gpus - max([way.gpus for way in self._allocation.ways_at_speed(job) if way.gpus < gpus], default=0.0)
 
     def _resume(self, job: int, most_gpus: float) -> None:
