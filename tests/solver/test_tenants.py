@@ -4,6 +4,7 @@ import math
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from formulations.exact_model import gpus_held, quota_of
@@ -413,3 +414,42 @@ def test_a_reclaim_looks_at_few_of_many_running_jobs(terms, monkeypatch):
     admitted(crowded_by_borrowers(300, terms))
     assert len(tried) > 200
     assert sum(tried) < 30 * len(tried)
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"workers": [{"resources": {"gpu": 1, "cpu": 40}}]},
+        {"workers": [{"resources": {"gpu": 0.5, "cpu": 1}}]},
+        {"workers": [{"count": 2, "resources": {"gpu": 8}}], "span": "rack"},
+        {"workers": [{"count": 3, "resources": {"gpu": 2}}], "span": "rack"},
+        {"workers": [{"count": 3, "resources": {"gpu": 2}}], "distinct_nodes": True},
+        {"workers": [{"resources": {"gpu": 4}}, {"resources": {"gpu": 1}}, {"resources": {"cpu": 20}}]},
+    ],
+)
+def test_lower_bounds_hold_for_the_victims_that_a_search_without_them_finds(asked, monkeypatch):
+    rng, original, checked = random.Random(0), victims.VictimSearch.evict_cheapest, []
+    cluster = [{"name": f"n{i}", "rack": f"r{i // 8}", "resources": {"gpu": 8, "cpu": 64}} for i in range(32)]
+    jobs = [
+        {
+            "name": f"j{index}-{position}",
+            "tenant": "borrower",
+            "workers": [{"resources": {"gpu": gpus, "cpu": gpus * rng.randint(4, 8)}}],
+            "running": {"plan": "default", "nodes": [f"n{index}"], "elapsed_seconds": rng.uniform(100, 9000)},
+        }
+        for index in range(32)
+        for position, gpus in enumerate(rng.choice([[1] * 8, [4, 2, 1, 1], [2, 2, 1, 1, 1, 1]]))
+    ]
+    plans = [{"name": "only", "throughput": 1} | asked]
+    jobs += [{"name": f"w{i}", "tenant": "owner", "plans": plans} for i in range(5)]
+
+    def unbounded(search, job, option, candidates, *rest):
+        evicted = original(search, job, option, candidates._replace(bounds=0 * candidates.costs), *rest)
+        chosen = np.isin(candidates.jobs, [victim for victim, _ in evicted])
+        checked.append(candidates.bounds[chosen].max() <= candidates.costs[chosen].sum() * (1 + 1e-9))
+        return evicted
+
+    monkeypatch.setattr(victims.VictimSearch, "evict_cheapest", unbounded)
+    admitted({"nodes": cluster, "tenants": [{"name": "owner", "quota": 128}, {"name": "borrower"}], "jobs": jobs})
+    assert checked
+    assert all(checked)

@@ -46,12 +46,16 @@ class Allocation:
         self.gpus = np.zeros(len(self.jobs))  # per job: what it holds here
         self.is_placed, self.is_kept = np.zeros(len(self.jobs), dtype=bool), np.zeros(len(self.jobs), dtype=bool)
         self.sole_host = np.full(len(self.jobs), -1)  # per placed job with one worker
-        self.worker_gpus = np.zeros(len(self.jobs))  # per placed job: those of its largest worker, rounded up
-        self.free_gpus_on = problem.cluster.capacity[:, 0].astype(float)  # per node: whole ones
+        self.layout = np.zeros(len(self.jobs), dtype=np.intp)  # per placed job
+        self.largest_worker, self.largest_node = (
+            _largest_worker(problem),
+            problem.cluster.capacity.max(axis=0, initial=0),
+        )
+        self._free_on = problem.cluster.capacity.astype(float)
+        self._changed_nodes: set[int] = set()
         self.no_room: set[Hashable] = set()  # the searches for free room that have failed since a job last left
         self.gpu_type: list[str | None] = [None] * len(self.jobs)  # per placed job: that of its first worker
         self._layout_gpus: list[float] = problem.layouts.gpus.tolist()
-        self._worker_gpus = _largest_worker_gpus(problem)
         self._is_typed = any([group.is_typed for queue in self.shares.queues for group in queue.path])
         self._ways: dict[int, list[Way]] = {}
         self._gpu_types = _gpu_types(problem)
@@ -62,6 +66,14 @@ class Allocation:
         for jobs in (current[order][is_protected[order]], current[order][~is_protected[order]]):
             for job in self.packing.keep_in_place(jobs):
                 self.count(job, self.packing.layout[job], self.packing.hosts[job], 1)
+
+    @property
+    def free_on(self) -> Floats:
+        """Node by resource, in the cluster's units."""
+        if nodes := list(self._changed_nodes):
+            self._free_on[nodes] = self.problem.cluster.unpack([self.packing.free[node] for node in nodes])
+            self._changed_nodes.clear()
+        return self._free_on
 
     def ways(self, job: int) -> list[Way]:
         """The fewest GPUs first, and among equals the most valuable."""
@@ -119,12 +131,11 @@ class Allocation:
         self.is_placed[job], self.is_kept[job] = sign > 0, is_kept and sign > 0
         self.sole_host[job] = hosts[0] if len(hosts) == 1 else -1
         self.gpu_type[job] = self.type_names[hosts[0]] if hosts else None
-        self.worker_gpus[job] = self._worker_gpus[layout]
+        self.layout[job] = layout
         self.free_gpus -= gpus
         if sign < 0:
             self.no_room.clear()
-        for node in hosts:
-            self.free_gpus_on[node] = self.packing.free[node] & self.problem.cluster.gpu_mask
+        self._changed_nodes.update(hosts)
         for group in path:
             group.held += gpus
             group.planned += 0.0 if is_kept else gpus
@@ -173,12 +184,13 @@ def _gpu_types(problem: Problem) -> NDArray[np.object_]:
     return gpu_types
 
 
-def _largest_worker_gpus(problem: Problem) -> Floats:
-    """Per layout, rounded up."""
+def _largest_worker(problem: Problem) -> Floats:
+    """Resource by layout: the most that one worker takes. A share of a GPU counts as the whole."""
     layouts = problem.layouts
-    gpus = np.zeros(len(layouts.all))
-    np.maximum.at(gpus, layouts.group_layout, np.ceil(layouts.shapes.gpu_amount)[layouts.group_shape])
-    return gpus
+    need = np.column_stack((np.ceil(layouts.shapes.gpu_amount), layouts.shapes.need[:, 1:]))
+    most = np.zeros((len(layouts.all), need.shape[1]))
+    np.maximum.at(most, layouts.group_layout, need[layouts.group_shape])
+    return most.T
 
 
 def _useful_gpus(problem: Problem) -> list[float]:
