@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from rubick_opt.arrays import Flags
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.placement.eviction import Evicted, Evictor
 from rubick_opt.solver.placement.packing import Packing
@@ -120,42 +121,65 @@ def fall_back(packing: Packing, goal: Goal, fallback: Solution) -> None:
     unplaced = np.flatnonzero(~np.isfinite(goal.value[packing.option])).tolist()
     for job in unplaced:
         packing.release(job)
-    anchored: set[int] = set()
+    giving_way = _GivingWay(packing, goal, required)
     while unplaced:
         job = unplaced.pop()
         if _assign_anywhere(packing, job, goal):
+            giving_way.add(job)
             continue
         option, hosts = int(fallback.choice[job]), fallback.hosts[job]
         layout = int(problem.layout[option])
         while not packing.assign(job, option, layout, hosts, fallback.devices.get(job)):
-            in_the_way = _in_the_way(packing, job, layout, hosts)
-            victim = min(
-                set(in_the_way) - anchored,
-                key=lambda each: (
-                    required[each],
-                    problem.kept[packing.option[each]],
-                    goal.value[packing.option[each]],
-                    each,
-                ),
-            )
-            packing.release(victim)
+            packing.release(victim := giving_way.next_for(job, layout, hosts))
             if required[victim]:
                 unplaced.append(victim)
-        anchored.add(job)
+        giving_way.anchored.add(job)
 
 
-def _in_the_way(packing: Packing, job: int, layout: int, hosts: Hosts) -> Collection[int]:
-    """The jobs that use one thing which this placement lacks: a node, a limit, or else a device."""
-    guards, usage = packing.problem.cluster.guards, packing.domain_usage
-    for node, load in packing.loads(layout, hosts):
-        if (packing.free[node] - load) & guards != guards:
-            return packing.jobs_on[node]
-    if (account := packing.over_limit(job, layout)) is not None:
-        return list(_charged_to(packing, account, packing.problem.constraints.jobs_under(account)))
-    for limit, row, amount in usage.usage_of(layout, hosts):
-        if usage.used[row] + amount > limit.capacity:
-            return usage.users_of(row)
-    return [each for node in hosts for each in packing.jobs_on[node]]
+class _GivingWay:
+    """Who gives way to a job that goes back to a known place: optional jobs first, then starts, then by value."""
+
+    def __init__(self, packing: Packing, goal: Goal, required: Flags) -> None:
+        self._packing, self._goal, self._required = packing, goal, required
+        self.anchored: set[int] = set()  # these never give way
+        self._heaps: dict[int, list[tuple[bool, bool, float, int]]] = {}  # per account, which may have thousands
+
+    def add(self, job: int) -> None:
+        """It has just been placed."""
+        for account, _ in self._packing.row_usage(job, self._packing.layout[job]):
+            if account in self._heaps:
+                heapq.heappush(self._heaps[account], self._key(job))
+
+    def next_for(self, job: int, layout: int, hosts: Hosts) -> int:
+        """One of the jobs that use a thing which this placement lacks: a node, a limit, or else a device."""
+        packing = self._packing
+        guards, usage = packing.problem.cluster.guards, packing.domain_usage
+        for node, load in packing.loads(layout, hosts):
+            if (packing.free[node] - load) & guards != guards:
+                return self._first_of(packing.jobs_on[node])
+        if (account := packing.over_limit(job, layout)) is not None:
+            return self._first_in(account)
+        for limit, row, amount in usage.usage_of(layout, hosts):
+            if usage.used[row] + amount > limit.capacity:
+                return self._first_of(usage.users_of(row))
+        return self._first_of([each for node in hosts for each in packing.jobs_on[node]])
+
+    def _key(self, job: int) -> tuple[bool, bool, float, int]:
+        option = self._packing.option[job]
+        return bool(self._required[job]), bool(self._packing.problem.kept[option]), float(self._goal.value[option]), job
+
+    def _first_of(self, jobs: Collection[int]) -> int:
+        return min(set(jobs) - self.anchored, key=self._key)
+
+    def _first_in(self, account: int) -> int:
+        packing = self._packing
+        if account not in self._heaps:
+            jobs = _charged_to(packing, account, packing.problem.constraints.jobs_under(account))
+            self._heaps[account] = sorted(map(self._key, jobs))
+        while True:  # past the entries of jobs that have changed since
+            job = (key := heapq.heappop(self._heaps[account]))[-1]
+            if job not in self.anchored and key == self._key(job) and job in _charged_to(packing, account, [job]):
+                return job
 
 
 def _assign_anywhere(packing: Packing, job: int, goal: Goal) -> bool:
