@@ -1,13 +1,21 @@
 """Quotas, limits and fair share."""
 
+import math
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from formulations.exact_model import gpus_held, quota_of
 from formulations.quota_model import could_reclaim, void_guarantees
 from rubick_opt import InstanceError, InvalidDecisionError, load, solve, verify
+from rubick_opt.objectives.catalogue import OBJECTIVES
+from rubick_opt.solver.admission import preempting, victims
+from rubick_opt.solver.admission.holds import running_holds
+from rubick_opt.solver.admission.outcome import admit
+from rubick_opt.solver.clock import Clock
+from rubick_opt.solver.presolve.problem import compile_problem
 
 from support import actions, applied, compiled, job, node, plan
 
@@ -364,3 +372,84 @@ def test_understated_work_moves_no_gpus_between_teams_of_rigid_jobs(seed):
     liar = f"a{rng.randrange(3)}"
     lie = honest | {"jobs": [each | {"remaining_work": 10} if each["name"] == liar else each for each in jobs]}
     assert held(lie, solve(lie))["b"] == held(honest, solve(honest))["b"]
+
+
+def crowded_by_borrowers(count, terms):
+    """Twenty tenants fill `count` nodes with small jobs, and ten more have only waiting ones."""
+    rng, jobs = random.Random(0), []
+    for index in range(count):
+        for gpus in rng.choice([[1] * 8, [4, 2, 1, 1], [2, 2, 1, 1, 1, 1]]):
+            tenant, elapsed = f"t{rng.randrange(20)}", rng.uniform(100, 9000)
+            jobs.append(running(f"j{len(jobs)}", gpus, [index], tenant, elapsed, restart_seconds=rng.uniform(0, 99)))
+    for index in range(count):
+        jobs.append(job(f"w{index}", rng.choice([1, 1, 2, 4, 8]), tenant=f"t{20 + index % 10}"))
+    return {"nodes": nodes(count), "tenants": [{"name": f"t{i}", **terms} for i in range(30)], "jobs": jobs}
+
+
+def admitted(data):
+    appraisal = OBJECTIVES["throughput"].appraise(load(data))
+    holds = running_holds(appraisal)
+    problem = compile_problem(appraisal, holds.allotment(appraisal.offers))
+    return admit(appraisal, problem, holds, Clock(math.inf)).solution.choice.tolist()
+
+
+@pytest.mark.parametrize("terms", [{"quota": 16}, {"share": 1}])
+def test_shortlists_find_the_victims_that_a_search_of_all_jobs_finds(terms, monkeypatch):
+    data = crowded_by_borrowers(60, terms)
+    with_shortlists = admitted(data)
+    for module in (victims, preempting):
+        monkeypatch.setattr(module, "FEW_CANDIDATES", math.inf)
+    assert with_shortlists == admitted(data)
+
+
+@pytest.mark.parametrize("terms", [{"quota": 80}, {"share": 1}])
+def test_a_reclaim_looks_at_few_of_many_running_jobs(terms, monkeypatch):
+    tried, original = [], victims.insert_evicting
+
+    def counting(evictor, *rest):
+        tried.append(len(evictor.prices))
+        return original(evictor, *rest)
+
+    monkeypatch.setattr(victims, "insert_evicting", counting)
+    admitted(crowded_by_borrowers(300, terms))
+    assert len(tried) > 200
+    assert sum(tried) < 30 * len(tried)
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"workers": [{"resources": {"gpu": 1, "cpu": 40}}]},
+        {"workers": [{"resources": {"gpu": 0.5, "cpu": 1}}]},
+        {"workers": [{"count": 2, "resources": {"gpu": 8}}], "span": "rack"},
+        {"workers": [{"count": 3, "resources": {"gpu": 2}}], "span": "rack"},
+        {"workers": [{"count": 3, "resources": {"gpu": 2}}], "distinct_nodes": True},
+        {"workers": [{"resources": {"gpu": 4}}, {"resources": {"gpu": 1}}, {"resources": {"cpu": 20}}]},
+    ],
+)
+def test_lower_bounds_hold_for_the_victims_that_a_search_without_them_finds(asked, monkeypatch):
+    rng, original, checked = random.Random(0), victims.VictimSearch.evict_cheapest, []
+    cluster = [{"name": f"n{i}", "rack": f"r{i // 8}", "resources": {"gpu": 8, "cpu": 64}} for i in range(32)]
+    jobs = [
+        {
+            "name": f"j{index}-{position}",
+            "tenant": "borrower",
+            "workers": [{"resources": {"gpu": gpus, "cpu": gpus * rng.randint(4, 8)}}],
+            "running": {"plan": "default", "nodes": [f"n{index}"], "elapsed_seconds": rng.uniform(100, 9000)},
+        }
+        for index in range(32)
+        for position, gpus in enumerate(rng.choice([[1] * 8, [4, 2, 1, 1], [2, 2, 1, 1, 1, 1]]))
+    ]
+    plans = [{"name": "only", "throughput": 1} | asked]
+    jobs += [{"name": f"w{i}", "tenant": "owner", "plans": plans} for i in range(5)]
+
+    def unbounded(search, job, option, candidates, *rest):
+        evicted = original(search, job, option, candidates._replace(bounds=0 * candidates.costs), *rest)
+        chosen = np.isin(candidates.jobs, [victim for victim, _ in evicted])
+        checked.append(candidates.bounds[chosen].max() <= candidates.costs[chosen].sum() * (1 + 1e-9))
+        return evicted
+
+    monkeypatch.setattr(victims.VictimSearch, "evict_cheapest", unbounded)
+    admitted({"nodes": cluster, "tenants": [{"name": "owner", "quota": 128}, {"name": "borrower"}], "jobs": jobs})
+    assert checked
+    assert all(checked)

@@ -170,16 +170,13 @@ class _Run:
         """Returns whether any job was started."""
         scheduler, started = self.scheduler, False
         self.reports.before_round(self.running.values(), self.now)
-        instance, before = self.observer and scheduler.instance(), scheduler.last_decision
+        instance, due_seconds = self.observer and scheduler.instance(), scheduler.due_seconds
         began = time.perf_counter()
         steps = scheduler.decide()
-        if (
-            (decision := scheduler.last_decision)
-            and decision is not before
-            and (decision.assignments or decision.waiting)
-        ):
+        # Reading the decision would have it worded, so that is left to an observer.
+        if due_seconds is not None and due_seconds <= self.now and scheduler.state.entries:
             self.decision_seconds.append(time.perf_counter() - began)
-            if self.observer and instance:
+            if self.observer and instance and (decision := scheduler.last_decision):
                 self.observer(self.now, instance, decision)
         while steps:
             for step in steps:

@@ -1,12 +1,14 @@
 """A packing that keeps each tenant's and user's count of GPUs, and the facts about jobs that admission reads."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from rubick_opt.arrays import Floats
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.solver.admission.holds import loss_gpu_seconds
 from rubick_opt.solver.admission.shares import build_shares
@@ -44,11 +46,19 @@ class Allocation:
         self.gpus = np.zeros(len(self.jobs))  # per job: what it holds here
         self.is_placed, self.is_kept = np.zeros(len(self.jobs), dtype=bool), np.zeros(len(self.jobs), dtype=bool)
         self.sole_host = np.full(len(self.jobs), -1)  # per placed job with one worker
+        self.layout = np.zeros(len(self.jobs), dtype=np.intp)  # per placed job
+        self.largest_worker, self.largest_node = (
+            _largest_worker(problem),
+            problem.cluster.capacity.max(axis=0, initial=0),
+        )
+        self._free_on = problem.cluster.capacity.astype(float)
+        self._changed_nodes: set[int] = set()
+        self.no_room: set[Hashable] = set()  # the searches for free room that have failed since a job last left
         self.gpu_type: list[str | None] = [None] * len(self.jobs)  # per placed job: that of its first worker
         self._layout_gpus: list[float] = problem.layouts.gpus.tolist()
         self._is_typed = any([group.is_typed for queue in self.shares.queues for group in queue.path])
         self._ways: dict[int, list[Way]] = {}
-        self._types: dict[int, frozenset[str | None]] = {}
+        self._gpu_types = _gpu_types(problem)
 
         current = np.flatnonzero(problem.current_node >= 0)
         is_protected = np.array([self.jobs[job].protection != "any" for job in current.tolist()], dtype=bool)
@@ -57,17 +67,24 @@ class Allocation:
             for job in self.packing.keep_in_place(jobs):
                 self.count(job, self.packing.layout[job], self.packing.hosts[job], 1)
 
+    @property
+    def free_on(self) -> Floats:
+        """Node by resource, in the cluster's units."""
+        if nodes := list(self._changed_nodes):
+            self._free_on[nodes] = self.problem.cluster.unpack([self.packing.free[node] for node in nodes])
+            self._changed_nodes.clear()
+        return self._free_on
+
     def ways(self, job: int) -> list[Way]:
         """The fewest GPUs first, and among equals the most valuable."""
         problem, first = self.problem, self.packing.idle[job]
         if first not in self._ways:
             end = int(problem.start[problem.owner[first] + 1]) - (self.packing.stay[job] >= 0)
-            options = zip(range(first + 1, end), problem.layout[first + 1 : end].tolist())
-            ways = [
-                Way(option, layout, self._layout_gpus[layout], value, self._types_of(layout))
-                for (option, layout), value in zip(options, problem.objective[first + 1 : end].tolist())
-            ]
-            self._ways[first] = sorted(ways, key=lambda way: (way.gpus, -way.value))
+            layout, value = problem.layout[first + 1 : end], problem.objective[first + 1 : end]
+            gpus = problem.layouts.gpus[layout]
+            order = np.lexsort((-value, gpus))
+            columns = [each[order].tolist() for each in (layout, gpus, value, self._gpu_types[layout])]
+            self._ways[first] = list(map(Way._make, zip((first + 1 + order).tolist(), *columns)))
         return self._ways[first]
 
     def ways_at_speed(self, job: int) -> list[Way]:
@@ -114,13 +131,17 @@ class Allocation:
         self.is_placed[job], self.is_kept[job] = sign > 0, is_kept and sign > 0
         self.sole_host[job] = hosts[0] if len(hosts) == 1 else -1
         self.gpu_type[job] = self.type_names[hosts[0]] if hosts else None
+        self.layout[job] = layout
         self.free_gpus -= gpus
+        if sign < 0:
+            self.no_room.clear()
+        self._changed_nodes.update(hosts)
         for group in path:
             group.held += gpus
             group.planned += 0.0 if is_kept else gpus
         for gpu_type, amount in self.gpus_by_type(layout, hosts).items() if self._is_typed else ():
             for group in path:
-                group.held_by_type[gpu_type] += sign * amount
+                group.add_of_type(gpu_type, sign * amount)
 
     def gpus_by_type(self, layout: int, hosts: Hosts) -> dict[str | None, float]:
         if len(hosts) == 1:
@@ -150,14 +171,26 @@ class Allocation:
             for pool in pools:
                 open_classes[pool] = shapes.pools.classes[pool]
 
-    def _types_of(self, layout: int) -> frozenset[str | None]:
-        if layout not in self._types:
-            shapes, names = self.problem.layouts.shapes, self.problem.cluster.class_gpu_types
-            pools = [
-                shapes.pool[shape] for shape, _ in self.problem.layouts.all[layout].groups if shapes.gpu_amount[shape]
-            ]
-            self._types[layout] = frozenset([names[each] for pool in pools for each in shapes.pools.classes[pool]])
-        return self._types[layout]
+
+def _gpu_types(problem: Problem) -> NDArray[np.object_]:
+    """Per layout: the set of those that its workers with GPUs accept."""
+    layouts, shapes, names = problem.layouts, problem.layouts.shapes, problem.cluster.class_gpu_types
+    of_pool = [frozenset([names[each] for each in classes]) for classes in shapes.pools.classes]
+    gpu_types: NDArray[np.object_] = np.full(len(layouts.all), frozenset())
+    has_gpus = shapes.gpu_amount[layouts.group_shape] > 0
+    for layout, shape in zip(layouts.group_layout[has_gpus].tolist(), layouts.group_shape[has_gpus].tolist()):
+        accepted = of_pool[shapes.pool[shape]]
+        gpu_types[layout] = gpu_types[layout] | accepted if gpu_types[layout] else accepted
+    return gpu_types
+
+
+def _largest_worker(problem: Problem) -> Floats:
+    """Resource by layout: the most that one worker takes. A share of a GPU counts as the whole."""
+    layouts = problem.layouts
+    need = np.column_stack((np.ceil(layouts.shapes.gpu_amount), layouts.shapes.need[:, 1:]))
+    most = np.zeros((len(layouts.all), need.shape[1]))
+    np.maximum.at(most, layouts.group_layout, need[layouts.group_shape])
+    return most.T
 
 
 def _useful_gpus(problem: Problem) -> list[float]:

@@ -1,7 +1,7 @@
 """Optimise the levels of the ranking one after another, and then the objective."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,12 +19,14 @@ from rubick_opt.solver.relaxation.lagrangian import Bound, DualSolution, Goal, R
 from rubick_opt.solver.relaxation.pooled_rows import pool_supply
 from rubick_opt.solver.search import goals
 from rubick_opt.solver.search.compaction import compact, gather_gangs
-from rubick_opt.solver.search.compiled_operators import ColumnGeneration, PatternCuts, PatternRounding, RuinAndRecreate
 from rubick_opt.solver.search.exact_operator import ExactMip
 from rubick_opt.solver.search.incumbent import Incumbent, rank_of
-from rubick_opt.solver.search.loop import Operator, improve
-from rubick_opt.solver.search.pooled_operators import Branching, Cuts, KnapsackMip, PooledChoice, RootBranching
+from rubick_opt.solver.search.loop import improve
+from rubick_opt.solver.search.operators import search_with_all_operators
+from rubick_opt.solver.search.pooled_operators import PooledChoice
 from rubick_opt.solver.search.state import Budget, Search
+
+FirstPrices = Callable[[Relaxation], Floats]  # per row: a guess, from which the search for the objective starts
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,12 @@ class Result:
 
 
 def optimise(
-    problem: Problem, gap: float | None, clock: Clock, start: Packing | None = None, is_revision: bool = False
+    problem: Problem,
+    gap: float | None,
+    clock: Clock,
+    start: Packing | None = None,
+    is_revision: bool = False,
+    first_prices: FirstPrices | None = None,
 ) -> Result:
     """With a `gap`, the work is unlimited. `start` has the jobs that must run, if the running jobs do not suffice.
 
@@ -48,15 +55,17 @@ def optimise(
     if is_revision:
         incumbent.polish_start()
         problem = replace(problem, params=replace(problem.params, level_work=problem.params.level_work / 4))
-    result, search = _Lexicographic(problem, gap, clock, incumbent).run()
+    result, search = _Lexicographic(problem, gap, clock, incumbent, first_prices).run()
     # No value says how close a gang is, so that may use up what the gap has to spare.
     gather_gangs(problem, incumbent, min((1 - search.gap) * search.bound, incumbent.rank[-2]))
-    _keep_still_unless_it_pays(search, result.dual, clock)
+    _keep_still_unless_it_pays(search, result.dual, clock, first_prices)
     compact(problem, incumbent)
     return replace(result, solution=incumbent.best)
 
 
-def _keep_still_unless_it_pays(search: Search, pooled: DualSolution, clock: Clock) -> None:
+def _keep_still_unless_it_pays(
+    search: Search, pooled: DualSolution, clock: Clock, first_prices: FirstPrices | None
+) -> None:
     """Go back to the best decision that disturbs nobody, if the search gained no more over it than its own noise."""
     problem, incumbent = search.problem, search.incumbent
     first = incumbent.first
@@ -74,7 +83,7 @@ def _keep_still_unless_it_pays(search: Search, pooled: DualSolution, clock: Cloc
     start.polish_start()
     if outranks(incumbent.rank[:-2], start.rank[1:-2]):  # the disturbance has a cause
         return
-    quiet = _Lexicographic(still, None, clock, start).run()[0].solution
+    quiet = _Lexicographic(still, None, clock, start, first_prices).run()[0].solution
     rank = rank_of(problem, quiet.choice)
     if not outranks(incumbent.rank[:-2], rank[:-2]) and rank[-2] >= value - noise:
         incumbent.best, incumbent.rank = quiet, rank
@@ -83,8 +92,10 @@ def _keep_still_unless_it_pays(search: Search, pooled: DualSolution, clock: Cloc
 class _Lexicographic:
     """A decision that ranks higher on a level not proven best may be lower on the later ones, so they set no floor."""
 
-    def __init__(self, problem: Problem, gap: float | None, clock: Clock, incumbent: Incumbent) -> None:
-        self._problem, self._clock, self._incumbent = problem, clock, incumbent
+    def __init__(
+        self, problem: Problem, gap: float | None, clock: Clock, incumbent: Incumbent, first_prices: FirstPrices | None
+    ) -> None:
+        self._problem, self._clock, self._incumbent, self._first_prices = problem, clock, incumbent, first_prices
         self._gap, self._is_limited = problem.params.gap if gap is None else gap, gap is None
         self._levels, self._is_cut_short = len(problem.ranking.most), False
         self._unproven: int | None = None  # the first such level
@@ -134,7 +145,7 @@ class _Lexicographic:
         search = self._search(self._above(ranking.value(level), self._incumbent.rank[:level]), 0.0, budget, level)
         search.tighten_bound(Bound(ranking.most[level], search.goal))
         budget.work_left -= 2 * search.pass_work
-        _search_with_all_operators(search)
+        search_with_all_operators(search)
         if self._unproven is None and search.value > -np.inf:
             self._supply = search.relaxation.supply
             self._ruled_out = self._ruled_out | search.rules_out(ranking.most[level])
@@ -152,7 +163,7 @@ class _Lexicographic:
         if draft and search.is_proven():
             relaxation, dual = draft.relaxation, draft.dual
         else:
-            relaxation, dual = search.relaxation, _search_with_all_operators(search)
+            relaxation, dual = search.relaxation, search_with_all_operators(search)
             if self._supply is not self._pooled or self._ruled_out.any():
                 relaxation = Relaxation(problem, self._pooled, goals.above(problem, problem.objective, floors))
                 dual = price_afresh(relaxation, incumbent.best.choice, self._clock)
@@ -169,59 +180,7 @@ class _Lexicographic:
         return goals.above(self._problem, value, floors, self._ruled_out)
 
     def _search(self, goal: Goal, gap: float, budget: Budget, level: int) -> Search:
-        return Search(Relaxation(self._problem, self._supply, goal), self._incumbent, gap, budget, level)
-
-
-class FixedLevels(Operator):
-    """Search with each job held to what it now adds to the earlier levels.
-
-    A placement of the relaxation's choice usually falls just short of a floor. It can always keep to these terms.
-    """
-
-    name = "fixed levels"
-
-    def expected_work(self) -> float:
-        if not (self.search.goal.floors and self.search.is_objective):
-            return math.inf
-        return 20 * self.search.pass_work * 3**self.runs
-
-    def run(self) -> float:
-        search, allowed = self.search, 2 * self.expected_work()
-        goal = goals.holding(search.problem, search.problem.objective, search.incumbent.best.choice, search.level)
-        budget = Budget(search.clock, allowed)
-        side = search.for_goal(goal, budget)
-        side.gap /= 2
-        pooled = PooledChoice(side)
-        pooled.place()
-        improve(side, [each for each in operators_for(side, pooled) if each.name != self.name])
-        search.budget.is_cut_short |= budget.is_cut_short
-        return allowed - budget.work_left + 2 * search.pass_work
-
-
-def operators_for(search: Search, pooled: PooledChoice) -> list[Operator]:
-    generation, branching = ColumnGeneration(search), [Branching(search, pooled), KnapsackMip(search, pooled)]
-    return [
-        Cuts(search, pooled),
-        *branching,
-        RootBranching(search),
-        RuinAndRecreate(search),
-        generation,
-        PatternCuts(search, generation, pooled, branching),
-        PatternRounding(search, generation),
-        ExactMip(search),
-        FixedLevels(search),
-    ]
-
-
-def _search_with_all_operators(search: Search) -> DualSolution:
-    """Returns the prices of the relaxation as it was given. The first search always places a choice of its own."""
-    is_first = not search.incumbent.is_polished
-    if search.bound <= search.value or (search.is_proven() and not is_first) or search.value == -math.inf:
-        return search.dual
-    pooled = PooledChoice(search)
-    if is_first or not search.may_stop():
-        pooled.place()
-    dual = search.dual
-    if not search.is_proven():
-        improve(search, operators_for(search, pooled))
-    return dual
+        search = Search(Relaxation(self._problem, self._supply, goal), self._incumbent, gap, budget, level)
+        if self._first_prices and search.is_objective:
+            search.update_duals(search.relaxation.evaluate(self._first_prices(search.relaxation)))
+        return search

@@ -1,0 +1,66 @@
+"""The search on one level, with all of its operators."""
+
+import math
+
+from rubick_opt.solver.relaxation.lagrangian import DualSolution
+from rubick_opt.solver.search import goals
+from rubick_opt.solver.search.compiled_operators import ColumnGeneration, PatternCuts, PatternRounding, RuinAndRecreate
+from rubick_opt.solver.search.exact_operator import ExactMip
+from rubick_opt.solver.search.loop import Operator, improve
+from rubick_opt.solver.search.pooled_operators import Branching, Cuts, KnapsackMip, PooledChoice, RootBranching
+from rubick_opt.solver.search.state import Budget, Search
+
+
+class FixedLevels(Operator):
+    """Search with each job held to what it now adds to the earlier levels.
+
+    A placement of the relaxation's choice usually falls just short of a floor. It can always keep to these terms.
+    """
+
+    name = "fixed levels"
+
+    def expected_work(self) -> float:
+        if not (self.search.goal.floors and self.search.is_objective):
+            return math.inf
+        return 20 * self.search.pass_work * 3**self.runs
+
+    def run(self) -> float:
+        search, allowed = self.search, 2 * self.expected_work()
+        goal = goals.holding(search.problem, search.problem.objective, search.incumbent.best.choice, search.level)
+        budget = Budget(search.clock, allowed)
+        side = search.for_goal(goal, budget)
+        side.gap /= 2
+        pooled = PooledChoice(side)
+        pooled.place()
+        improve(side, [each for each in _operators_for(side, pooled) if each.name != self.name])
+        search.budget.is_cut_short |= budget.is_cut_short
+        return allowed - budget.work_left + 2 * search.pass_work
+
+
+def _operators_for(search: Search, pooled: PooledChoice) -> list[Operator]:
+    generation, branching = ColumnGeneration(search), [Branching(search, pooled), KnapsackMip(search, pooled)]
+    return [
+        Cuts(search, pooled),
+        *branching,
+        RootBranching(search),
+        RuinAndRecreate(search),
+        generation,
+        PatternCuts(search, generation, pooled, branching),
+        PatternRounding(search, generation),
+        ExactMip(search),
+        FixedLevels(search),
+    ]
+
+
+def search_with_all_operators(search: Search) -> DualSolution:
+    """Returns the prices of the relaxation as it was given. The first search always places a choice of its own."""
+    is_first = not search.incumbent.is_polished
+    if search.bound <= search.value or (search.is_proven() and not is_first) or search.value == -math.inf:
+        return search.dual
+    pooled = PooledChoice(search)
+    if is_first or not search.may_stop():
+        pooled.place()
+    dual = search.dual
+    if not search.is_proven():
+        improve(search, _operators_for(search, pooled))
+    return dual
