@@ -3,7 +3,7 @@
 Its unit is the *nominal second*: about what a count of steps takes on one core of an ordinary server.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Params:
     jobs_at_full_level_work: int = 1500
     most_level_searches: int = 16  # later levels keep what the first decision gave them
     tiny_options: int = 100  # up to here a proof of optimality usually takes milliseconds, so it is tried
+    repeat_effort: float = 0.2  # of a search that goes on from an earlier one's result, under other terms
     tiny_work: float = 0.05
 
     # Choosing an operator
@@ -78,6 +79,10 @@ class Params:
     most_generation_rounds: int = 30
     dive_rounds: int = 12
     bundle_sizes: int = 6  # of gangs bound to a domain, per pool
+
+    def for_repeat(self) -> "Params":
+        effort = self.repeat_effort
+        return replace(self, level_work=self.level_work * effort, least_gain=self.least_gain / effort, repeat_effort=1)
 
 
 DEFAULT_PARAMS = Params()

@@ -54,7 +54,7 @@ def optimise(
     incumbent = Incumbent(problem, clock, start)
     if is_revision:
         incumbent.polish_start()
-        problem = replace(problem, params=replace(problem.params, level_work=problem.params.level_work / 4))
+        problem = replace(problem, params=problem.params.for_repeat())
     result, search = _Lexicographic(problem, gap, clock, incumbent, first_prices).run()
     # No value says how close a gang is, so that may use up what the gap has to spare.
     gather_gangs(problem, incumbent, min((1 - search.gap) * search.bound, incumbent.rank[-2]))
@@ -77,7 +77,7 @@ def _keep_still_unless_it_pays(
     noise = max(min(bound - value, to_spare if to_spare >= 0 else search.gap * value), 0.0)
     if min([each.bound - each.reduced_cost[stays].sum() for each in (search.dual, pooled)]) < value - noise:
         return
-    params = replace(problem.params, gap=search.gap, objective_work=problem.params.objective_work / 4)
+    params = replace(problem.params.for_repeat(), gap=search.gap)
     still = replace(problem, ranking=keeping(problem.ranking, stays), params=params)
     start = Incumbent(still, clock, unpacked(still, first))
     start.polish_start()
