@@ -19,7 +19,7 @@ from rubick_opt.solver.placement.devices import new_packing
 from rubick_opt.solver.presolve.cluster import slots
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.presolve.solution import Solution
-from rubick_opt.solver.report.shortfall import Room, limit_shortfall, restriction, unknown_name
+from rubick_opt.solver.report.shortfall import Room, limit_shortfall, unknown_name
 
 Reason = tuple[Cause, str]
 
@@ -54,7 +54,7 @@ class Obstacles:
         self.offers, self.problem, self.solution, self._otherwise = offers, problem, solution, otherwise
         self._limited = unlisted_resources(offers.instance.nodes, offers.instance.limits)
         self._known: dict[tuple[int, ...], Reason] = {}
-        self._empty_room = Room(problem, problem.cluster.capacity, "to give")
+        self._empty_room = Room(problem, problem.cluster.capacity, {}, "to give")
         self._access: dict[int, tuple[Flags, Flags]] = {}
         self._reserved: dict[tuple[int, int, int], tuple[Reservation, list[str]] | None] = {}
 
@@ -168,7 +168,7 @@ class Obstacles:
                         why = f"does not fit, since {limit_shortfall(source, gpus, source.at_most)}"
                     else:
                         why = f"needs {gpus:g} {source.unit}, but tenant {source.tenant!r} may hold {source.limit:g}"
-            if not why and (rule := restriction(problem, layout, cluster.capacity, {})):
+            if not why and (rule := self._empty_room.restriction(layout)):
                 why = f"does not fit, since {rule}"
             if not why:
                 note = self._closed(held, plan.workers[0].gpu_types)

@@ -11,7 +11,7 @@ from rubick_opt.problem.wording import counted
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.report.obstacles import Obstacles, Reason, possible
-from rubick_opt.solver.report.shortfall import Room, limit_shortfall, restriction
+from rubick_opt.solver.report.shortfall import Room, limit_shortfall
 from rubick_opt.solver.search.lexicographic import Result
 
 
@@ -25,25 +25,19 @@ def going_prices(result: Result, options: Ints) -> Floats:
 class Reasons(Obstacles):
     def __init__(self, offers: Offers, problem: Problem, result: Result) -> None:
         super().__init__(offers, problem, result.solution)
-        self._result, self._free_room = result, Room(problem, self._free, "free")
+        self._result, self._free_room = result, Room(problem, self._free, result.solution.domain_used, "free")
 
     def of(self, jobs: Ints, clock: Clock) -> list[Reason]:
         """A job's reason speaks of its option that came closest to being bought."""
-        problem, offers, dual = self.problem, self.offers, self._result.dual
+        problem, offers = self.problem, self.offers
         job_classes, position = np.unique(problem.job_class[jobs], return_inverse=True)
-        options, owner = problem.options_of(job_classes)
-        bid = np.where(possible(problem, options, clock), np.maximum(dual.net_value[options], -1e300), -np.inf)
-        best = np.maximum.reduceat(bid, np.searchsorted(owner, np.arange(len(job_classes))))
-        ties = np.flatnonzero(bid == best[owner])
-        closest = np.zeros(len(job_classes), dtype=np.intp)
-        closest[owner[ties]] = options[ties]
-
+        closest, can_fit = self._closest_options(job_classes, clock)
         lacks, outranked = self._shortage(closest)
         outbid = lacks & ~outranked & (problem.ranking.standing[closest] == 0)
         member = problem.member[job_classes]
         columns = (
             member,
-            np.isfinite(best),
+            can_fit,
             outbid,
             outranked,
             offers.plan[problem.offer[closest]],
@@ -61,13 +55,29 @@ class Reasons(Obstacles):
             reasons.append(reason or word(is_outbid, is_outranked, plan, layout, at_limit(row_usage), held))
         return [reasons[i] for i in position.tolist()]
 
+    def _closest_options(self, job_classes: Ints, clock: Clock) -> tuple[Ints, Flags]:
+        """Each class's option of the highest net value among those that may fit, and whether any may."""
+        options, owner = self.problem.options_of(job_classes)
+        first = np.searchsorted(owner, np.arange(len(job_classes)))
+        bid, is_checked = np.maximum(self._result.dual.net_value[options], -1e300), np.zeros(len(options), bool)
+        # Proving that an option cannot fit may take a search, so only those in the lead are checked.
+        while True:
+            best = np.maximum.reduceat(bid, first)
+            ties = np.flatnonzero(bid == best[owner])
+            closest = np.zeros(len(job_classes), dtype=np.intp)
+            closest[owner[ties]] = ties
+            if not len(due := closest[~is_checked[closest]]):
+                return options[closest], np.isfinite(best)
+            is_checked[due] = True
+            bid[due[~possible(self.problem, options[due], clock)]] = -np.inf
+
     def _word(self, is_outbid: bool, is_outranked: bool, plan: int, layout: int, at_limit: str, held: int) -> Reason:
         record, problem = self.offers.plans[plan], self.problem
         subject = "it" if record.name == "default" else f"plan {record.name!r}"
         needs = f"{subject} needs {counted(float(problem.layouts.gpus[layout]), 'GPU')}"
         if at_limit:
             return "outbid" if is_outbid else "no_room", f"Waiting: {needs}, but {at_limit}."
-        if rule := restriction(problem, layout, self._free, self.solution.domain_used):
+        if rule := self._free_room.restriction(layout):
             return "outbid" if is_outbid else "no_room", f"Waiting: {needs}, but {rule}."
         if is_outbid:
             return "outbid", f"Waiting: {needs}, and other jobs gain more from that room, or would lose more by a stop."

@@ -1,6 +1,7 @@
 """Say, in numbers, why a plan does not fit in some room."""
 
 from collections.abc import Container, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -41,11 +42,53 @@ class _Supply(NamedTuple):
 class Room:
     """What the nodes have left. Thousands of plans may ask, so each figure is worked out once."""
 
-    def __init__(self, problem: Problem, units: Floats, state: str) -> None:
+    def __init__(self, problem: Problem, units: Floats, domain_used: Mapping[int, float], state: str) -> None:
         """`units` is node by resource, and `state` is a word for it, such as "free"."""
         self._layouts, self._cluster, self._units, self._state = problem.layouts, problem.cluster, units, state
         self._nodes: dict[int, Ints] = {}  # per pool
         self._supplies: dict[tuple[float, ...], _Supply] = {}
+        self._fitting: dict[tuple[int, ...], Floats] = {}
+        self._domain_limits = problem.constraints.domain_limits
+        self._first_nodes: dict[int, Ints] = {}  # per limit, a node of each domain
+        self._left: dict[int, Floats] = {}  # per limit, what each domain has left
+        for index, limit in self._domain_limits.items():
+            domains = problem.cluster.members[limit.level]
+            self._first_nodes[index] = np.array([nodes[0] for nodes in domains])
+            rows = range(limit.first_row, limit.first_row + len(domains))
+            self._left[index] = limit.capacity - np.array([domain_used.get(row, 0.0) for row in rows])
+
+    def restriction(self, layout: int) -> str | None:
+        """The segment or the limit per domain that keeps a group of workers from nodes that have room for it."""
+        cluster, shapes = self._cluster, self._layouts.shapes
+        groups, level, distinct = self._layouts.all[layout]
+        for shape, workers in groups if self._layouts.is_restricted[layout] else ():
+            fitting = partial(self._workers_per_domain, shape, 1 if distinct else workers)
+            if fitting(level).max(initial=0) < workers:
+                return None
+            if segment := shapes.segment[shape]:
+                segments = int((fitting(segment.level) // segment.workers).sum())
+                if segments * segment.workers < workers:
+                    each = f"{segment.workers} workers within one {cluster.levels[segment.level]}"
+                    return f"there is room for only {segments} of its {workers // segment.workers} segments of {each}"
+            for index, amount in shapes.domain_charges[shape]:
+                limit, left = self._domain_limits[index], self._left[index]
+                allowed = np.where(left >= 1, np.inf, 0) if limit.counts_jobs else left // amount
+                # Within the plan's span, only one domain of a wider limit counts.
+                within = cluster.domain[min(level, limit.level), self._first_nodes[index]]
+                if np.bincount(within, np.minimum(fitting(limit.level), allowed)).max() < workers:
+                    source = limit.source
+                    cap = f"{source.at_most:.8g} {source.resource or ('job' if source.at_most == 1 else 'jobs')}"
+                    rule = f"the limit {source.name!r} ({cap} per {source.per})"
+                    return f"{rule} leaves too little wherever nodes have room"
+        return None
+
+    def _workers_per_domain(self, shape: int, most_per_node: int, level: int) -> Floats:
+        cluster, shapes = self._cluster, self._layouts.shapes
+        if (key := (shapes.packed[shape], shapes.pool[shape], most_per_node, level)) not in self._fitting:
+            fit = np.minimum(slots(shapes.need[[shape]], self._units)[0], most_per_node)
+            fit *= shapes.accepts([shape])[0, cluster.node_class]
+            self._fitting[key] = np.bincount(cluster.domain[level], fit).astype(float)
+        return self._fitting[key]
 
     def shortfall(self, plan: Plan, layout: int, some: bool) -> str:
         """`some` nodes may be closed."""
@@ -115,36 +158,6 @@ def limit_shortfall(limit: Limit, wanted: float, left: float) -> str:
         return f"the limit {limit.name!r} lets only {limit.at_most:g} of its jobs run"
     has = f"{max(left, 0):.8g} of its {limit.at_most:.8g} {limit.resource} left"
     return f"the limit {limit.name!r} has {has}, and the job needs {wanted:.8g}"
-
-
-def restriction(problem: Problem, layout: int, room: Floats, used: Mapping[int, float]) -> str | None:
-    """The segment or the limit per domain that keeps a group of workers from nodes that have room for it."""
-    cluster, shapes = problem.cluster, problem.layouts.shapes
-    groups, level, distinct = problem.layouts.all[layout]
-    for shape, workers in groups if problem.layouts.is_restricted[layout] else ():
-        fit = np.minimum(slots(shapes.need[[shape]], room)[0], 1 if distinct else workers)
-        fit *= shapes.accepts([shape])[0, cluster.node_class]
-        if np.bincount(cluster.domain[level], fit).max(initial=0) < workers:
-            return None
-        if segment := shapes.segment[shape]:
-            segments = int((np.bincount(cluster.domain[segment.level], fit) // segment.workers).sum())
-            if segments * segment.workers < workers:
-                each = f"{segment.workers} workers within one {cluster.levels[segment.level]}"
-                return f"there is room for only {segments} of its {workers // segment.workers} segments of {each}"
-        for index, amount in shapes.domain_charges[shape]:
-            limit = problem.constraints.domain_limits[index]
-            per_domain = np.bincount(cluster.domain[limit.level], fit)
-            roomy = np.flatnonzero(per_domain)
-            left = limit.capacity - np.array([used.get(limit.first_row + each, 0.0) for each in roomy.tolist()])
-            allowed = np.where(left >= 1, np.inf, 0) if limit.counts_jobs else left // amount
-            per_domain[roomy] = np.minimum(per_domain[roomy], allowed)
-            # Within the plan's span, only one domain of a wider limit counts.
-            within = cluster.domain[min(level, limit.level), [nodes[0] for nodes in cluster.members[limit.level]]]
-            if np.bincount(within, per_domain).max() < workers:
-                source = limit.source
-                cap = f"{source.at_most:.8g} {source.resource or ('job' if source.at_most == 1 else 'jobs')}"
-                return f"the limit {source.name!r} ({cap} per {source.per}) leaves too little wherever nodes have room"
-    return None
 
 
 def _amounts(group: WorkerGroup) -> str:
