@@ -52,6 +52,14 @@ def test_the_pyomo_model_has_the_brute_force_optimum(rng):
     assert rank == pytest.approx(brute_force(instance, VALUES["throughput"]), abs=1e-5)
 
 
+def test_the_reason_names_rules_that_only_block_a_job_together():
+    nodes = [{"name": f"n{i}", "resources": {"gpu": 8}, "rack": f"r{i // 4}"} for i in range(8)]
+    workers = [{"count": 3, "resources": {"gpu": 8, "watts": 4000}, "segment": {"workers": 3, "span": "rack"}}]
+    limits = [{"name": "power", "resource": "watts", "per": "rack", "at_most": 8000}]
+    (waiting,) = solve({"nodes": nodes, "limits": limits, "jobs": [{"name": "a", "workers": workers}]}).waiting
+    assert "under the limit 'power' and its segments of 3 workers within one rack" in waiting.reason
+
+
 def test_a_gang_with_a_split_segment_is_not_kept():
     assert actions(solve({"nodes": RACKS, "jobs": [gang(["a1", "b1", "a2", "b2"])]})) == {"gang": "move"}
 

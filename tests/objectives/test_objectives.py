@@ -101,6 +101,23 @@ def test_cost_picks_the_cheapest_work_and_the_cheapest_node_of_a_type():
     assert simulate(trace_of(nodes, [(0, job("a", 4, remaining_work=7200))]), "cost").summary.cost == pytest.approx(8)
 
 
+@pytest.mark.parametrize(
+    ("prices", "workers"),
+    [
+        ([80] * 10 + [5] * 10 + [80] * 10, [1] * 12),
+        ([80] * 8 + [20] * 8 + [5] * 8, [1] * 10),
+        ([80] * 8 + [20] * 8 + [5] * 8, [9, 9]),
+        (list(range(41, 1, -1)), [1]),
+    ],
+)
+def test_cost_leaves_no_cheap_node_idle_beside_a_costly_one(prices, workers):
+    nodes = [priced(f"n{i}", price) for i, price in enumerate(prices)]
+    jobs = [{"name": f"j{i}", "workers": [{"count": n, "resources": {"gpu": 8}}]} for i, n in enumerate(workers)]
+    decision = solve({"nodes": nodes, "jobs": jobs}, "cost")
+    paid = [prices[int(node[1:])] for entry in decision.assignments for node in entry.nodes]
+    assert sorted(paid) == sorted(prices)[: sum(workers)]
+
+
 def test_jobs_do_not_trade_a_cheap_node_that_is_busy_either_way():
     nodes = [priced("spot", 8), priced("middle", 16), priced("dear", 32)]
     jobs = [job("light", 8, ["spot"], restart_seconds=0), job("heavy", 8, ["middle"], weight=9, restart_seconds=0)]

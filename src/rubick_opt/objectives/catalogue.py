@@ -13,7 +13,6 @@ from rubick_opt.objectives.completion import fairness, jct
 from rubick_opt.objectives.cost import cost
 from rubick_opt.objectives.deadlines import reward_deadlines
 from rubick_opt.objectives.makespan import LONG_GUESS, makespan
-from rubick_opt.objectives.marginal_prices import at_marginal_prices
 from rubick_opt.objectives.offers import Offers, list_offers
 from rubick_opt.objectives.patience import decline
 from rubick_opt.objectives.throughput import throughput
@@ -49,7 +48,7 @@ def _over_time(
     by_price: bool = False,
     first_guess: float = FIRST_GUESS,
 ) -> Appraisal:
-    offers = list_offers(at_marginal_prices(instance) if by_price else instance, by_price=by_price)
+    offers = list_offers(instance, by_price=by_price)
     timing = timing_of(offers, first_guess)
     values, declined = reward_deadlines(offers, timing, value_of(offers, timing)), decline(offers, timing)
     values[declined] = 0

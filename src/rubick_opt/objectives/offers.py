@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rubick_opt.arrays import Flags, Floats, Ints, ranges
+from rubick_opt.objectives.marginal_prices import at_marginal_prices
 from rubick_opt.objectives.needs import Needs, needs_of
 from rubick_opt.objectives.supply import Supply
 from rubick_opt.problem.instance import Instance, Job, Node, Plan, Reservation
@@ -42,6 +43,7 @@ class Offers:
     throughput: Floats
     plan_throughput: Floats  # per plan
     ceilings: Sequence[float] = ()  # per plan, if plans are listed once per tier: the dearest nodes that it may take
+    node_prices: Sequence[float] = ()  # with those: each node's stated price per GPU
 
     @cached_property
     def stays(self) -> Ints:
@@ -183,7 +185,9 @@ def price_tiers(nodes: Sequence[Node]) -> list[float]:
 
 
 def list_offers(instance: Instance, *, by_price: bool = False) -> Offers:
-    """With `by_price`, each plan is listed once per tier of prices."""
+    """With `by_price`, nodes count at their marginal prices, and each plan is listed once per tier of those."""
+    node_prices = list(map(price_tier, instance.nodes)) if by_price else []
+    instance = at_marginal_prices(instance) if by_price else instance
     tiers = price_tiers(instance.nodes) if by_price else []
     menus: dict[str | bytes | int, int] = {}
     plans: list[Plan] = []
@@ -226,4 +230,5 @@ def list_offers(instance: Instance, *, by_price: bool = False) -> Offers:
         throughput[plan],
         throughput,
         tiers * (len(plans) // (len(tiers) or 1)),
+        node_prices,
     )

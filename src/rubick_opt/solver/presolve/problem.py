@@ -43,6 +43,7 @@ class Problem:
     row_usages: RowUsages
     row_usage_table: RowUsageTable
     ranking: Ranking
+    node_price: Sequence[float]  # per node and GPU, if the objective is about money
     # Per job
     job_class: Ints
     declines: Flags  # whether it turns down some plans, to wait for a closer placement
@@ -185,6 +186,7 @@ def compile_problem(
         row_usages=row_usages,
         row_usage_table=row_usage_table,
         ranking=rank_options(offers, claims, allotment, member, size, start, owner, offer),
+        node_price=offers.node_prices,
         job_class=job_class,
         declines=declines,
         guarantee=guarantees,

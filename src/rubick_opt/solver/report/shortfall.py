@@ -123,11 +123,21 @@ class Room:
             held = int(np.bincount(cluster.domain[level, nodes], fit).max())
             if held < count:
                 return f"needs {count} workers of {_amounts(listed)}{rule}, but nodes{where} have room for only {held}"
+        if len(groups) == 1 and self._layouts.is_restricted[layout] and not shapes.share[groups[0].shape]:
+            return f"needs {workers} of {_amounts(plan.workers[0])}{rule}, but {self._all_rules(groups[0].shape)}"
         if len(groups) == 1:
             return f"needs {workers} of {_amounts(plan.workers[0])}{rule}, but the room on single devices is too small"
         listing = " and ".join(f"{group.count} of {_amounts(group)}" for group in plan.workers[:3])
         listing += " and more" * (len(groups) > 3)
         return f"needs {workers} workers{rule} ({listing}); each group fits, but no way was found to fit all together"
+
+    def _all_rules(self, shape: int) -> str:
+        """For workers that each rule alone would let in."""
+        shapes = self._layouts.shapes
+        rules = [f"the limit {self._domain_limits[each].source.name!r}" for each, _ in shapes.domain_charges[shape]]
+        if segment := shapes.segment[shape]:
+            rules.append(f"its segments of {segment.workers} workers within one {self._cluster.levels[segment.level]}")
+        return f"the nodes with room cannot take them under {' and '.join(rules)}"
 
     def _nodes_of(self, shape: int) -> Ints:
         shapes = self._layouts.shapes

@@ -1,4 +1,4 @@
-"""Choose among placements of equal value: the oldest of alike jobs run, gangs stay close, and free room stays whole."""
+"""Choose among placements of equal value: the oldest of alike jobs, close gangs, whole free nodes, and cheap nodes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rubick_opt.arrays import Floats
+from rubick_opt.solver.placement.cheapest_nodes import take_cheapest_nodes
 from rubick_opt.solver.placement.construction import difficulty_of
 from rubick_opt.solver.placement.devices import unpacked
 from rubick_opt.solver.placement.eviction import Evictor
@@ -68,6 +69,13 @@ def compact(problem: Problem, incumbent: Incumbent) -> None:
         if not (hosts and packing.assign(job, option, int(problem.layout[option]), hosts)):
             return
     if _spread(problem, packing.hosts, jobs.tolist()) <= _spread(problem, best.hosts, jobs.tolist()):
+        incumbent.offer(packing, least_value=incumbent.rank[-2])
+
+
+def spare_money(problem: Problem, incumbent: Incumbent) -> None:
+    if len(set(problem.node_price)) > 1:
+        packing = incumbent.unpacked()
+        take_cheapest_nodes(packing)
         incumbent.offer(packing, least_value=incumbent.rank[-2])
 
 

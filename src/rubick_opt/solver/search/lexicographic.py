@@ -18,7 +18,7 @@ from rubick_opt.solver.relaxation.cutting_planes import price_afresh
 from rubick_opt.solver.relaxation.lagrangian import Bound, DualSolution, Goal, Relaxation
 from rubick_opt.solver.relaxation.pooled_rows import pool_supply
 from rubick_opt.solver.search import goals
-from rubick_opt.solver.search.compaction import compact, gather_gangs
+from rubick_opt.solver.search.compaction import compact, gather_gangs, spare_money
 from rubick_opt.solver.search.exact_operator import ExactMip
 from rubick_opt.solver.search.incumbent import Incumbent, rank_of
 from rubick_opt.solver.search.loop import improve
@@ -60,6 +60,7 @@ def optimise(
     gather_gangs(problem, incumbent, min((1 - search.gap) * search.bound, incumbent.rank[-2]))
     _keep_still_unless_it_pays(search, result.dual, clock, first_prices)
     compact(problem, incumbent)
+    spare_money(problem, incumbent)
     return replace(result, solution=incumbent.best)
 
 
