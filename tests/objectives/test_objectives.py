@@ -118,6 +118,15 @@ def test_cost_leaves_no_cheap_node_idle_beside_a_costly_one(prices, workers):
     assert sorted(paid) == sorted(prices)[: sum(workers)]
 
 
+def test_under_cost_an_owner_reclaims_nodes_of_any_price():
+    nodes = [priced(f"n{i}", 8 * (i + 1)) for i in range(6)]
+    keepers = [job(f"own{i}", 1, [f"n{i}"], tenant="owner") for i in range(5)]
+    jobs = [*keepers, job("borrower", 1, ["n5"], tenant="other"), job("claim", 8, tenant="owner")]
+    tenants = [{"name": "owner", "quota": 48}, {"name": "other", "quota": 0}]
+    decision = solve({"nodes": nodes, "jobs": jobs, "tenants": tenants}, "cost")
+    assert {entry.job: entry.nodes for entry in decision.assignments}["claim"] == ("n5",)
+
+
 def test_jobs_do_not_trade_a_cheap_node_that_is_busy_either_way():
     nodes = [priced("spot", 8), priced("middle", 16), priced("dear", 32)]
     jobs = [job("light", 8, ["spot"], restart_seconds=0), job("heavy", 8, ["middle"], weight=9, restart_seconds=0)]

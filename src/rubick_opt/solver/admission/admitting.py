@@ -70,8 +70,8 @@ class Admitter:
             ways = [way for way in allocation.ways(job) if allocation.speed[way.option] >= guarantee[job]]
             placement = allocation.release(job)
             if not self._start_in_free_room(job, ways, []):
-                grounds = self._causes.for_guarantee()
-                if not any(self._preempt(job, way, [grounds], []) for way in ways[:_WAYS_TRIED]):
+                grounds, smallest = self._causes.for_guarantee(), allocation.at_any_price(ways)[:_WAYS_TRIED]
+                if not any(self._preempt(job, way, [grounds], []) for way in smallest):
                     allocation.assign(job, placement)
 
     def is_guarantee_met(self, job: int) -> bool:
@@ -179,12 +179,13 @@ class Admitter:
                 self.bookings.note_start(job, against)
                 self._enqueue(job)
                 return
-        if not self._book(queue, request, (owed or ways)[0], bool(owed)):
+        smallest = self.allocation.at_any_price(owed or ways)[0]
+        if not self._book(queue, request, smallest, bool(owed)):
             kind, seconds = self._kind[job], self.bookings.run_seconds[job]
             self._refused[kind] = min(seconds, self._refused.get(kind, math.inf)) if against else 0.0
             if owed and self._causes.has_minimum_runs and len(self.unbooked_seconds) < _MOST_BOOKINGS:
                 may_stop = partial(self._causes.could_stop, job, True)
-                self.unbooked_seconds[job] = self.bookings.seconds_until_room(job, owed[0], may_stop)
+                self.unbooked_seconds[job] = self.bookings.seconds_until_room(job, smallest, may_stop)
 
     def _owner(self, queue: Group, way: Way) -> Group | None:
         """The nearest group whose unused quota covers this way."""
@@ -232,14 +233,14 @@ class Admitter:
         return is_owed and is_late and spent < _LATE_OWNERS_FACTOR and not self._clock.is_up()
 
     def _start_by_preempting(self, request: Request, ways: Sequence[Way], against: Sequence[Booking]) -> bool:
-        job, causes = request.job, self._causes
+        job, causes, smallest = request.job, self._causes, self.allocation.at_any_price(ways)[:_WAYS_TRIED]
         self._fruitless += 1  # unless a running job is stopped
-        if any(self._preempt(job, way, causes.for_start(job, way), against) for way in ways[:_WAYS_TRIED]):
+        if any(self._preempt(job, way, causes.for_start(job, way), against) for way in smallest):
             return True
         if request.urgency == Urgency.OVERDUE and self._may_preempt_for_age:  # one a round, or a long queue would churn
             self._may_preempt_for_age = False
             grounds = causes.for_age(job, self._is_held)
-            if any(self._preempt(job, way, [grounds], against) for way in ways[:_WAYS_TRIED]):
+            if any(self._preempt(job, way, [grounds], against) for way in smallest):
                 return True
         if not (self._shares.applies and ways):  # without fair share, the search weighs this far better
             return False

@@ -1,7 +1,7 @@
 """A packing that keeps each tenant's and user's count of GPUs, and the facts about jobs that admission reads."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -91,6 +91,15 @@ class Allocation:
         """Those that meet the job's guarantee, or all if none does."""
         ways, guarantee = self.ways(job), self.problem.guarantee[job]
         return [way for way in ways if self.speed[way.option] >= guarantee] or ways if guarantee else ways
+
+    def at_any_price(self, ways: Sequence[Way]) -> Sequence[Way]:
+        """Each plan under its highest tier of price only, since a claim to room holds on costly nodes too."""
+        offers = self.offers
+        if not offers.ceilings:
+            return ways
+        plans = offers.plan[self.problem.offer[[way.option for way in ways]]].tolist()
+        highest = {offers.plans[plan].name: plan for plan in sorted(plans)}
+        return [way for way, plan in zip(ways, plans) if plan == highest[offers.plans[plan].name]]
 
     def value(self, job: int) -> float:
         return float(self.problem.objective[self.packing.option[job]])
