@@ -35,6 +35,7 @@ from rubick_opt.objectives.catalogue import OBJECTIVES, Appraisal
 from rubick_opt.objectives.offers import list_offers
 from rubick_opt.objectives.throughput import throughput
 from rubick_opt.problem.pricing import price_tier
+from rubick_opt.problem.reserved_limits import ReservedLimit
 from rubick_opt.solver.admission.holds import running_holds
 from rubick_opt.solver.highs import in_own_thread
 from rubick_opt.solver.params import DEFAULT_PARAMS
@@ -505,6 +506,10 @@ def for_oracles(instance, objective, result):
     jobs = [each | terms(index) for index, each in enumerate(instance["jobs"])]
     reservations = [*instance.get("reservations", ()), *made]
     instance = instance | {"jobs": jobs, "reservations": reservations, "caps": caps, "admitted": problem.is_admitted}
+    if kept_free := [each for each in problem.constraints.rows if isinstance(each, ReservedLimit)]:
+        fields = [{"name": each.name, "at_most": each.at_most, "jobs": list(each.jobs)} for each in kept_free]
+        resources = [{"resource": each.resource} if each.resource else {} for each in kept_free]
+        instance["limits"] = [*instance["limits"], *map(dict.__or__, fields, resources)]
     if objective in VALUES and appraisal.declined is None and not any("deadline_seconds" in each for each in jobs):
         return instance, VALUES[objective]
 

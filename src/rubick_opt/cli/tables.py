@@ -16,6 +16,7 @@ from rubick_opt.problem.display import (
     node_list,
     reason_rows,
     reserved_in_limits,
+    reserved_in_stated_limits,
     reserved_nodes,
 )
 from rubick_opt.problem.wording import counted
@@ -83,6 +84,8 @@ def _show_decision(console: Console, decision: Decision) -> None:
         console.print(printable(f"Reserved for {job}: {node_list(nodes)}"))
     for job in reserved_in_limits(decision):
         console.print(printable(f"Room in its tenant's limit is kept for {job}"))
+    for job_in_limit in reserved_in_stated_limits(decision):
+        console.print(printable(f"Room is kept for {job_in_limit}"))
     runs = sorted(decision.assignments, key=lambda entry: ACTIONS.index(entry.action))
     run_rows = [(e.job, e.action, e.plan, f"{e.throughput:.4g}", node_list(e.nodes)) for e in runs[:_MOST_ROWS]]
     reasons = reason_rows(decision)

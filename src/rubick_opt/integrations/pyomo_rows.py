@@ -11,6 +11,7 @@ from rubick_opt.integrations.pyomo_origin import Key, Origin, seats_of
 from rubick_opt.problem.access import gates_of, obstacle, passes_of
 from rubick_opt.problem.instance import Job, Node, WorkerGroup
 from rubick_opt.problem.limit_usage import Budget, LimitUsage, unlisted_resources
+from rubick_opt.problem.reserved_limits import with_reserved_limits
 from rubick_opt.problem.verification.ledger import SLACK
 
 Sums = defaultdict[Key, list[Any]]
@@ -147,7 +148,8 @@ def _add_segments(model: Any, origin: Origin, occupants: list[_Occupants]) -> No
 
 
 def _add_limits(model: Any, origin: Origin, occupants: list[_Occupants]) -> None:
-    instance, usage = origin.instance, LimitUsage(origin.instance)
+    instance = with_reserved_limits(origin.instance)
+    usage = LimitUsage(instance)
     shares, present, most = defaultdict[Budget, list[Any]](list), Sums(list), dict[Key, int]()
     counted = defaultdict[Budget, dict[Key, None]](dict)
     for place, job, group, node, workers, _ in occupants if instance.limits else ():

@@ -95,10 +95,21 @@ def _check_reservations(instance: Instance, nodes: Collection[str], tenants: Col
             raise InstanceError(f"{path}.ends_in_seconds: it is before starts_in_seconds, and both count from now")
         if reservation.gpus is not None and reservation.job is None:
             raise InstanceError(f"{path}.gpus: they are kept in the limits of a job's tenant, so name the job")
+        if reservation.limits:
+            check_reserved_limits(path, reservation, instance.limits)
         if reservation.tenant is not None and reservation.tenant not in tenants:
             raise _dangling(f"{path}.tenant", reservation.tenant, "tenants", tenants)
         if reservation.job is not None and all(job.name != reservation.job for job in instance.jobs):
             raise _dangling(f"{path}.job", reservation.job, "jobs", [job.name for job in instance.jobs])
+
+
+def check_reserved_limits(path: str, reservation: Reservation, stated: Collection[Limit]) -> None:
+    if reservation.job is None:
+        raise InstanceError(f"{path}.limits: room in them is kept for a job, so name the job")
+    names = {limit.name for limit in stated if limit.per == "cluster"}
+    for name in reservation.limits or ():
+        if name not in names:
+            raise _dangling(f"{path}.limits", name, "the cluster-wide limits", names)
 
 
 def _check_limits(instance: Instance) -> None:

@@ -66,6 +66,11 @@ def reserved_in_limits(decision: Decision) -> list[str]:
     return [each.job or each.name for each in decision.reservations if each.gpus is not None]
 
 
+def reserved_in_stated_limits(decision: Decision) -> list[str]:
+    """The waiting jobs for which room is kept in one of the instance's `limits`, each with that limit."""
+    return [f"{each.job} in {name}" for each in decision.reservations for name in each.limits or ()]
+
+
 def count_actions(decision: Decision) -> Counter[str]:
     entries: list[Assignment | Waiting] = [*decision.assignments, *decision.waiting]
     return Counter(entry.action for entry in entries)
@@ -88,6 +93,7 @@ def _headlines(decision: Decision) -> list[str]:
         "Overridden": [f"{each.rule} of {each.job}" if each.job else each.rule for each in decision.overridden],
         "Nodes reserved for": list(reserved_nodes(decision)),
         "Room in a tenant's limit kept for": reserved_in_limits(decision),
+        "Room in a limit kept for": reserved_in_stated_limits(decision),
     }
     return [
         f"{describe_actions(decision)}. {describe_proof(decision)}.",

@@ -266,6 +266,7 @@ class Reservation(Record, frozen=True):
     maintenance: bool | None = None  # by default, it is if it names no job and no tenant
     open_to: Many[Name] = ()  # jobs that may enter, however long they run
     gpus: Gpus | None = None  # kept for `job` in its tenants' limits
+    limits: Mapping[Name, Amount] | None = None  # kept for `job` in these of the instance's cluster-wide limits
 
     @property
     def is_maintenance(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from rubick_opt.problem.consistency import check_reserved_limits
 from rubick_opt.problem.errors import InstanceError, did_you_mean
 from rubick_opt.problem.instance import Reservation
 from rubick_opt.problem.records import with_fields
@@ -23,6 +24,8 @@ def reserve(state: State, reservation: Reservation) -> None:
             if name is not None and name not in known:
                 hint = did_you_mean(name, sorted(known)[:1000])
                 raise InstanceError(f"{path}.{field}: there is no {field.removesuffix('s')} {name!r}{hint}")
+    if reservation.limits:
+        check_reserved_limits(path, reservation, state.limits.values())
     starts, ends = reservation.starts_in_seconds, reservation.ends_in_seconds
     if ends is not None and ends <= starts:
         raise InstanceError(f"{path}.ends_in_seconds: it counts from now, so it must be after {starts:g}, got {ends:g}")
@@ -43,13 +46,15 @@ def merged(state: State, stated: Sequence[Reservation], seconds: float, since_se
 
 
 def standing(state: State) -> tuple[Reservation, ...]:
-    """As of now, without lost nodes, jobs that have ended, and the reservations for those."""
+    """As of now, without lost nodes and limits, jobs that have ended, and the reservations for those."""
     nodes = {node.name for node in state.cluster.nodes} if state.cluster.reservations else set()
+    limits = {name for name, limit in state.limits.items() if limit.per == "cluster"} if nodes else set()
     return tuple(
         replace(
             each,
             nodes=tuple([node for node in each.nodes if node in nodes]),
             open_to=tuple([job for job in each.open_to if job in state.entries]),
+            limits=each.limits and {name: amount for name, amount in each.limits.items() if name in limits},
         )
         for each in _as_of(state, state.now_seconds)
         if each.job is None or each.job in state.entries

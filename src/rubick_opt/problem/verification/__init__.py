@@ -7,6 +7,7 @@ from rubick_opt.problem.decision import Decision
 from rubick_opt.problem.errors import InvalidDecisionError
 from rubick_opt.problem.instance import Instance, Job
 from rubick_opt.problem.records import with_fields
+from rubick_opt.problem.reserved_limits import reserved_limits
 from rubick_opt.problem.verification.causes import check_causes
 from rubick_opt.problem.verification.ledger import Ledger, Placed
 from rubick_opt.problem.verification.limits import LimitLedger
@@ -34,6 +35,8 @@ def check_decision(instance: Instance, decision: Decision) -> None:
     totals = ledger.check_accounts(placed)
     limit_ledger = LimitLedger(ledger, placed if instance.limits else ())
     limit_ledger.check_totals()
+    if kept_free := reserved_limits(reserved):
+        LimitLedger(ledger, placed, kept_free).check_totals()
     check_access(placed, ledger)
     check_report(instance, decision, placed)
     # A paper's procedure, or a model of your own, has its own rules. Cut short by time, it still has no bound.

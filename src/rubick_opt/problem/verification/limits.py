@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from rubick_opt.problem.decision import Step
 from rubick_opt.problem.errors import InvalidDecisionError
-from rubick_opt.problem.instance import Job, Plan
+from rubick_opt.problem.instance import Job, Limit, Plan
 from rubick_opt.problem.verification.ledger import SLACK, Ledger, Placed
 
 _Place = tuple[int, tuple[str, ...]]  # a limit's position, and a domain
@@ -15,8 +15,9 @@ _Amounts = dict[_Place, float]
 class LimitLedger:
     """What these placements take from each limit in each of its domains."""
 
-    def __init__(self, ledger: Ledger, placed: Sequence[Placed]) -> None:
-        self._ledger, self._limits = ledger, ledger.instance.limits
+    def __init__(self, ledger: Ledger, placed: Sequence[Placed], limits: Sequence[Limit] = ()) -> None:
+        """The `limits` are by default the instance's."""
+        self._ledger, self._limits = ledger, limits or ledger.instance.limits
         self._counted_in = defaultdict[str | None, list[int]](list)  # by job, with None for all
         for i, limit in enumerate(self._limits):
             for name in (None,) if limit.jobs is None else set(limit.jobs):

@@ -93,7 +93,7 @@ def _has_room_beside_bookings(admitter: Admitter) -> bool:
     """Whether a job may be able to start on a reserved node, or in a reserved limit, without being in the way."""
     packing, mask = admitter.allocation.packing, admitter.allocation.problem.cluster.gpu_mask
     has_cpu_jobs = not admitter.allocation.offers.fewest_gpus.all()
-    return any([
+    return any([booking.domains for booking in admitter.bookings.all]) or any([
         has_cpu_jobs or (room & mask and packing.free[node] & mask) or packing.problem.cluster.share_resource
         for booking in admitter.bookings.all
         for node, room in booking.spare.items()

@@ -55,7 +55,7 @@ class Preemptor:
             keys = allowance_keys(allocation, victim, grounds.allowances)
             return [(key, self._least_loss_gpus(victim)) for key in keys]
 
-        closed = {node for booking in against for node in booking.spare}
+        closed = self._bookings.booked_nodes(way.layout, against)
         with packing.closing(closed), allocation.only_on(way.layout, grounds.gpu_types):
             bounded = self._with_bounds(job, way, grounds, candidates, costs)
             evicted = self.search.evict_cheapest(job, way.option, bounded, draws, grounds.allowances)

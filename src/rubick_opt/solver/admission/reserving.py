@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from rubick_opt.problem.access import is_exposed
-from rubick_opt.problem.instance import Reservation
-from rubick_opt.problem.quotas import Account
+from rubick_opt.problem.instance import Limit, Reservation
 from rubick_opt.solver.admission.allocation import Allocation, Way
 from rubick_opt.solver.admission.shares import Group
 from rubick_opt.solver.placement.eviction import Evictor
 from rubick_opt.solver.presolve.current_placement import Hosts
+from rubick_opt.solver.presolve.shapes import Charges
 
 # A node is clear when its last job ends. A sum of high powers of their times stands in for that maximum.
 _STEEPNESS = 4
@@ -31,9 +31,12 @@ class Booking:
     seconds: float
     is_owed: bool  # whether its tenant's quota has room for it
     gpus: dict[str | None, float]
+    row_usage: dict[int, float]
     spare: dict[int, int] = field(default_factory=dict)  # per node: the packed room that the job will leave
     spare_in_limits: dict[int, float] = field(default_factory=dict)  # the same per account
-    awaited: set[int] = field(default_factory=set)  # the jobs whose part of those accounts it will take
+    awaited: dict[int, set[int]] = field(default_factory=dict)  # per account: the jobs whose part of it it will take
+    spare_in_domains: dict[int, float] = field(default_factory=dict)  # per row of a limit per domain
+    domains: dict[int, Sequence[int]] = field(default_factory=dict)  # the nodes of each such row
 
 
 class Bookings:
@@ -70,13 +73,42 @@ class Bookings:
             return None
         guards = packing.problem.cluster.guards
         spare, closed = self._spare_room(packing.problem.layouts.first_need[layout], against)
-        with packing.closing(closed):
+        first_shape = packing.problem.layouts.all[layout].groups[0].shape
+        with packing.closing(closed | full if (full := self._full_domains(first_shape, against)) else closed):
             hosts = packing.find(layout)
         loads = packing.loads(layout, hosts) if hosts else ()
-        if all([node not in spare or (spare[node] - load) & guards == guards for node, load in loads]):
+        fits = all([node not in spare or (spare[node] - load) & guards == guards for node, load in loads])
+        if not hosts or (fits and self._leaves_room_in_domains(layout, hosts, against)):
             return hosts
-        with packing.closing(spare):
+        with packing.closing(self.booked_nodes(layout, against)):
             return packing.find(layout)
+
+    def booked_nodes(self, layout: int, against: Sequence[Booking]) -> set[int]:
+        """Those of these bookings, and all in the domains whose limits the layout would share with them."""
+        problem, nodes = self._packing.problem, {node for each in against for node in each.spare}
+        charges = [problem.layouts.shapes.domain_charges[shape] for shape, _ in problem.layouts.all[layout].groups]
+        return nodes.union(*[members for each in charges for members, _ in self._left_in_domains(each, against)])
+
+    def _full_domains(self, shape: int, against: Sequence[Booking]) -> set[int]:
+        """The nodes where these bookings leave too little of a limit for one such worker."""
+        charges = self._packing.problem.layouts.shapes.domain_charges[shape]
+        return {node for members, left in self._left_in_domains(charges, against) if left < 0 for node in members}
+
+    def _left_in_domains(self, charges: Charges, against: Sequence[Booking]) -> list[tuple[Sequence[int], float]]:
+        """Per booked row that these charges may fall on: its nodes, and what they would leave of its spare room."""
+        problem = self._packing.problem
+        return [
+            (members, booking.spare_in_domains[row] - amount)
+            for booking in (against if charges else ())
+            for row, members in booking.domains.items()
+            for _, charged, amount in problem.constraints.domain_charges(problem.cluster, charges, members[0])
+            if charged == row
+        ]
+
+    def _leaves_room_in_domains(self, layout: int, hosts: Hosts, against: Sequence[Booking]) -> bool:
+        spares = [each.spare_in_domains for each in against if each.spare_in_domains]
+        usage = self._packing.domain_usage.usage_of(layout, hosts) if spares else ()
+        return all([amount <= spare.get(row, math.inf) for spare in spares for _, row, amount in usage])
 
     def _spare_room(self, need: int, against: Sequence[Booking]) -> tuple[dict[int, int], set[int]]:
         """What these bookings leave on their nodes, and the nodes where that is less than the packed `need`."""
@@ -103,6 +135,8 @@ class Bookings:
             for account, amount in row_usage:
                 if account in booking.spare_in_limits:
                     booking.spare_in_limits[account] -= amount
+            for row in booking.spare_in_domains:
+                booking.spare_in_domains[row] -= self._held_in_domain(job, row)
 
     def book(
         self, job: int, way: Way, is_owed: bool, short: Group | None, may_stop: Callable[[int], bool], is_next: bool
@@ -115,35 +149,57 @@ class Bookings:
         allocation, packing = self._allocation, self._packing
         seconds = self._seconds_in_the_way(may_stop)
         limit_seconds = self._seconds_until_within_limits(job, way.layout, seconds)
-        hosts, spare, node_seconds = self._soonest_nodes(way.layout, seconds, short)
+        hosts, spare, in_the_way = self._soonest_nodes(way.layout, seconds, short)
+        node_seconds = max([seconds[other] for other in in_the_way], default=0.0)
         # A team that only this round's starts keep out has had its turn.
-        if not (
-            hosts and (is_next or any([allocation.is_kept[other] for node in spare for other in packing.jobs_on[node]]))
-        ):
+        others = [*in_the_way, *[other for node in spare for other in packing.jobs_on[node]]]
+        if not (hosts and (is_next or allocation.is_kept[others].any())):
             return False
-        booking = Booking(job, max(node_seconds, limit_seconds), is_owed, allocation.gpus_by_type(way.layout, hosts))
-        # Nodes must not idle for a job that its tenant's limit may keep waiting for ever.
+        gpus, row_usage = allocation.gpus_by_type(way.layout, hosts), dict(packing.row_usage(job, way.layout))
+        booking = Booking(job, max(node_seconds, limit_seconds), is_owed, gpus, row_usage)
+        # Nodes must not idle for a job that a limit may keep waiting for ever.
         booking.spare = spare if limit_seconds < math.inf else {}
+        if booking.spare and packing.problem.constraints.domain_limits:
+            ending = [other for other, end in seconds.items() if end <= booking.seconds < math.inf]
+            self._book_domains(booking, way.layout, hosts, {*in_the_way, *ending})
         booked = {account for each in self.all for account in each.spare_in_limits}
-        for account, amount in packing.row_usage(job, way.layout) if is_next else ():
-            source = packing.problem.constraints.rows[account]
-            if isinstance(source, Account) and source.jobs is None and account not in booked:
-                limit, staying = packing.problem.constraints.limit[account], packing.held[account]
+        for account, amount in row_usage.items() if is_next else ():
+            limit, staying = packing.problem.constraints.stated_limit[account], packing.held[account]
+            if limit < math.inf and account not in booked:
+                booking.awaited[account] = set()
                 for end, other, held in self._charged_to(account, seconds):
                     if end <= booking.seconds < math.inf or staying + amount > limit:
                         staying -= held
-                        booking.awaited.add(other)
+                        booking.awaited[account].add(other)
                 booking.spare_in_limits[account] = limit - staying - amount
         if not (booking.spare or booking.spare_in_limits):
             return False
         self.all.append(booking)
         return True
 
+    def _book_domains(self, booking: Booking, layout: int, hosts: Hosts, leaving: set[int]) -> None:
+        """Room in the limits of the domains that hold these nodes, save where an earlier booking has any."""
+        usage, members = self._packing.domain_usage, self._packing.problem.cluster.members
+        booked = {row for each in self.all for row in each.domains}
+        for limit, row, amount in usage.usage_of(layout, hosts):
+            if row not in booked:
+                staying = sum([self._held_in_domain(job, row) for job in usage.users_of(row) if job not in leaving])
+                booking.spare_in_domains[row] = limit.capacity - staying - amount
+                booking.domains[row] = members[limit.level][row - limit.first_row]
+
+    def _held_in_domain(self, job: int, row: int) -> float:
+        packing = self._packing
+        if job not in packing.domain_usage.users_of(row):
+            return 0.0
+        usage = packing.domain_usage.usage_of(packing.layout[job], packing.hosts[job])
+        return sum([amount for _, each, amount in usage if each == row])
+
     def seconds_until_room(self, job: int, way: Way, may_stop: Callable[[int], bool]) -> float:
         """When a booking for the job would begin."""
         seconds = self._seconds_in_the_way(may_stop)
-        hosts, _, node_seconds = self._soonest_nodes(way.layout, seconds, None)
-        return max(node_seconds, self._seconds_until_within_limits(job, way.layout, seconds)) if hosts else math.inf
+        hosts, _, in_the_way = self._soonest_nodes(way.layout, seconds, None)
+        ends = [self._seconds_until_within_limits(job, way.layout, seconds), *[seconds[each] for each in in_the_way]]
+        return max(ends) if hosts else math.inf
 
     def reservations(self, exempt: Sequence[str]) -> list[Reservation]:
         """The bookings as reservations, open to `exempt` and to the jobs that admission put inside them."""
@@ -162,6 +218,13 @@ class Bookings:
             taken.add(reservation.name)
             listed.append(reservation)
 
+        def open_to(booking: Booking, accounts: set[int]) -> tuple[list[int], set[int]]:
+            """Who need not leave room in these accounts, and those of them whose part must thus be kept too."""
+            row_usages = ((job, dict(packing.row_usage(job, packing.layout[job]))) for job in placed_anew)
+            guests = outlasting(booking, (job for job, row_usage in row_usages if accounts & row_usage.keys()))
+            awaited = {job for account in accounts for job in booking.awaited[account]}
+            return [*guests, *outlasting(booking, iter(sorted(awaited.difference(guests))))], set(guests) - awaited
+
         for booking in self.all:
             by_guests = defaultdict[tuple[int, ...], list[int]](list)
             for node in sorted(booking.spare):
@@ -169,15 +232,26 @@ class Bookings:
                 by_guests[tuple(sorted(guests))].append(node)
             for guests_there, nodes in sorted(by_guests.items()):
                 add(booking, nodes, guests_there)
-            if accounts := booking.spare_in_limits.keys():
-                row_usages = ((job, dict(packing.row_usage(job, packing.layout[job]))) for job in placed_anew)
-                guests = outlasting(booking, (job for job, row_usage in row_usages if accounts & row_usage.keys()))
-                gpus = Counter(booking.gpus)  # the guests no longer count against the limit, so their GPUs are kept too
-                for job in set(guests) - booking.awaited:
+            owner, rows = self._jobs[booking.job].name, packing.problem.constraints.rows
+            around = defaultdict[tuple[int, ...], set[int]](set)  # like `by_guests`, for the rest of its domains
+            for members in booking.domains.values():
+                newcomers = {job for node in members for job in packing.jobs_on[node] if not allocation.is_kept[job]}
+                around[tuple(outlasting(booking, iter(sorted(newcomers))))].update(set(members) - booking.spare.keys())
+            for guests_there, rest in sorted(around.items()):
+                if rest:
+                    add(booking, sorted(rest), guests_there, name=f"for {owner} in the limits of its domains")
+            if accounts := {row for row in booking.spare_in_limits if not isinstance(rows[row], Limit)}:
+                inside, beside = open_to(booking, accounts)
+                gpus = Counter(booking.gpus)
+                for job in beside:
                     gpus.update(allocation.gpus_by_type(packing.layout[job], packing.hosts[job]))
-                name = f"for {self._jobs[booking.job].name} in its tenant's limit"
-                awaited = outlasting(booking, (job for job in sorted(booking.awaited) if job not in guests))
-                add(booking, (), [*guests, *awaited], name=name, gpus=gpus.total() if None in gpus else dict(gpus))
+                name = f"for {owner} in its tenant's limit"
+                add(booking, (), inside, name=name, gpus=gpus.total() if None in gpus else dict(gpus))
+            for row, amount in booking.row_usage.items():
+                if row in booking.spare_in_limits and isinstance(limit := rows[row], Limit):
+                    inside, beside = open_to(booking, {row})
+                    kept = amount + sum([dict(packing.row_usage(job, packing.layout[job]))[row] for job in beside])
+                    add(booking, (), inside, name=f"for {owner} in the limit {limit.name}", limits={limit.name: kept})
         return listed
 
     def _is_open_below(self, booking: Booking) -> bool:
@@ -242,8 +316,8 @@ class Bookings:
 
     def _soonest_nodes(
         self, layout: int, seconds: dict[int, float], short: Group | None
-    ) -> tuple[Hosts, dict[int, int], float]:
-        """The nodes that will be clear soonest for the layout, the room that it will leave on them, and when."""
+    ) -> tuple[Hosts, dict[int, int], list[int]]:
+        """The nodes that will be clear soonest for the layout, the room that it will leave on them, and who must go."""
         allocation, packing = self._allocation, self._packing
         jobs, ends = list(seconds), np.array(list(seconds.values()))
         known = np.minimum((ends + 1) / _YEAR_SECONDS, 1) ** _STEEPNESS
@@ -262,4 +336,4 @@ class Bookings:
         for other, placement in in_the_way:
             packing.assign(other, *placement)
         packing.spare = allowed_disturbance
-        return hosts, spare, max([seconds[other] for other, _ in in_the_way], default=0.0)
+        return hosts, spare, [other for other, _ in in_the_way]

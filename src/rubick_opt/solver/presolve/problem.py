@@ -11,6 +11,7 @@ from rubick_opt.objectives.catalogue import Appraisal
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.drafting import WorkerDevices
 from rubick_opt.problem.quotas import Account
+from rubick_opt.problem.reserved_limits import with_reserved_limits
 from rubick_opt.solver.params import DEFAULT_PARAMS, Params
 from rubick_opt.solver.presolve.cluster import Cluster, compile_cluster
 from rubick_opt.solver.presolve.current_placement import Hosts, find_current_hosts
@@ -117,7 +118,7 @@ def compile_problem(
 
     `earlier` is the same round under other terms. Its layouts serve again unless the reservations have changed.
     """
-    offers, values, instance = appraisal.offers, appraisal.values, appraisal.offers.instance
+    offers, values, instance = appraisal.offers, appraisal.values, with_reserved_limits(appraisal.offers.instance)
     if earlier and tuple(earlier.node_classes.gates.reservations) == tuple(instance.reservations):
         node_classes, cluster, layouts = earlier.node_classes, earlier.cluster, earlier.layouts
         constraints = compile_side_constraints(instance, cluster, caps)
@@ -127,7 +128,7 @@ def compile_problem(
         node_classes = classify_nodes(instance, sorted(set(offers.ceilings)))
         cluster = compile_cluster(instance, node_classes, any(map(shares_gpus, offers.needs.forms)))
         constraints = compile_side_constraints(instance, cluster, caps)
-        variants = list_variants(offers, node_classes, cluster, constraints.typed[constraints.of_job])
+        variants = list_variants(offers, instance, node_classes, cluster, constraints.typed[constraints.of_job])
         layouts, variant_layout = compile_layouts(variants, cluster, instance)
         current_hosts, pins = find_current_hosts(instance, variants, variant_layout, layouts, cluster, constraints)
     row_usages = RowUsages(constraints, layouts, cluster)

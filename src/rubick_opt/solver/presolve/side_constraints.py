@@ -16,6 +16,7 @@ from rubick_opt.arrays import Flags, Floats, Ints, distinct, numbered
 from rubick_opt.problem.accounts import accounts_by_job, round_accounts
 from rubick_opt.problem.instance import Instance, Limit
 from rubick_opt.problem.quotas import Account
+from rubick_opt.problem.reserved_limits import ReservedLimit
 from rubick_opt.solver.presolve.cluster import DEVICE, Cluster
 from rubick_opt.solver.presolve.layouts import Layout, Layouts
 from rubick_opt.solver.presolve.shapes import Charges, Shapes
@@ -79,7 +80,10 @@ class SideConstraints:
     @cached_property
     def stated_limit(self) -> list[float]:
         """Per row: its limit if the user states it. The others change from round to round, and rule no plan out."""
-        is_derived = [isinstance(each, Account) and each.jobs is not None for each in self.rows]
+        is_derived = [
+            each.jobs is not None if isinstance(each, Account) else isinstance(each, ReservedLimit)
+            for each in self.rows
+        ]
         return [math.inf if derived else limit for derived, limit in zip(is_derived, self.limit)]
 
     @cached_property

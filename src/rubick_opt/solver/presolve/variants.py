@@ -31,9 +31,11 @@ class Variants:
     nodes: Sequence[Sequence[int]]  # per job: where it runs now, per worker of the plan
 
 
-def list_variants(offers: Offers, node_classes: NodeClasses, cluster: Cluster, typed: Flags) -> Variants:
-    """`typed` says which jobs are under a limit per GPU type."""
-    instance, gpu_types = offers.instance, list(dict.fromkeys(node_classes.gpu_types))
+def list_variants(
+    offers: Offers, instance: Instance, node_classes: NodeClasses, cluster: Cluster, typed: Flags
+) -> Variants:
+    """`instance` has all limits of the round. `typed` says which jobs are under a limit per GPU type."""
+    gpu_types = list(dict.fromkeys(node_classes.gpu_types))
     limit_sets, limit_set = _limits_by_job(instance)
     leaders, alike = unique_rows(np.column_stack((offers.menu, node_classes.job_pass, typed, limit_set)))
     variants: list[Variant] = []

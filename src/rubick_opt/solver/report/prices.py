@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from rubick_opt.arrays import Floats
 from rubick_opt.problem.decision import Price
 from rubick_opt.problem.instance import Instance, Limit
+from rubick_opt.problem.reserved_limits import ReservedLimit
 from rubick_opt.solver.presolve.problem import Problem
 from rubick_opt.solver.relaxation.lagrangian import Relaxation
 from rubick_opt.solver.search.lexicographic import Result
@@ -66,7 +67,8 @@ def _named_rows(instance: Instance, relaxation: Relaxation) -> Iterator[_NamedRo
             yield _NamedRow(index, name, units, is_always_listed=not (row.bundle or row.resource or nodes))
     for index, source in enumerate(relaxation.problem.constraints.rows, relaxation.first_tenant):
         if isinstance(source, Limit):
-            yield _NamedRow(index, Price(source.resource or "job", 0.0, None, limit=source.name), 1)
+            stated = source.stated_name if isinstance(source, ReservedLimit) else source.name
+            yield _NamedRow(index, Price(source.resource or "job", 0.0, None, limit=stated), 1)
         else:
             resource, gpu_types = "job" if source.rule == "max_jobs" else "gpu", (source.gpu_type,)
             yield _NamedRow(index, Price(resource, 0.0, gpu_types if source.gpu_type else None, source.tenant), 1)

@@ -7,6 +7,7 @@ import numpy as np
 from rubick_opt.arrays import Flags, Floats, Ints
 from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.instance import Limit
+from rubick_opt.problem.reserved_limits import ReservedLimit
 from rubick_opt.problem.wording import counted
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.presolve.problem import Problem
@@ -117,7 +118,9 @@ class Reasons(Obstacles):
             row = table.account[item]
             if constraints.is_share[row] or held[row] + table.gpus[item] <= constraints.limit[row]:
                 continue
-            if isinstance(source := constraints.rows[row], Limit):
+            if isinstance(source := constraints.rows[row], ReservedLimit):
+                return f"the rest of the limit {source.stated_name!r} is reserved for {source.reserved_for!r}"
+            if isinstance(source, Limit):
                 return limit_shortfall(source, table.gpus[item], source.at_most - held[row])
             if source.reserved_for:
                 return f"the rest of the limit of tenant {source.tenant!r} is reserved for {source.reserved_for!r}"
