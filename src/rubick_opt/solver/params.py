@@ -81,8 +81,11 @@ class Params:
     bundle_sizes: int = 6  # of gangs bound to a domain, per pool
 
     def for_repeat(self) -> "Params":
+        """The levels keep their effort, since one that is left unproven loosens the objective's bound."""
         effort = self.repeat_effort
-        return replace(self, level_work=self.level_work * effort, least_gain=self.least_gain / effort, repeat_effort=1)
+        return replace(
+            self, least_gain=self.least_gain / effort, level_stake=self.level_stake / effort, repeat_effort=1
+        )
 
 
 DEFAULT_PARAMS = Params()
