@@ -84,7 +84,7 @@ def holds_on_the_paths_of_large_instances(find_best, instance, objective, rng):
     ours = rank_of(instance, placement, value)
     has_the_best_levels = ours[:-1] == pytest.approx(best[:-1], abs=1e-5)
     assert fits_together(instance, placement)
-    assert has_the_best_levels or not result.result.levels_proven
+    assert has_the_best_levels or not result.outcome.result.levels_proven
     assert best[-1] <= decision.bound + 1e-5 * max(best[-1], 1)
 
 
@@ -194,7 +194,7 @@ def ignores_units(instance, objective, rng):
 
 def _have_the_same_terms(*rounds):
     def terms(result):
-        names, admission = [job.name for job in result.offers.instance.jobs], result.admission
+        names, admission = [job.name for job in result.outcome.appraisal.offers.instance.jobs], result.outcome.admission
         if admission is None:
             return None
         holds = set(zip(names, admission.holds.stays.tolist(), admission.holds.least_gpus.tolist()))

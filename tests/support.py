@@ -483,8 +483,8 @@ def for_oracles(instance, objective, result):
         {key: value for key, value in msgspec.to_builtins(each).items() if value is not None}
         for each in result.decision.reservations
     ]
-    appraisal, admission = OBJECTIVES[objective].appraise(load(instance)), result.admission
-    offers, problem, tiers = appraisal.offers, result.problem, len(set(appraisal.offers.ceilings)) or 1
+    appraisal, admission = OBJECTIVES[objective].appraise(load(instance)), result.outcome.admission
+    offers, problem, tiers = appraisal.offers, result.outcome.problem, len(set(appraisal.offers.ceilings)) or 1
     holds = admission.holds if admission else running_holds(appraisal)
     allotment = holds.allotment(offers, admission and admission.allowed)
 

@@ -92,7 +92,7 @@ def test_a_saved_and_loaded_scheduler_decides_the_same(make):
 def test_listed_prices_map_back_to_their_rows(make):
     instance = load(make())
     solved = cold_round(instance)
-    relaxation, prices = solved.result.relaxation, solved.result.dual.prices
+    relaxation, prices = solved.outcome.result.relaxation, solved.outcome.result.dual.prices
     named = slice(relaxation.first_floor)
     assert prices[named].any()
     assert row_prices(instance, solved.decision.prices, relaxation)[named] == pytest.approx(prices[named])

@@ -10,7 +10,7 @@ from rubick_opt.explaining.changes import Change, find_changes
 from rubick_opt.loading import InstanceLike, as_instance
 from rubick_opt.objectives.catalogue import ObjectiveLike, find_objective
 from rubick_opt.problem.errors import did_you_mean
-from rubick_opt.solver import Clock, Round, decide, in_own_thread
+from rubick_opt.solver import Clock, Outcome, decide, in_own_thread
 from rubick_opt.solver.report.obstacles import possible
 from rubick_opt.solver.report.reasons import going_prices
 
@@ -46,25 +46,25 @@ def explain(
 
     def work(clock: Clock) -> Explanation:
         solved, index = decide(checked, goal, None, clock), names.index(job)
-        bids = _bids(solved, index, clock)
+        bids = _bids(solved.outcome, index, clock)
         for waiting in solved.decision.waiting:
             if waiting.job == job:
                 changes = find_changes(checked, index, goal, solved.decision, clock)
                 summary = waiting.reason + " Time ran out before every change was tried." * clock.is_up()
                 return Explanation(job, waiting.action, summary, bids, changes)
         entry = next(each for each in solved.decision.assignments if each.job == job)
-        summary = " ".join(filter(None, (entry.reason, _why_this_plan(solved, index, bids))))
+        summary = " ".join(filter(None, (entry.reason, _why_this_plan(solved.outcome, index, bids))))
         return Explanation(job, entry.action, summary, bids, ())
 
     return in_own_thread(work, time.perf_counter() + time_limit)
 
 
-def _bids(solved: Round, index: int, clock: Clock) -> tuple[Bid, ...]:
-    offers, problem = solved.offers, solved.problem
-    job, chosen = offers.instance.jobs[index], solved.result.solution.choice[index]
+def _bids(outcome: Outcome, index: int, clock: Clock) -> tuple[Bid, ...]:
+    offers, problem = outcome.appraisal.offers, outcome.problem
+    job, chosen = offers.instance.jobs[index], outcome.result.solution.choice[index]
     options, _ = problem.options_of(problem.job_class[index : index + 1])
     options = options[possible(problem, options, clock)]
-    values, prices = problem.objective[options] * problem.scale, going_prices(solved.result, options) * problem.scale
+    values, prices = problem.objective[options] * problem.scale, going_prices(outcome.result, options) * problem.scale
     bids: dict[tuple[str, bool], Bid] = {}
     for at in np.lexsort((prices - values, options != chosen)).tolist():
         plan, kept = offers.plans[offers.plan[problem.offer[options[at]]]], bool(problem.kept[options[at]])
@@ -85,13 +85,13 @@ def _bids(solved: Round, index: int, clock: Clock) -> tuple[Bid, ...]:
     )
 
 
-def _why_this_plan(solved: Round, index: int, bids: tuple[Bid, ...]) -> str:
-    job, chosen = solved.offers.instance.jobs[index], bids[0]
+def _why_this_plan(outcome: Outcome, index: int, bids: tuple[Bid, ...]) -> str:
+    job, chosen = outcome.appraisal.offers.instance.jobs[index], bids[0]
     value, price = chosen.value or 0.0, chosen.price or 0.0
     text = f"It runs plan {chosen.plan!r} on {chosen.gpus:g} gpu, worth {value:.4g} at a going price of {price:.4g}."
     if job.protection == "none" and "as it runs now" in chosen.note:
         return f"{text} It is protected, so it stays as it is."
-    if value < price and solved.problem.ranking.standing[solved.result.solution.choice[index]]:
+    if value < price and outcome.problem.ranking.standing[outcome.result.solution.choice[index]]:
         text += " Its protection, guarantee, quota or priority entitles it to run whatever the price."
     faster = [bid for bid in bids if bid.throughput > chosen.throughput and bid.value is not None]
     if not faster:

@@ -17,7 +17,7 @@ from rubick_opt.problem.instance import Instance, Job, Limit, Tenant
 from rubick_opt.problem.limit_usage import LimitUsage
 from rubick_opt.problem.quotas import lineages
 from rubick_opt.problem.wording import duration
-from rubick_opt.solver import Clock, decide
+from rubick_opt.solver import Clock, bare_decision, find_outcome
 
 _T = TypeVar("_T")
 
@@ -61,8 +61,8 @@ class _Trial:
         return self.instance.replace(jobs=jobs)
 
     def decide(self, changed: Instance) -> Decision | None:
-        """None once the time is up."""
-        return None if self.clock.is_up() else decide(changed, self.objective, None, self.clock).decision
+        """None once the time is up. It does not say why jobs wait, which no trial reads."""
+        return None if self.clock.is_up() else bare_decision(find_outcome(changed, self.objective, None, self.clock))
 
     def runs_in(self, decision: Decision) -> bool:
         return any(entry.job == self.job.name for entry in decision.assignments)

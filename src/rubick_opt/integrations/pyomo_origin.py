@@ -10,7 +10,7 @@ from rubick_opt.objectives.offers import Offers
 from rubick_opt.problem.instance import Instance, Job, Plan
 from rubick_opt.problem.quotas import Account
 from rubick_opt.problem.records import with_fields
-from rubick_opt.solver import decide, in_own_thread
+from rubick_opt.solver import find_outcome, in_own_thread
 from rubick_opt.solver.admission.holds import running_holds
 from rubick_opt.solver.admission.outcome import needs_admission
 from rubick_opt.solver.presolve.problem import Problem, compile_problem
@@ -52,7 +52,7 @@ def trace(instance: Instance, objective: Objective) -> Origin:
     problem = compile_problem(appraisal, holds.allotment(offers))
     if problem.ranking.most or needs_admission(appraisal, problem, holds):
         unreserved = with_fields(instance, max_reservations=0)
-        solved = in_own_thread(lambda clock: decide(unreserved, objective, None, clock), math.inf)
+        solved = in_own_thread(lambda clock: find_outcome(unreserved, objective, None, clock), math.inf)
         problem, floors = solved.problem, _floors(offers, solved.problem, solved.result.solution)
     payers = problem.constraints
     chains = {job.name: payers.chains[payer] for job, payer in zip(instance.jobs, payers.of_job.tolist())}

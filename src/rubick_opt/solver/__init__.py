@@ -2,6 +2,6 @@
 
 from rubick_opt.solver.clock import Clock
 from rubick_opt.solver.highs import in_own_thread
-from rubick_opt.solver.solve import Outcome, Round, bare_decision, decide, find_outcome, full_decision
+from rubick_opt.solver.solve import Outcome, bare_decision, decide, find_outcome, full_decision
 
-__all__ = ["Clock", "Outcome", "Round", "bare_decision", "decide", "find_outcome", "full_decision", "in_own_thread"]
+__all__ = ["Clock", "Outcome", "bare_decision", "decide", "find_outcome", "full_decision", "in_own_thread"]

@@ -80,7 +80,6 @@ class Program:
             self._highs.addRows(len(upper), lower, upper, 0, np.zeros(len(upper), dtype=np.int32), none, np.zeros(0))
         )
         self.width = 0
-        self.pivots = 0
 
     def add_columns(self, values: NDArray[Any], upper: Floats | float, entries: Entries) -> None:
         """`entries` numbers the new columns from 0."""
@@ -109,7 +108,6 @@ class Program:
             highs.run()
         else:
             in_own_thread(lambda _: highs.run(), np.inf)
-        self.pivots += highs.getInfoValue("simplex_iteration_count")[1]
         if highs.getModelStatus() != _Status.kOptimal:
             return None
         solution = highs.getSolution()

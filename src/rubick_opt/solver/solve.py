@@ -45,10 +45,7 @@ class Outcome:
 @dataclass(frozen=True)
 class Round:
     decision: Decision
-    offers: Offers  # of the instance with the solver's own reservations
-    problem: Problem
-    result: Result
-    admission: Admission | None = None
+    outcome: Outcome
 
 
 def decide(
@@ -61,8 +58,7 @@ def decide(
 ) -> Round:
     """The instance must have a job. The search starts from `prices`, which an earlier decision gave."""
     outcome = find_outcome(instance, objective, gap, clock, params, prices)
-    decision = full_decision(outcome, clock)
-    return Round(decision, outcome.appraisal.offers, outcome.problem, outcome.result, outcome.admission)
+    return Round(full_decision(outcome, clock), outcome)
 
 
 def find_outcome(
